@@ -1,0 +1,40 @@
+//! The ways in which a call to an agent goes wrong.
+
+use std::time::Duration;
+
+use super::Error;
+
+/// Why a call to an agent gave no result, classed by what that proves.
+///
+/// The texts reach callers, so they hold no address, secret or payload.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Failure {
+    /// No work started, and a later try may succeed: nothing was written, or the answer was 429.
+    #[error("{cause}")]
+    NotSent { cause: String, retry_after: Option<Duration> },
+    /// No work started: the agent refused our credentials (401, 403).
+    #[error("{0}")]
+    Denied(String),
+    /// No work started: every interface refused the method or the version.
+    #[error("{0}")]
+    Unsupported(String),
+    /// The agent answered with an A2A error.
+    #[error(transparent)]
+    Refused(Error),
+    /// The request may have arrived, but no answer did: a reset, a timeout, a 5xx without an A2A error.
+    #[error("{0}")]
+    Interrupted(String),
+    /// The answer is not A2A.
+    #[error("{0}")]
+    Invalid(String),
+    /// The answer is past a limit of size or nesting.
+    #[error("{0}")]
+    TooLarge(String),
+}
+
+impl Failure {
+    /// Nothing was written.
+    pub fn not_sent(cause: impl Into<String>) -> Self {
+        Self::NotSent { cause: cause.into(), retry_after: None }
+    }
+}

@@ -1,0 +1,131 @@
+//! JSON that passes through untouched, and the checks that come before parsing any.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
+
+/// One JSON value as its author wrote it, so that big integers and decimals survive.
+///
+/// It never holds a line break, and so fits on one line of an event stream. Like
+/// [`RawValue`], it cannot be read inside `flatten`, `untagged` or internally tagged types.
+#[derive(Clone)]
+pub struct Json(Arc<Box<RawValue>>);
+
+impl Json {
+    /// Serialises `value`. Panics on a map whose keys are not strings, which no input can cause.
+    pub fn of(value: &(impl Serialize + ?Sized)) -> Self {
+        serde_json::value::to_raw_value(value).expect("model types serialise").into()
+    }
+
+    /// The JSON text.
+    pub fn get(&self) -> &str {
+        self.0.get()
+    }
+
+    /// Reads the value as a `T`.
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
+        serde_json::from_str(self.get())
+    }
+
+    /// Whether the value is an object.
+    pub fn is_object(&self) -> bool {
+        self.get().starts_with('{')
+    }
+}
+
+impl From<Box<RawValue>> for Json {
+    fn from(raw: Box<RawValue>) -> Self {
+        if memchr::memchr2(b'\n', b'\r', raw.get().as_bytes()).is_none() {
+            return Self(Arc::new(raw));
+        }
+        // Valid JSON has line breaks only between tokens.
+        let one_line = RawValue::from_string(raw.get().replace(['\n', '\r'], " "));
+        Self(Arc::new(one_line.expect("only white space changed")))
+    }
+}
+
+impl std::str::FromStr for Json {
+    type Err = serde_json::Error;
+    fn from_str(text: &str) -> serde_json::Result<Self> {
+        serde_json::from_str(text)
+    }
+}
+
+/// Equal text, or equal text but for white space between tokens.
+impl PartialEq for Json {
+    fn eq(&self, other: &Self) -> bool {
+        fn tokens(json: &Json) -> impl Iterator<Item = u8> {
+            scan(json.get().as_bytes())
+                .filter(|(byte, quoted)| *quoted || !byte.is_ascii_whitespace())
+                .map(|(byte, _)| byte)
+        }
+        self.get() == other.get() || tokens(self).eq(tokens(other))
+    }
+}
+
+impl fmt::Debug for Json {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.get())
+    }
+}
+
+impl Serialize for Json {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Box::<RawValue>::deserialize(deserializer).map(Self::from)
+    }
+}
+
+/// Whether `json` nests arrays and objects more than `limit` deep.
+///
+/// serde_json does not count the depth of raw values, so every reader asks this first.
+pub fn too_deep(json: &[u8], limit: usize) -> bool {
+    if memchr::memchr2_iter(b'[', b'{', json).nth(limit).is_none() {
+        return false;
+    }
+    let mut depth = 0_usize;
+    scan(json).any(|(byte, quoted)| {
+        match byte {
+            b'[' | b'{' if !quoted => depth += 1,
+            b']' | b'}' if !quoted => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        depth > limit
+    })
+}
+
+/// Each byte, and whether it lies inside a string.
+fn scan(json: &[u8]) -> impl Iterator<Item = (u8, bool)> {
+    let (mut quoted, mut escaped) = (false, false);
+    json.iter().map(move |&byte| {
+        quoted ^= byte == b'"' && !escaped;
+        escaped = quoted && byte == b'\\' && !escaped;
+        (byte, quoted)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_survive_and_line_breaks_do_not() {
+        let json: Json = "{\"n\":\r\n123456789012345678901234567890.10}".parse().unwrap();
+        assert_eq!(json.get(), "{\"n\":  123456789012345678901234567890.10}");
+        assert_eq!(json, "{\"n\":123456789012345678901234567890.10}".parse().unwrap());
+        assert_ne!(Json::of("a b"), Json::of("ab"));
+    }
+
+    #[test]
+    fn depth_ignores_brackets_in_strings() {
+        assert!(!too_deep(br#"[["[[[\"[[", "\\"], []]"#, 2));
+        assert!(too_deep(br#"["\\", [[1]]]"#, 2));
+    }
+}

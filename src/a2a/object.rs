@@ -1,0 +1,139 @@
+//! How a protocol object reads and writes itself.
+//!
+//! Serde's derive cannot keep unknown fields as raw JSON, so [`object!`] writes the two
+//! implementations instead. Reading follows ProtoJSON: `null` is absent, and snake_case keys count.
+
+use serde::de::{self, MapAccess};
+use serde::ser::SerializeMap;
+
+use super::{Json, Text};
+
+/// The fields of an object that the model does not know, in the order they came.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Extra(pub Vec<(Text, Json)>);
+
+impl Extra {
+    /// Removes a field and returns its value.
+    pub fn take(&mut self, key: &str) -> Option<Json> {
+        self.0.extract_if(.., |(name, _)| name == key).last().map(|(_, value)| value)
+    }
+
+    /// Roughly how many bytes the fields take.
+    pub fn size(&self) -> usize {
+        self.0.iter().map(|(key, value)| key.len() + value.get().len() + 32).sum()
+    }
+
+    /// Keeps the next value, unless its key only differs from a known one by case: a peer that
+    /// ignores case, as Go does, would read a smuggled `taskID` in place of the id that we set.
+    pub(super) fn read<'de, A: MapAccess<'de>>(
+        &mut self,
+        key: Text,
+        map: &mut A,
+        known: &[&str],
+    ) -> Result<(), A::Error> {
+        let value = map.next_value()?;
+        let folded = key.to_lowercase().to_uppercase();
+        if !known.iter().any(|name| name.eq_ignore_ascii_case(&folded)) {
+            self.0.push((key, value));
+        }
+        Ok(())
+    }
+
+    pub(super) fn write<M: SerializeMap>(&self, map: &mut M) -> Result<(), M::Error> {
+        self.0.iter().try_for_each(|(key, value)| map.serialize_entry(key, value))
+    }
+}
+
+/// Reads the value of `key`, naming the key in any error.
+pub(super) fn field<'de, T, A>(key: &str, map: &mut A) -> Result<T, A::Error>
+where
+    T: de::Deserialize<'de> + Default,
+    A: MapAccess<'de>,
+{
+    map.next_value::<Option<T>>()
+        .map(Option::unwrap_or_default)
+        .map_err(|error| de::Error::custom(format_args!("{key}: {error}")))
+}
+
+/// Declares a protocol object. A field is `name: Type = "jsonName"`, and is left out of the JSON
+/// at its default value unless marked `always`. The struct gains an `extra` field.
+macro_rules! object {
+    ($(
+        $(#[$meta:meta])*
+        $vis:vis struct $name:ident {
+            $($(#[$doc:meta])* $field:ident: $type:ty = $key:literal $($always:ident)?,)*
+        }
+    )*) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Debug, Default, PartialEq)]
+        $vis struct $name {
+            $($(#[$doc])* pub $field: $type,)*
+            /// Fields that this version of the protocol does not define.
+            pub extra: $crate::a2a::Extra,
+        }
+
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                use serde::ser::SerializeMap;
+                let mut map = serializer.serialize_map(None)?;
+                $(if $crate::a2a::object::object!(@$($always)?) || self.$field != <$type>::default() {
+                    map.serialize_entry($key, &self.$field)?;
+                })*
+                self.extra.write(&mut map)?;
+                map.end()
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                struct Fields;
+                impl<'de> serde::de::Visitor<'de> for Fields {
+                    type Value = $name;
+                    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                        f.write_str("an object")
+                    }
+                    fn visit_map<A: serde::de::MapAccess<'de>>(self, mut map: A) -> Result<$name, A::Error> {
+                        let mut object = $name::default();
+                        while let Some(key) = map.next_key::<$crate::a2a::Text>()? {
+                            match key.as_str() {
+                                $(name if name == $key || name == stringify!($field) => {
+                                    object.$field = $crate::a2a::object::field($key, &mut map)?;
+                                })*
+                                _ => object.extra.read(key, &mut map, &[$($key, stringify!($field)),*])?,
+                            }
+                        }
+                        Ok(object)
+                    }
+                }
+                deserializer.deserialize_map(Fields)
+            }
+        }
+    )*};
+    (@always) => { true };
+    (@) => { false };
+}
+pub(super) use object;
+
+/// Reads an enum from either of its names, or from its protobuf number.
+pub(super) fn variant<'de, T, D>(deserializer: D, what: &'static str, table: &[(T, &str, &str)]) -> Result<T, D::Error>
+where
+    T: Copy,
+    D: de::Deserializer<'de>,
+{
+    struct Names<'a, T>(&'static str, &'a [(T, &'a str, &'a str)]);
+    impl<T: Copy> de::Visitor<'_> for Names<'_, T> {
+        type Value = T;
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            write!(f, "{} such as {}", self.0, self.1[1].1)
+        }
+        fn visit_str<E: de::Error>(self, name: &str) -> Result<T, E> {
+            let row = self.1.iter().find(|(_, long, short)| name == *long || name == *short);
+            row.map(|row| row.0).ok_or_else(|| E::invalid_value(de::Unexpected::Other("name"), &self))
+        }
+        fn visit_u64<E: de::Error>(self, number: u64) -> Result<T, E> {
+            let row = usize::try_from(number).ok().and_then(|index| self.1.get(index));
+            row.map(|row| row.0).ok_or_else(|| E::invalid_value(de::Unexpected::Unsigned(number), &self))
+        }
+    }
+    deserializer.deserialize_any(Names(what, table))
+}

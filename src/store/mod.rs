@@ -1,0 +1,5 @@
+//! Durable records: SQLite and PostgreSQL behind one interface.
+
+mod interface;
+
+pub use interface::*;

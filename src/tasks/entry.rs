@@ -1,0 +1,246 @@
+//! The entries of a task's log. Their serde form is the stored form.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Reason, TaskId, Ticket};
+use crate::a2a::{ArtifactUpdate, Error, Extra, Json, Message, SendRequest, StatusUpdate, TaskState, Text, Version};
+use crate::units::{Amount, Timestamp};
+
+/// One thing that happened to a task.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// The place in the log, from 1 without gaps. It is also the event's id in a stream.
+    pub seq: u64,
+    pub at: Timestamp,
+    pub change: Change,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// What an entry records.
+///
+/// Messages and updates are stored without task and context ids, and statuses without a time:
+/// the record fills in its own, so an agent's ids cannot reach a caller.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    /// Always the first entry. The task is `submitted`.
+    Created(Brief),
+    /// A message from the caller is queued.
+    Turn(Turn),
+    /// The oldest queued turn is about to leave. From here on it may have started work.
+    Sending,
+    /// That attempt started no work, or the agent is idempotent: the turn is queued again.
+    Unsent { cause: Text },
+    /// The agent has the oldest undelivered turn.
+    Delivered {
+        #[serde(default, skip_serializing_if = "is_default")]
+        remote: Remote,
+        /// The extensions that the agent activated.
+        #[serde(default, skip_serializing_if = "is_default")]
+        extensions: Vec<Text>,
+        /// The agent answered with a bare Message, which the next entry holds.
+        #[serde(default, skip_serializing_if = "is_default")]
+        bare: bool,
+    },
+    /// The oldest undelivered turn was answered with an error.
+    Refused(Error),
+    /// A new status; with a reason if the gateway ended the task.
+    Status {
+        update: StatusUpdate,
+        #[serde(default, skip_serializing_if = "is_default")]
+        reason: Option<Reason>,
+    },
+    /// A new artifact, or more of one.
+    Artifact(ArtifactUpdate),
+    /// A message from the agent that belongs to no status.
+    Said(Message),
+    /// The agent's metadata and unknown fields for the whole task.
+    Described {
+        metadata: Option<Json>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        extra: Extra,
+    },
+    /// Someone wants the task cancelled, with this metadata for the agent.
+    CancelWished(Option<Json>),
+    /// The agent refused to cancel.
+    CancelRefused(Error),
+    /// The task ended here first, and the agent's side is now dealt with: this is how it ended there.
+    LateOutcome(Option<TaskState>),
+    /// Something about the webhook with this id.
+    Webhook(Text, WebhookChange),
+    /// A step of a flow, in the flow's own terms.
+    Step(Json),
+    /// What the task has used so far; replaces the last such entry.
+    Usage(Usage),
+    /// A line for operators, with no payload in it.
+    Note(Text),
+}
+
+/// What is fixed when a task is made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Brief {
+    pub id: TaskId,
+    pub owner: Owner,
+    pub agent: Text,
+    pub kind: Kind,
+    pub context_id: Text,
+    /// The gateway made the context for this task.
+    pub opens_context: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lineage: Option<Lineage>,
+    pub trace: Trace,
+    /// How many gateways the call had passed before this one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hops: u32,
+}
+
+/// Whose task it is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Owner {
+    /// The caller's name in the config.
+    pub caller: Text,
+    /// Unique across callers: the caller's name, with the subject where its credential has one.
+    pub principal: Text,
+    /// All who call without a credential share the principal, but are strangers to each other.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub anonymous: bool,
+}
+
+/// What does a task's work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// An agent elsewhere.
+    Remote,
+    /// A flow, or the built-in agent.
+    Flow,
+}
+
+/// Where a branch stands in its flow.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lineage {
+    pub parent: TaskId,
+    pub root: TaskId,
+    /// 1 for a branch of the root.
+    pub depth: u32,
+    /// The branch's name.
+    pub branch: Text,
+}
+
+/// The task's place in a W3C trace.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trace {
+    pub trace_id: Uuid,
+    pub span_id: u64,
+    /// The span of the caller or of the flow; 0 for none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parent_span_id: u64,
+    pub sampled: bool,
+}
+
+/// A message from the caller, with all that is needed to send it after a restart.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Turn {
+    pub ticket: Ticket,
+    /// Without the caller's webhook and tenant, and cut by the agent's `request_view`.
+    pub request: SendRequest,
+    /// The extensions that the caller asked for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub extensions: Vec<Text>,
+    /// The headers to forward, encrypted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sealed_headers: Text,
+}
+
+/// The agent's own names for a task.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Remote {
+    /// Empty until the agent names a task, and for good after a bare reply.
+    pub task_id: Text,
+    pub context_id: Text,
+}
+
+/// The life of a webhook. These entries are the outbox: what lies past the cursor is still owed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WebhookChange {
+    /// Made or replaced. The config is encrypted.
+    Set {
+        sealed: Text,
+        version: Version,
+    },
+    Deleted,
+    /// Every event up to this entry has been acknowledged.
+    Delivered {
+        through: u64,
+    },
+    /// An attempt failed, and will be made again.
+    Failed {
+        cause: Text,
+    },
+    /// Attempts failed for too long; events up to this entry are dropped.
+    GaveUp {
+        through: u64,
+    },
+}
+
+/// What a task cost, and what its view saved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// For a flow, the total of its branches.
+    pub cost: Amount,
+    /// The bytes that went into the view; 0 without one.
+    pub bytes_before: u64,
+    pub bytes_after: u64,
+}
+
+/// Which call to an agent brought an event or a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// SendMessage.
+    Send,
+    /// SendStreamingMessage.
+    SendStream,
+    /// SubscribeToTask.
+    Subscription,
+    /// GetTask.
+    Poll,
+    /// CancelTask.
+    Cancel,
+}
+
+impl Change {
+    /// Roughly the memory that the entry takes, which is what the limit on a task counts.
+    pub fn size(&self) -> usize {
+        let json = |json: &Option<Json>| json.as_ref().map_or(0, |json| json.get().len());
+        let parts = |count: usize| count * size_of::<crate::a2a::Part>();
+        let message = |message: &Message| message.size() + parts(message.parts.len());
+        size_of::<Entry>()
+            + match self {
+                Self::Turn(turn) => {
+                    message(&turn.request.message) + json(&turn.request.metadata) + turn.request.extra.size()
+                }
+                Self::Status { update, .. } => {
+                    let extra = update.extra.size() + update.status.extra.size();
+                    update.status.message.as_ref().map_or(0, message) + json(&update.metadata) + extra
+                }
+                Self::Artifact(update) => {
+                    update.artifact.size()
+                        + parts(update.artifact.parts.len())
+                        + json(&update.metadata)
+                        + update.extra.size()
+                }
+                Self::Said(said) => message(said),
+                Self::Described { metadata, extra } => json(metadata) + extra.size(),
+                Self::Refused(error) | Self::CancelRefused(error) => error.message.len() + json(&error.details),
+                Self::CancelWished(metadata) => json(metadata),
+                Self::Webhook(_, WebhookChange::Set { sealed, .. }) => sealed.len(),
+                Self::Step(step) => step.get().len(),
+                _ => 0,
+            }
+    }
+}

@@ -1,0 +1,122 @@
+//! The ids that the gateway makes: for tasks, contexts and messages.
+
+use std::fmt;
+use std::hash::Hash;
+use std::str::FromStr;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use aws_lc_rs::digest;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::a2a::Text;
+use crate::units::Timestamp;
+
+/// A version 7 UUID: a [`key`](Self::key) that rises with time, then 62 random bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TaskId(pub Uuid);
+
+/// The last key given out: milliseconds, the UUID version, and a 12-bit counter.
+static LAST_KEY: AtomicI64 = AtomicI64::new(0);
+
+impl TaskId {
+    /// An id whose key is above every other that this process has made.
+    pub fn generate(now: Timestamp) -> Self {
+        let next = |last: i64| {
+            let bumped = if last & 0xfff == 0xfff { Self::first_key(Timestamp((last >> 16) + 1)) } else { last + 1 };
+            bumped.max(Self::first_key(now))
+        };
+        Self::with_key(next(LAST_KEY.update(Ordering::Relaxed, Ordering::Relaxed, next)))
+    }
+
+    /// Keeps later keys above `key`, even if the clock has been set back since it was made.
+    pub fn generate_above(key: i64) {
+        LAST_KEY.fetch_max(key, Ordering::Relaxed);
+    }
+
+    /// The lowest key of tasks made at `time`.
+    pub fn first_key(time: Timestamp) -> i64 {
+        time.0 << 16 | 0x7000
+    }
+
+    fn with_key(key: i64) -> Self {
+        Self(Uuid::from_u64_pair(key.cast_unsigned(), Uuid::new_v4().as_u64_pair().1))
+    }
+
+    /// The upper half, unique within one process. It is guessable: only the whole id names a task.
+    pub fn key(self) -> i64 {
+        self.0.as_u64_pair().0.cast_signed()
+    }
+
+    /// An id for the context that this task opens. It shares the task's key, so that a store
+    /// finds a context's first task without an index.
+    pub fn new_context(self) -> Text {
+        Self::with_key(self.key()).text()
+    }
+
+    /// The id as callers see it.
+    pub fn text(self) -> Text {
+        text(self.0)
+    }
+}
+
+fn text(uuid: Uuid) -> Text {
+    Text::new(uuid.hyphenated().encode_lower(&mut [0; 36]))
+}
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for TaskId {
+    type Err = uuid::Error;
+    fn from_str(text: &str) -> Result<Self, uuid::Error> {
+        Uuid::try_parse(text).map(Self)
+    }
+}
+
+/// Names one message of a caller. Two sends with the same ticket are the same send.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Ticket(pub Uuid);
+
+impl Ticket {
+    /// A ticket that equals no other.
+    pub fn unique() -> Self {
+        Self(Uuid::new_v4())
+    }
+
+    /// The ticket of whatever these fields identify.
+    pub fn of(fields: &[&[u8]]) -> Self {
+        let mut hash = digest::Context::new(&digest::SHA256);
+        for field in fields {
+            hash.update(&(field.len() as u64).to_le_bytes());
+            hash.update(field);
+        }
+        let mut bytes = [0; 16];
+        bytes.copy_from_slice(&hash.finish().as_ref()[..16]);
+        Self(uuid::Builder::from_random_bytes(bytes).into_uuid())
+    }
+
+    /// The ticket as a UUID.
+    pub fn text(self) -> Text {
+        text(self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_rise_within_a_millisecond_and_when_the_clock_goes_back() {
+        let mut last = TaskId::generate(Timestamp(2_000));
+        for _ in 0..10_000 {
+            let id = TaskId::generate(Timestamp(1_000));
+            assert!(id.key() > last.key());
+            assert_eq!(id.0.get_version_num(), 7);
+            last = id;
+        }
+    }
+}

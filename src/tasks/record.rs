@@ -1,0 +1,359 @@
+//! What a task's entries add up to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+
+use super::{Brief, Change, Entry, Kind, Reason, Summary, Turn, WebhookChange};
+use crate::a2a::{
+    Artifact, ArtifactUpdate, Event, Extra, Json, Message, StatusUpdate, Task, TaskStatus, Text, Version,
+};
+use crate::units::Timestamp;
+
+type Map<V> = IndexMap<Text, V, foldhash::fast::RandomState>;
+
+/// The state of a task after some prefix of its log.
+#[derive(Clone, Debug)]
+pub struct Record {
+    summary: Summary,
+    /// The id as text, which every event needs.
+    id: Text,
+    brief: Brief,
+    /// The entry that set the status, unless that is still the first.
+    status: Option<Arc<Entry>>,
+    /// Whether the status message has yet to join the history.
+    status_unfiled: bool,
+    history: Vec<Arc<Entry>>,
+    artifacts: Map<Artifact>,
+    metadata: Map<Json>,
+    extra: Extra,
+    turns: Vec<TurnRecord>,
+    /// How many turns have been delivered or refused. They are dealt with in order.
+    turns_done: usize,
+    cancel: Cancel,
+    webhooks: Map<Webhook>,
+    /// The last entry that callers see as an event.
+    last_event: u64,
+    /// Time spent not waiting for the caller, up to the current status.
+    worked: Duration,
+    /// When the task last began or stopped waiting for the caller.
+    since: Timestamp,
+    size: usize,
+}
+
+/// A caller's message, and how far it has got.
+#[derive(Clone, Debug)]
+pub struct TurnRecord {
+    entry: Arc<Entry>,
+    pub delivery: Delivery,
+}
+
+impl TurnRecord {
+    /// The message.
+    pub fn turn(&self) -> &Turn {
+        match &self.entry.change {
+            Change::Turn(turn) => turn,
+            _ => unreachable!("only made from turns"),
+        }
+    }
+
+    /// When it was queued.
+    pub fn at(&self) -> Timestamp {
+        self.entry.at
+    }
+}
+
+/// How far a turn has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    Queued,
+    Sending,
+    Delivered,
+    Refused,
+}
+
+/// Whether the agent has to be told to stop.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cancel {
+    No,
+    /// Someone asked, with this metadata. The agent's answer decides.
+    Wished(Option<Json>),
+    /// The task has ended here, and the agent may still be at work.
+    Owed,
+}
+
+/// A webhook, and how much of the log it has had.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Webhook {
+    pub sealed: Text,
+    pub version: Version,
+    /// The entry that set it.
+    pub set_at: u64,
+    /// Events after this entry are still owed.
+    pub cursor: u64,
+}
+
+impl Record {
+    /// Adds up a log. `None` unless it starts with its task's creation.
+    pub fn fold<'a>(entries: impl IntoIterator<Item = &'a Arc<Entry>>) -> Option<Self> {
+        let mut entries = entries.into_iter();
+        let first = entries.next()?;
+        let Change::Created(brief) = &first.change else { return None };
+        let mut record = Self::new(brief.clone(), first.at);
+        entries.for_each(|entry| record.apply(entry));
+        Some(record)
+    }
+
+    pub(super) fn new(brief: Brief, at: Timestamp) -> Self {
+        Self {
+            summary: Summary::new(&brief, at),
+            id: brief.id.text(),
+            brief,
+            status: None,
+            status_unfiled: false,
+            history: Vec::new(),
+            artifacts: Map::default(),
+            metadata: Map::default(),
+            extra: Extra::default(),
+            turns: Vec::new(),
+            turns_done: 0,
+            cancel: Cancel::No,
+            webhooks: Map::default(),
+            last_event: 0,
+            worked: Duration::ZERO,
+            since: at,
+            size: size_of::<Entry>(),
+        }
+    }
+
+    /// Takes in the next entry. What may be written is decided before, by the writer.
+    pub fn apply(&mut self, entry: &Arc<Entry>) {
+        self.summary.version = entry.seq;
+        self.size += entry.change.size();
+        match &entry.change {
+            Change::Turn(turn) => {
+                if self.turns.is_empty() {
+                    self.summary.message_id.clone_from(&turn.request.message.message_id);
+                }
+                self.turns.push(TurnRecord { entry: entry.clone(), delivery: Delivery::Queued });
+                self.file_status();
+                self.history.push(entry.clone());
+            }
+            Change::Sending => self.deliver(Delivery::Sending),
+            Change::Unsent { .. } => self.deliver(Delivery::Queued),
+            Change::Refused(_) => self.deliver(Delivery::Refused),
+            Change::Delivered { remote, .. } => {
+                if self.turns_done == 0 {
+                    self.summary.remote.clone_from(remote);
+                }
+                self.deliver(Delivery::Delivered);
+            }
+            Change::Status { update, reason } => self.set_status(entry, update, *reason),
+            Change::Artifact(update) => update.apply_to(&mut self.artifacts),
+            Change::Said(_) => self.history.push(entry.clone()),
+            Change::Described { metadata, extra } => {
+                self.describe(metadata.as_ref());
+                self.extra.clone_from(extra);
+            }
+            Change::CancelWished(metadata) => self.cancel = Cancel::Wished(metadata.clone()),
+            Change::CancelRefused(_) | Change::LateOutcome(_) => self.cancel = Cancel::No,
+            Change::Webhook(id, change) => self.change_webhook(entry.seq, id, change),
+            Change::Usage(usage) => self.summary.usage = *usage,
+            Change::Created(_) | Change::Step(_) | Change::Note(_) => {}
+        }
+        if entry.change.is_event() {
+            self.last_event = entry.seq;
+        }
+        if entry.change.is_event() || matches!(entry.change, Change::Turn(_) | Change::Said(_) | Change::Step(_)) {
+            self.summary.progress_at = entry.at;
+        }
+        self.summary.open = !self.summary.state.is_terminal()
+            || self.cancel == Cancel::Owed
+            || self.webhooks.values().any(|webhook| webhook.cursor < self.last_event);
+    }
+
+    fn deliver(&mut self, delivery: Delivery) {
+        if let Some(turn) = self.turns.get_mut(self.turns_done) {
+            turn.delivery = delivery;
+            self.turns_done += usize::from(matches!(delivery, Delivery::Delivered | Delivery::Refused));
+        }
+    }
+
+    fn set_status(&mut self, entry: &Arc<Entry>, update: &StatusUpdate, reason: Option<Reason>) {
+        let state = update.status.state;
+        if state.is_interrupted() != self.summary.state.is_interrupted() {
+            self.worked = self.worked(entry.at);
+            self.since = entry.at;
+        }
+        self.file_status();
+        self.status = Some(entry.clone());
+        self.status_unfiled = update.status.message.is_some();
+        self.describe(update.metadata.as_ref());
+        (self.summary.state, self.summary.reason, self.summary.status_at) = (state, reason, entry.at);
+        if state.is_terminal() {
+            let first = self.turns.first().map_or(Delivery::Queued, |turn| turn.delivery);
+            self.summary.undelivered = matches!(first, Delivery::Queued | Delivery::Refused);
+            let may_work_on = self.brief.kind == Kind::Remote && !self.summary.undelivered;
+            self.cancel = if reason.is_some() && may_work_on { Cancel::Owed } else { Cancel::No };
+        }
+    }
+
+    /// A status message joins the history once something follows it, as in the official SDKs.
+    fn file_status(&mut self) {
+        if std::mem::take(&mut self.status_unfiled) {
+            self.history.extend(self.status.clone());
+        }
+    }
+
+    fn describe(&mut self, metadata: Option<&Json>) {
+        self.metadata.extend(metadata.and_then(|json| json.parse::<Map<Json>>().ok()).into_iter().flatten());
+    }
+
+    fn change_webhook(&mut self, seq: u64, id: &Text, change: &WebhookChange) {
+        match change {
+            WebhookChange::Set { sealed, version } => {
+                // A replaced webhook takes over what was owed.
+                let cursor = self.webhooks.get(id).map_or(seq, |old| old.cursor);
+                self.webhooks
+                    .insert(id.clone(), Webhook { sealed: sealed.clone(), version: *version, set_at: seq, cursor });
+            }
+            WebhookChange::Deleted => drop(self.webhooks.shift_remove(id)),
+            WebhookChange::Delivered { through } | WebhookChange::GaveUp { through } => {
+                if let Some(webhook) = self.webhooks.get_mut(id) {
+                    webhook.cursor = webhook.cursor.max(*through);
+                }
+            }
+            WebhookChange::Failed { .. } => {}
+        }
+    }
+
+    /// The task's row in lists.
+    pub fn summary(&self) -> &Summary {
+        &self.summary
+    }
+
+    /// What was fixed when the task was made.
+    pub fn brief(&self) -> &Brief {
+        &self.brief
+    }
+
+    /// The message of the current status, without ids.
+    pub fn status_message(&self) -> Option<&Message> {
+        self.status.as_ref()?.change.message()
+    }
+
+    /// The artifacts, in the order in which they first appeared.
+    pub fn artifacts(&self) -> impl DoubleEndedIterator<Item = &Artifact> + ExactSizeIterator {
+        self.artifacts.values()
+    }
+
+    /// The artifact with this id.
+    pub fn artifact(&self, id: &str) -> Option<&Artifact> {
+        self.artifacts.get(id)
+    }
+
+    /// The caller's messages, oldest first.
+    pub fn turns(&self) -> &[TurnRecord] {
+        &self.turns
+    }
+
+    /// The turns that are neither delivered nor refused, oldest first.
+    pub fn pending_turns(&self) -> &[TurnRecord] {
+        &self.turns[self.turns_done..]
+    }
+
+    /// Whether the agent has to be told to stop.
+    pub fn cancel(&self) -> &Cancel {
+        &self.cancel
+    }
+
+    /// The webhooks, by id.
+    pub fn webhooks(&self) -> &Map<Webhook> {
+        &self.webhooks
+    }
+
+    /// How long the task has run, not counting time spent waiting for its caller.
+    pub fn worked(&self, now: Timestamp) -> Duration {
+        if self.summary.state.is_interrupted() { self.worked } else { self.worked + now.since(self.since) }
+    }
+
+    /// Since when the task has been waiting for its caller, if it is.
+    pub fn waiting_since(&self) -> Option<Timestamp> {
+        self.summary.state.is_interrupted().then_some(self.since)
+    }
+
+    /// Roughly the memory that the log takes.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The task as callers see it, with at most the newest `history` messages.
+    pub fn task(&self, history: Option<usize>) -> Task {
+        let skip = history.map_or(0, |keep| self.history.len().saturating_sub(keep));
+        let status = match self.status.as_ref().map(|entry| &entry.change) {
+            Some(Change::Status { update, .. }) => update.status.clone(),
+            _ => TaskStatus::new(self.summary.state, None),
+        };
+        Task {
+            id: self.id.clone(),
+            context_id: self.summary.context_id.clone(),
+            status: self.stamp(status, self.summary.status_at),
+            artifacts: self.artifacts.values().cloned().collect(),
+            history: self.history[skip..]
+                .iter()
+                .filter_map(|entry| entry.change.message())
+                .map(|message| self.address(message.clone()))
+                .collect(),
+            metadata: (!self.metadata.is_empty()).then(|| Json::of(&self.metadata)),
+            extra: self.extra.clone(),
+        }
+    }
+
+    /// The event that callers see for an entry of this task, if there is one.
+    pub fn event(&self, entry: &Entry) -> Option<Event> {
+        let (task_id, context_id) = (self.id.clone(), self.summary.context_id.clone());
+        match &entry.change {
+            Change::Status { update, .. } => {
+                let update = update.clone();
+                Some(Event::StatusUpdate(StatusUpdate {
+                    task_id,
+                    context_id,
+                    status: self.stamp(update.status, entry.at),
+                    ..update
+                }))
+            }
+            Change::Artifact(update) => {
+                Some(Event::ArtifactUpdate(ArtifactUpdate { task_id, context_id, ..update.clone() }))
+            }
+            _ => None,
+        }
+    }
+
+    /// Puts the task's ids on a stored message.
+    pub fn address(&self, message: Message) -> Message {
+        Message { task_id: self.id.clone(), context_id: self.summary.context_id.clone(), ..message }
+    }
+
+    fn stamp(&self, status: TaskStatus, at: Timestamp) -> TaskStatus {
+        let message = status.message.map(|message| self.address(message));
+        TaskStatus { message, timestamp: smol_str::format_smolstr!("{at}"), ..status }
+    }
+}
+
+impl Change {
+    /// Whether callers see the entry as an event.
+    pub fn is_event(&self) -> bool {
+        matches!(self, Self::Status { .. } | Self::Artifact(_))
+    }
+
+    /// The message that the entry holds, if any.
+    pub fn message(&self) -> Option<&Message> {
+        match self {
+            Self::Turn(turn) => Some(&turn.request.message),
+            Self::Status { update, .. } => update.status.message.as_ref(),
+            Self::Said(message) => Some(message),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! A task without its payloads: what lists, filters and metrics need.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Brief, Kind, Lineage, Owner, Reason, Remote, TaskId, Usage};
+use crate::a2a::{TaskState, Text};
+use crate::units::Timestamp;
+
+/// A task's row in a list. Everything here follows from the task's log.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub id: TaskId,
+    pub owner: Owner,
+    pub agent: Text,
+    pub kind: Kind,
+    pub context_id: Text,
+    pub lineage: Option<Lineage>,
+    /// The caller's id for its first message.
+    pub message_id: Text,
+    pub remote: Remote,
+    pub state: TaskState,
+    pub reason: Option<Reason>,
+    pub created_at: Timestamp,
+    /// When the status was last set: the order of ListTasks, and the end of a finished task.
+    pub status_at: Timestamp,
+    /// When the caller or the agent last added anything.
+    pub progress_at: Timestamp,
+    pub usage: Usage,
+    /// The `seq` of the last entry.
+    pub version: u64,
+    /// The task needs a driver: it is live, or still owes a cancel or a webhook.
+    pub open: bool,
+    /// The task ended with its first message provably starting no work, so a repeat is a new send.
+    pub undelivered: bool,
+}
+
+impl Summary {
+    pub(super) fn new(brief: &Brief, at: Timestamp) -> Self {
+        Self {
+            id: brief.id,
+            owner: brief.owner.clone(),
+            agent: brief.agent.clone(),
+            kind: brief.kind,
+            context_id: brief.context_id.clone(),
+            lineage: brief.lineage.clone(),
+            message_id: Text::default(),
+            remote: Remote::default(),
+            state: TaskState::Submitted,
+            reason: None,
+            created_at: at,
+            status_at: at,
+            progress_at: at,
+            usage: Usage::default(),
+            version: 1,
+            open: true,
+            undelivered: false,
+        }
+    }
+}

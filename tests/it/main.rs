@@ -1,0 +1,26 @@
+//! The one integration-test binary. Every test here goes through real sockets.
+
+mod access;
+mod admin;
+mod bad_input;
+mod cards;
+mod config;
+mod crash;
+mod demo;
+mod dialects;
+mod egress;
+mod faults;
+mod flows;
+mod guides;
+mod lifecycle;
+mod push;
+mod replicas;
+mod security;
+mod store;
+mod streams;
+mod support;
+mod telemetry;
+mod upstream;
+mod verification;
+mod views;
+mod zoo;
