@@ -1,0 +1,233 @@
+//! Reducers: branch values in, one value out, as early as that is certain.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use bigdecimal::BigDecimal;
+use foldhash::HashMap;
+use indexmap::IndexMap;
+
+use super::number;
+use super::spec::{Kind, Reduce, Stage};
+use crate::a2a::Text;
+use crate::tasks::Reason;
+use crate::views::Value;
+
+/// A stage's value.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Reduced {
+    pub value: Value,
+    /// The branch that `first`, `min` or `max` chose.
+    pub winner: Option<usize>,
+}
+
+/// Why a flow has no result.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Failure {
+    pub reason: Reason,
+    /// The gateway's own words, which quote no payload.
+    pub summary: String,
+    /// What the agents said, such as a tally. A view applies to it.
+    pub evidence: Option<Value>,
+}
+
+impl Failure {
+    pub fn new(reason: Reason, summary: impl Into<String>) -> Self {
+        Self { reason, summary: summary.into(), evidence: None }
+    }
+}
+
+/// What one successful branch contributes.
+pub(super) struct Share {
+    value: Value,
+    numbers: Vec<BigDecimal>,
+    /// Equal for votes that agree.
+    ballot: Option<String>,
+}
+
+impl Reduce {
+    /// Takes from a branch's value what this reducer needs, or says why the branch has failed.
+    pub(super) fn share(&self, whole: &Value) -> Result<Share, String> {
+        let share = |value| Share { value, numbers: Vec::new(), ballot: None };
+        let as_written = self.path.is_none();
+        if as_written && matches!(self.kind, Kind::Collect | Kind::First | Kind::Expr) {
+            return Ok(share(whole.clone()));
+        }
+        let decoded = whole.decoded();
+        let found = self.path.as_ref().map_or_else(|| vec![&decoded], |path| path.select(&decoded));
+        let place = || self.path.as_ref().map_or_else(|| "its value".to_owned(), |path| format!("`{path}`"));
+        let numbers = || {
+            let numbers: Option<_> = found.iter().copied().map(number::decimal).collect();
+            numbers.ok_or_else(|| format!("{} is not a number", place()))
+        };
+        match (self.kind, found.as_slice()) {
+            (_, []) => Err(format!("its value has nothing at {}", place())),
+            (Kind::Sum | Kind::Mean | Kind::Median, _) => Ok(Share { numbers: numbers()?, ..share(Value::Null) }),
+            (_, [_, _, ..]) => Err(format!("{} matches {} values, not one", place(), found.len())),
+            (Kind::Min | Kind::Max, _) => Ok(Share { numbers: numbers()?, ..share(decoded.clone()) }),
+            (Kind::Majority | Kind::Quorum, &[vote]) => {
+                let spelled = if as_written { whole } else { vote };
+                let trimmed = if let Value::String(text) = spelled { text.trim().into() } else { spelled.clone() };
+                Ok(Share { ballot: Some(ballot(vote)), ..share(trimmed) })
+            }
+            (Kind::Concat, [value]) if !matches!(value, Value::List(_)) => Err(format!("{} is not a list", place())),
+            (Kind::Merge, [value]) if !matches!(value, Value::Object(_)) => {
+                Err(format!("{} is not an object", place()))
+            }
+            (_, &[value]) => Ok(share(value.clone())),
+        }
+    }
+}
+
+fn ballot(vote: &Value) -> String {
+    match vote {
+        Value::String(text) => Value::from(text.trim().to_lowercase().as_str()).to_string(),
+        json => number::canonical(json).to_string(),
+    }
+}
+
+/// The branches that agree on one value.
+#[derive(Clone, Copy)]
+struct Bloc {
+    votes: usize,
+    /// The earliest of them in branch order, whose spelling stands for all.
+    speaker: usize,
+}
+
+/// The outcomes of a stage's branches so far.
+pub(super) struct Tally {
+    shares: Vec<Option<Share>>,
+    pending: usize,
+    succeeded: usize,
+    first: Option<usize>,
+    blocs: HashMap<String, Bloc>,
+}
+
+impl Tally {
+    pub fn new(asked: usize) -> Self {
+        let shares = std::iter::repeat_with(|| None).take(asked).collect();
+        Self { shares, pending: asked, succeeded: 0, first: None, blocs: HashMap::default() }
+    }
+
+    /// Records, once for each branch, its share or that it failed.
+    pub fn record(&mut self, branch: usize, share: Option<Share>) {
+        self.pending -= 1;
+        let Some(mut share) = share else { return };
+        self.succeeded += 1;
+        self.first.get_or_insert(branch);
+        if let Some(ballot) = share.ballot.take() {
+            let bloc = self.blocs.entry(ballot).or_insert(Bloc { votes: 0, speaker: branch });
+            *bloc = Bloc { votes: bloc.votes + 1, speaker: bloc.speaker.min(branch) };
+        }
+        self.shares[branch] = Some(share);
+    }
+
+    /// The stage's outcome, once no pending branch can change it. `scope` holds the names that `expr` may read.
+    pub fn verdict(&self, stage: &Stage, scope: &Value) -> Option<Result<Reduced, Failure>> {
+        let asked = self.shares.len();
+        let (reduce, floor) = (&stage.reduce, stage.min_success);
+        match reduce.kind {
+            Kind::Majority => self.vote(asked / 2 + 1, floor.unwrap_or(0)),
+            Kind::Quorum => self.vote(reduce.count.map_or(1, usize::from), floor.unwrap_or(0)),
+            kind => {
+                let floor = match kind {
+                    Kind::First | Kind::Min | Kind::Max | Kind::Mean | Kind::Median => {
+                        floor.unwrap_or(if kind == Kind::First { 1 } else { asked }).max(1)
+                    }
+                    _ if asked == 0 => 0,
+                    _ => floor.unwrap_or(asked),
+                };
+                if self.succeeded + self.pending < floor {
+                    let failed = asked - self.succeeded - self.pending;
+                    let summary = format!("{failed} of {asked} branches failed, and {floor} must succeed");
+                    return Some(Err(Failure::new(Reason::BranchesFailed, summary)));
+                }
+                let done = self.pending == 0 || (kind == Kind::First && self.succeeded >= floor);
+                done.then(|| self.combine(reduce, scope))
+            }
+        }
+    }
+
+    fn vote(&self, needed: usize, floor: usize) -> Option<Result<Reduced, Failure>> {
+        let mut blocs: Vec<_> = self.blocs.values().copied().collect();
+        blocs.sort_unstable_by_key(|bloc| (Reverse(bloc.votes), bloc.speaker));
+        let votes = |rank: usize| blocs.get(rank).map_or(0, |bloc| bloc.votes);
+        let asked = self.shares.len();
+        let summary = if votes(1) >= needed {
+            format!("two answers each have the {needed} votes needed")
+        } else if votes(0) + self.pending < needed {
+            format!("no answer can get {needed} of {asked} votes")
+        } else if self.succeeded + self.pending < floor {
+            format!("fewer than {floor} of {asked} branches can vote")
+        } else {
+            let won = votes(0) >= needed && votes(1) + self.pending < needed && self.succeeded >= floor;
+            return won.then(|| Ok(Reduced { value: self.value(blocs[0].speaker), winner: None }));
+        };
+        let line = |bloc: &Bloc| Value::object([("value", self.value(bloc.speaker)), ("votes", bloc.votes.into())]);
+        let evidence = Value::object([("tally", blocs.iter().map(line).collect())]);
+        Some(Err(Failure { reason: Reason::NoAgreement, summary, evidence: Some(evidence) }))
+    }
+
+    fn value(&self, branch: usize) -> Value {
+        self.shares[branch].as_ref().map(|share| share.value.clone()).unwrap_or_default()
+    }
+
+    fn combine(&self, reduce: &Reduce, scope: &Value) -> Result<Reduced, Failure> {
+        let shares = || self.shares.iter().enumerate().filter_map(|(branch, share)| Some((branch, share.as_ref()?)));
+        let values = || shares().map(|(_, share)| share.value.clone());
+        let numbers = || shares().flat_map(|(_, share)| &share.numbers).collect::<Vec<_>>();
+        let exact = |number: Option<BigDecimal>| number.as_ref().map(number::value).unwrap_or_default();
+        // `min_by_key` keeps the earliest of equals, so a tie goes to the first branch.
+        let winner = match reduce.kind {
+            Kind::First => self.first,
+            Kind::Min => shares().min_by_key(|(_, share)| &share.numbers).map(|(branch, _)| branch),
+            Kind::Max => shares().min_by_key(|(_, share)| Reverse(&share.numbers)).map(|(branch, _)| branch),
+            _ => None,
+        };
+        let value = match (reduce.kind, winner, &reduce.expr) {
+            (_, Some(branch), _) => self.value(branch),
+            (_, _, Some(expr)) => expr
+                .value(&scope.with("results", values().collect()))
+                .map_err(|cause| Failure::new(Reason::FlowError, format!("`expr` failed: {cause}")))?,
+            (Kind::Concat, ..) => shares().flat_map(|(_, share)| share.value.items()).cloned().collect(),
+            (Kind::Merge, ..) => merge(values().collect()).map_err(conflict)?,
+            (Kind::Sum, ..) => exact(Some(numbers().into_iter().sum())),
+            (Kind::Mean, ..) => exact(number::mean(&numbers())),
+            (Kind::Median, ..) => exact(number::median(numbers())),
+            _ => values().collect(),
+        };
+        Ok(Reduced { value, winner })
+    }
+}
+
+/// Merges objects key by key, at every level; anything else must be equal.
+/// An error holds the keys that lead to the conflict, innermost first.
+fn merge(mut values: Vec<Value>) -> Result<Value, Vec<Text>> {
+    if values.len() == 1 {
+        return Ok(values.swap_remove(0));
+    }
+    let mut by_key: IndexMap<&Text, Vec<Value>> = IndexMap::new();
+    for value in &values {
+        let Value::Object(fields) = value else {
+            let expected = number::canonical(value);
+            let agreed = values.iter().all(|other| number::canonical(other) == expected);
+            return if agreed { Ok(value.clone()) } else { Err(Vec::new()) };
+        };
+        for (key, field) in fields.iter() {
+            by_key.entry(key).or_default().push(field.clone());
+        }
+    }
+    let merged = by_key.into_iter().map(|(key, fields)| match merge(fields) {
+        Ok(field) => Ok((key.clone(), field)),
+        Err(keys) => Err([keys, vec![key.clone()]].concat()),
+    });
+    Ok(Value::Object(Arc::new(merged.collect::<Result<_, _>>()?)))
+}
+
+fn conflict(keys: Vec<Text>) -> Failure {
+    let evidence = Value::object([("conflict", keys.into_iter().rev().map(Value::String).collect())]);
+    Failure { evidence: Some(evidence), ..Failure::new(Reason::NoAgreement, "branches give one key different values") }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,171 @@
+//! The reducers by example, and their laws.
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+type Verdict = Result<Reduced, Failure>;
+
+/// Stands for a branch that fails.
+const FAILS: &str = "";
+
+fn stage(settings: &str) -> Stage {
+    toml::from_str(&format!("branches = []\n{settings}")).unwrap()
+}
+
+/// The verdict before any answer, and after each as they arrive in `order`.
+fn verdicts(stage: &Stage, answers: &[&str], order: &[usize]) -> Vec<Option<Verdict>> {
+    let mut tally = Tally::new(answers.len());
+    let mut verdicts = vec![tally.verdict(stage, &Value::Null)];
+    for &branch in order {
+        let share = Value::parse(answers[branch]).and_then(|value| stage.reduce.share(&value).ok());
+        tally.record(branch, share);
+        verdicts.push(tally.verdict(stage, &Value::Null));
+    }
+    verdicts
+}
+
+fn in_order(stage: &Stage, answers: &[&str]) -> Verdict {
+    verdicts(stage, answers, &Vec::from_iter(0..answers.len())).pop().flatten().expect("every branch has ended")
+}
+
+fn reduced(settings: &str, answers: &[&str]) -> Result<String, Reason> {
+    in_order(&stage(settings), answers).map(|reduced| reduced.value.to_string()).map_err(|failure| failure.reason)
+}
+
+#[test]
+fn each_reducer_gives_its_value() {
+    let big = "123456789012345678901234567890123456789012345678901";
+    let cases: &[(&str, &[&str], &str)] = &[
+        ("kind = 'collect'", &["1.50", big, r#""[1]""#], &format!(r#"[1.50,{big},"[1]"]"#)),
+        ("kind = 'collect', path = '$.a'", &[r#"{"a":1}"#, r#""```json\n{\"a\":2}\n```""#], "[1,2]"),
+        ("kind = 'collect'", &[], "[]"),
+        ("kind = 'concat'", &["[1,[2]]", "[]", r#""[3]""#], "[1,[2],3]"),
+        ("kind = 'concat'", &[], "[]"),
+        ("kind = 'merge'", &[r#"{"a":1,"n":{"x":1}}"#, r#"{"a":1.0,"n":{"y":2}}"#], r#"{"a":1,"n":{"x":1,"y":2}}"#),
+        ("kind = 'merge'", &[], "{}"),
+        ("kind = 'majority'", &[r#"" Approve\n""#, r#""deny""#, r#""APPROVE""#], r#""Approve""#),
+        ("kind = 'majority'", &[r#"{"a":1,"b":[20]}"#, FAILS, r#"{"b":[2e1],"a":1.0}"#], r#"{"a":1,"b":[20]}"#),
+        ("kind = 'quorum', count = 2", &["1", "2", "3", "2.0", FAILS], "2"),
+        ("kind = 'first'", &[FAILS, "2", "3"], "2"),
+        (
+            "kind = 'min', path = '$.p'",
+            &[r#"{"p":"10"}"#, r#"{"p":9.50,"id":1}"#, r#"{"p":9.5}"#],
+            r#"{"p":9.50,"id":1}"#,
+        ),
+        ("kind = 'max'", &["9007199254740992", "9007199254740993", "9007199254740993.0"], "9007199254740993"),
+        ("kind = 'sum'", &["0.10", r#""0.20""#], "0.30"),
+        ("kind = 'sum'", &[big, "1e1"], "123456789012345678901234567890123456789012345678911"),
+        ("kind = 'sum', path = '$[*].p'", &[r#"[{"p":1},{"p":2}]"#, r#"[{"p":-4}]"#], "-1"),
+        ("kind = 'mean'", &["0.1", "0.2"], "0.15"),
+        ("kind = 'mean'", &["1", "1", "0"], "0.6666666666666667"),
+        ("kind = 'median'", &["300", "1", "20"], "20"),
+        ("kind = 'median'", &["4", "1", "2", "100"], "3"),
+        (
+            "kind = 'expr', expr = 'results | selectattr(\"ok\") | list'",
+            &[r#"{"ok":false}"#, r#"{"ok":1.10}"#],
+            r#"[{"ok":1.10}]"#,
+        ),
+    ];
+    for (reduce, answers, value) in cases {
+        assert_eq!(reduced(&format!("reduce = {{ {reduce} }}"), answers).as_deref(), Ok(*value), "{reduce}");
+    }
+}
+
+#[test]
+fn what_has_no_right_answer_fails() {
+    let cases: &[(&str, &[&str], Reason)] = &[
+        ("reduce.kind = 'majority'", &["1", "2"], Reason::NoAgreement),
+        ("reduce.kind = 'majority'", &["1", "1", FAILS, FAILS, FAILS], Reason::NoAgreement),
+        ("reduce.kind = 'majority'", &["9007199254740992", "9007199254740993"], Reason::NoAgreement),
+        ("reduce = { kind = 'quorum', count = 2 }", &["1", "1", "1", "2", "2"], Reason::NoAgreement),
+        ("reduce.kind = 'merge'", &[r#"{"a":{"b":1}}"#, r#"{"a":{"b":2}}"#], Reason::NoAgreement),
+        ("reduce.kind = 'merge'", &[r#"{"a":{}}"#, r#"{"a":1}"#], Reason::NoAgreement),
+        ("reduce.kind = 'sum'", &["1", r#""n/a""#], Reason::BranchesFailed),
+        ("reduce.kind = 'min'", &[], Reason::BranchesFailed),
+        ("min_success = 2", &["1", FAILS, FAILS], Reason::BranchesFailed),
+        ("reduce = { kind = 'expr', expr = 'results[0].x' }", &["{}"], Reason::FlowError),
+    ];
+    for (settings, answers, reason) in cases {
+        assert_eq!(reduced(settings, answers), Err(*reason), "{settings}");
+    }
+}
+
+#[test]
+fn a_failed_vote_shows_its_tally() {
+    let failure =
+        in_order(&stage("reduce.kind = 'majority'"), &[r#""no""#, r#""yes""#, FAILS, r#""Yes""#]).unwrap_err();
+    let tally = r#"{"tally":[{"value":"yes","votes":2},{"value":"no","votes":1}]}"#;
+    assert_eq!(failure.evidence.unwrap().to_string(), tally);
+}
+
+#[test]
+fn an_unusable_value_fails_its_branch_with_the_reason() {
+    let reduce = stage("reduce = { kind = 'min', path = '$..p' }").reduce;
+    for (value, reason) in [
+        ("{}", "nothing at `$..p`"),
+        (r#"{"p":null}"#, "not a number"),
+        (r#"{"p":"1_000"}"#, "not a number"),
+        (r#"{"p":"1e999999999"}"#, "not a number"),
+        (r#"[{"p":1},{"p":2}]"#, "matches 2 values"),
+    ] {
+        let error = reduce.share(&Value::parse(value).unwrap()).err().unwrap();
+        assert!(error.contains(reason), "{value}: {error}");
+    }
+}
+
+/// A stage, answers that often agree, and the order in which they arrive.
+fn rounds() -> impl Strategy<Value = (Stage, Vec<&'static str>, Vec<usize>)> {
+    const NUMBERS: &[&str] = &["1", "1.0", "2", "-0.5", r#""2""#, r#""a""#, r#"" A""#, FAILS];
+    const SHAPES: &[&str] = &["[1]", "[2,3]", r#"{"a":1}"#, r#"{"a":1.0,"b":2}"#, r#"{"b":3}"#, FAILS];
+    let kinds = ["collect", "concat", "merge", "majority", "min", "max", "sum", "mean", "median"];
+    let mut reducers = Vec::from(kinds.map(|kind| format!("kind = '{kind}'")));
+    reducers.extend((1..4).map(|count| format!("kind = 'quorum', count = {count}")));
+    reducers.push("kind = 'expr', expr = 'results | reverse | list'".to_owned());
+    let answers =
+        select(vec![NUMBERS, &NUMBERS[..3], SHAPES]).prop_flat_map(|pool| prop::collection::vec(select(pool), 0..8));
+    (select(reducers), prop::option::of(0..5_usize), answers).prop_flat_map(|(reduce, min_success, answers)| {
+        let order = Just(Vec::from_iter(0..answers.len())).prop_shuffle();
+        (Just(Stage { min_success, ..stage(&format!("reduce = {{ {reduce} }}")) }), Just(answers), order)
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 1500, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn arrival_order_does_not_matter((stage, answers, order) in rounds()) {
+        prop_assert_eq!(verdicts(&stage, &answers, &order).pop().flatten(), Some(in_order(&stage, &answers)));
+    }
+
+    #[test]
+    fn an_early_decision_equals_the_full_one((stage, answers, order) in rounds()) {
+        // A vote may be spelled as any of the branches that agree spelled it.
+        let meaning = |verdict: Verdict| verdict.map(|won| (ballot(&won.value.decoded()), won.winner)).map_err(|failure| failure.reason);
+        let full = meaning(in_order(&stage, &answers));
+        for early in verdicts(&stage, &answers, &order).into_iter().flatten() {
+            prop_assert_eq!(&meaning(early), &full);
+        }
+    }
+
+    #[test]
+    fn a_majority_is_decided_by_the_vote_that_settles_it(votes in prop::collection::vec(select(&["1", "2", FAILS][..]), 1..10)) {
+        let order = Vec::from_iter(0..votes.len());
+        for (arrived, verdict) in verdicts(&stage("reduce.kind = 'majority'"), &votes, &order).into_iter().enumerate() {
+            let count = |vote| votes[..arrived].iter().filter(|&&cast| cast == vote).count();
+            let (lead, pending) = (count("1").max(count("2")), votes.len() - arrived);
+            let expected = if lead * 2 > votes.len() { Some(true) } else { ((lead + pending) * 2 <= votes.len()).then_some(false) };
+            prop_assert_eq!(verdict.map(|verdict| verdict.is_ok()), expected);
+        }
+    }
+
+    #[test]
+    fn sums_of_money_are_exact(cents in prop::collection::vec(0..u64::MAX, 1..20)) {
+        let money = |cents: u128| format!("{}.{:02}", cents / 100, cents % 100);
+        let amounts: Vec<_> = cents.iter().map(|&cents| money(cents.into())).collect();
+        let total = money(cents.iter().map(|&cents| u128::from(cents)).sum());
+        prop_assert_eq!(reduced("reduce.kind = 'sum'", &Vec::from_iter(amounts.iter().map(String::as_str))), Ok(total));
+    }
+}

@@ -1,0 +1,268 @@
+//! A JSON tree that keeps every number as it was written.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::ser::{self, Serializer};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::a2a::{Json, Message, Part, Text};
+
+/// A JSON value whose numbers are never rounded. Cheap to clone.
+///
+/// `==` compares spelling, so `1` differs from `1.0`. `Display` writes compact JSON.
+#[derive(Clone, Default, PartialEq)]
+pub enum Value {
+    /// `null`.
+    #[default]
+    Null,
+    /// `true` or `false`.
+    Bool(bool),
+    /// A JSON number literal.
+    Number(Text),
+    /// A string.
+    String(Text),
+    /// An array.
+    List(Arc<[Value]>),
+    /// An object, with its keys in their original order.
+    Object(Arc<IndexMap<Text, Value>>),
+}
+
+impl Value {
+    /// Reads one JSON document. `None` if it is malformed or nested more than 128 deep.
+    pub fn parse(json: &str) -> Option<Self> {
+        let mut reader = serde_json::Deserializer::from_str(json);
+        let value = Exact(&RefCell::new(Literals(json))).deserialize(&mut reader).ok()?;
+        reader.end().ok().map(|()| value)
+    }
+
+    /// The value of an artifact's parts: the last data part, else the text, whose chunks are joined.
+    pub fn of_parts(parts: &[Part]) -> Option<Self> {
+        Self::of_content(parts, "")
+    }
+
+    /// The value of a message: its last data part, else its text, a line for each part.
+    pub fn of_message(message: &Message) -> Option<Self> {
+        Self::of_content(&message.parts, "\n")
+    }
+
+    fn of_content(parts: &[Part], separator: &str) -> Option<Self> {
+        if let Some(data) = parts.iter().rev().find_map(Part::as_data) {
+            return Self::parse(data.get());
+        }
+        let texts: Vec<_> = parts.iter().filter(|part| !super::is_notice(part)).filter_map(Part::as_text).collect();
+        (!texts.is_empty()).then(|| texts.join(separator).as_str().into())
+    }
+
+    /// An object with these fields.
+    pub fn object<K: Into<Text>>(fields: impl IntoIterator<Item = (K, Value)>) -> Self {
+        Self::Object(Arc::new(fields.into_iter().map(|(key, value)| (key.into(), value)).collect()))
+    }
+
+    /// The field `key`, if this is an object that has it.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        match self {
+            Self::Object(fields) => fields.get(key),
+            _ => None,
+        }
+    }
+
+    /// The items, if this is a list.
+    pub fn items(&self) -> &[Self] {
+        match self {
+            Self::List(items) => items,
+            _ => &[],
+        }
+    }
+
+    /// An object with this value's fields, if it has any, and `key` set to `field`.
+    #[must_use]
+    pub fn with(&self, key: &str, field: Self) -> Self {
+        let mut fields = if let Self::Object(fields) = self { IndexMap::clone(fields) } else { IndexMap::new() };
+        fields.insert(key.into(), field);
+        Self::Object(Arc::new(fields))
+    }
+
+    /// The same value as raw JSON.
+    pub fn to_json(&self) -> Json {
+        Json::of(self)
+    }
+
+    /// A tree of the same shape with numbers as floats, for libraries that need one.
+    pub(crate) fn approximate(&self) -> serde_json::Value {
+        match self {
+            Self::Null => serde_json::Value::Null,
+            Self::Bool(flag) => (*flag).into(),
+            Self::Number(literal) => literal.parse().map_or(serde_json::Value::Null, serde_json::Value::Number),
+            Self::String(text) => text.as_str().into(),
+            Self::List(items) => items.iter().map(Self::approximate).collect(),
+            Self::Object(fields) => fields.iter().map(|(key, value)| (key.as_str(), value.approximate())).collect(),
+        }
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Self::String(text.into())
+    }
+}
+
+impl From<usize> for Value {
+    fn from(count: usize) -> Self {
+        Self::Number(count.to_string().into())
+    }
+}
+
+impl FromIterator<Value> for Value {
+    fn from_iter<I: IntoIterator<Item = Value>>(items: I) -> Self {
+        Self::List(items.into_iter().collect())
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)
+    }
+}
+
+impl fmt::Debug for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Values are payloads: only a failing test may print one.
+        if cfg!(test) { fmt::Display::fmt(self, f) } else { f.write_str("Value(..)") }
+    }
+}
+
+impl Serialize for Value {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Null => out.serialize_unit(),
+            Self::Bool(flag) => out.serialize_bool(*flag),
+            Self::Number(literal) => {
+                serde_json::from_str::<&RawValue>(literal).map_err(ser::Error::custom)?.serialize(out)
+            }
+            Self::String(text) => out.serialize_str(text),
+            Self::List(items) => out.collect_seq(items.iter()),
+            Self::Object(fields) => out.collect_map(fields.iter()),
+        }
+    }
+}
+
+/// For configuration, where numbers are 64 bits wide anyway. Payloads go through [`Value::parse`].
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let json = serde_json::Value::deserialize(input)?.to_string();
+        Self::parse(&json).ok_or_else(|| de::Error::custom("the value is nested too deeply"))
+    }
+}
+
+/// The number literals of a JSON text, in order. serde reports a number only after rounding it,
+/// so this follows the parser through the text and supplies the digits.
+struct Literals<'a>(&'a str);
+
+impl<'a> Iterator for Literals<'a> {
+    type Item = &'a str;
+
+    fn next(&mut self) -> Option<&'a str> {
+        let (mut quoted, mut escaped) = (false, false);
+        let start = self.0.bytes().position(|byte| {
+            quoted ^= byte == b'"' && !escaped;
+            escaped = byte == b'\\' && !escaped;
+            !quoted && matches!(byte, b'-' | b'0'..=b'9')
+        })?;
+        let rest = &self.0[start..];
+        let end = rest.find(|c| !matches!(c, '0'..='9' | '-' | '+' | '.' | 'e' | 'E'));
+        let (literal, rest) = rest.split_at(end.unwrap_or(rest.len()));
+        self.0 = rest;
+        Some(literal)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Exact<'a, 'text>(&'a RefCell<Literals<'text>>);
+
+impl Exact<'_, '_> {
+    fn number<E: de::Error>(self) -> Result<Value, E> {
+        let literal = self.0.borrow_mut().next();
+        literal.map(|digits| Value::Number(digits.into())).ok_or_else(|| E::custom("expected a number"))
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Exact<'_, '_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Value, D::Error> {
+        input.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Exact<'_, '_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, flag: bool) -> Result<Value, E> {
+        Ok(Value::Bool(flag))
+    }
+
+    fn visit_i64<E: de::Error>(self, _: i64) -> Result<Value, E> {
+        self.number()
+    }
+
+    fn visit_u64<E: de::Error>(self, _: u64) -> Result<Value, E> {
+        self.number()
+    }
+
+    fn visit_f64<E: de::Error>(self, _: f64) -> Result<Value, E> {
+        self.number()
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+        Ok(text.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        std::iter::from_fn(|| items.next_element_seed(self).transpose()).collect()
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let mut fields = IndexMap::new();
+        while let Some(key) = entries.next_key()? {
+            fields.insert(key, entries.next_value_seed(self)?);
+        }
+        Ok(Value::Object(Arc::new(fields)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_keep_their_digits() {
+        let json = r#"{"7\\":"8\"9","big":123456789012345678901234567890123456789012,"list":[true,-0,19.90,1E+2,null,"é3",0.1234567890123456789012]}"#;
+        assert_eq!(Value::parse(json).unwrap().to_string(), json);
+    }
+
+    #[test]
+    fn a_repeated_key_does_not_shift_later_numbers() {
+        assert_eq!(Value::parse(r#"{"a":1,"a":2,"b":3}"#).unwrap().to_string(), r#"{"a":2,"b":3}"#);
+    }
+
+    #[test]
+    fn malformed_and_bottomless_documents_are_refused() {
+        let deep = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
+        for json in ["", "{", "1 2", "[1,]", "01", &deep] {
+            assert!(Value::parse(json).is_none());
+        }
+    }
+}
