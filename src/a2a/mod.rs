@@ -18,6 +18,7 @@ pub mod sse;
 mod state;
 pub mod v03;
 
+pub use card::AgentCard;
 pub use error::{Error, ErrorKind};
 pub use failure::Failure;
 pub use json::Json;
