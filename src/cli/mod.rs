@@ -1,5 +1,7 @@
 //! The command line. Each command has a file of its own, with its `Args` and its `run`.
 
+mod check;
+mod init;
 pub mod text;
 
 use std::io::{self, Write};
@@ -18,13 +20,19 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Init(init::Args),
+    Check(check::Args),
     /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Init(args) => init::run(args).await,
+            Self::Check(args) => check::run(args).await,
             Self::Completions { shell } => completions(shell),
         }
     }

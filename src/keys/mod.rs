@@ -1,1 +1,17 @@
+//! Cryptographic keys: the gateway's own, and the public keys of others.
 
+mod gateway;
+mod set;
+
+pub use gateway::{GatewayKey, write_private};
+pub use set::{KeySet, PublicKey};
+
+/// A SHA-256 digest.
+pub type Sha256 = [u8; 32];
+
+/// The SHA-256 digest of `bytes`.
+pub fn sha256(bytes: &[u8]) -> Sha256 {
+    let mut digest = Sha256::default();
+    digest.copy_from_slice(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes).as_ref());
+    digest
+}

@@ -1,0 +1,249 @@
+//! From text to a [`Config`]: parse, expand references, give types, validate, and say where it failed.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, ValueDeserializer};
+
+use super::expand::{Reference, expand};
+use super::{Config, ConfigError, Problem, validate};
+
+/// The most that is read of the config or of a file that it names.
+const MAX_FILE: u64 = 16 << 20;
+
+/// One value of each kind, tried in turn in place of a secret that is not at hand.
+const STAND_INS: [&str; 8] =
+    ["https://secret.invalid", "1s", "127.0.0.1:0", "127.0.0.1", "1/s", "1", "sqlite://-", "$"];
+
+impl Config {
+    /// Reads the file at `path`. Relative paths in it start at its directory.
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        Self::read(path, true)
+    }
+
+    /// Like [`Self::load`], where variables, `${file:}` secrets and TLS files may be missing.
+    /// Stand-ins take their place, so the result is for looking at and not for running.
+    pub fn load_without_secrets(path: &Path) -> Result<Self, ConfigError> {
+        Self::read(path, false)
+    }
+
+    /// Reads `text` as if it were a file in `base_dir`.
+    pub fn parse(text: &str, base_dir: &Path) -> Result<Self, ConfigError> {
+        let loaded = Loader::new(text, base_dir, true).load();
+        loaded.map_err(|problems| ConfigError { file: "config".into(), problems })
+    }
+
+    fn read(path: &Path, needs_secrets: bool) -> Result<Self, ConfigError> {
+        let refuse = |problems| ConfigError { file: path.into(), problems };
+        let text = read_text(path)
+            .map_err(|error| refuse(vec![Problem { line: None, message: format!("cannot be read: {error}") }]))?;
+        let base_dir = path.parent().unwrap_or(Path::new(""));
+        let mut config = Loader::new(&text, base_dir, needs_secrets).load().map_err(refuse)?;
+        config.files.insert(0, path.into());
+        Ok(config)
+    }
+}
+
+fn read_text(path: &Path) -> std::io::Result<String> {
+    let mut text = String::new();
+    if std::fs::File::open(path)?.take(MAX_FILE + 1).read_to_string(&mut text)? as u64 > MAX_FILE {
+        return Err(std::io::Error::other("it is larger than 16 MiB"));
+    }
+    Ok(text.strip_prefix('\u{feff}').map(Into::into).unwrap_or(text))
+}
+
+/// One attempt at loading a config, which collects the files read and the problems found.
+pub(super) struct Loader<'a> {
+    text: &'a str,
+    base_dir: &'a Path,
+    /// Whether a secret that is not at hand is a problem.
+    pub needs_secrets: bool,
+    document: Spanned<DeValue<'a>>,
+    /// For each string with a missing secret, by offset: the index of its stand-in.
+    missing: BTreeMap<usize, usize>,
+    /// What references stood for, to keep it out of messages.
+    secrets: Vec<String>,
+    files: Vec<PathBuf>,
+    problems: Vec<(usize, String)>,
+}
+
+impl<'a> Loader<'a> {
+    fn new(text: &'a str, base_dir: &'a Path, needs_secrets: bool) -> Self {
+        Self {
+            text,
+            base_dir,
+            needs_secrets,
+            document: Spanned::new(0..0, DeValue::Table(DeTable::new())),
+            missing: BTreeMap::new(),
+            secrets: Vec::new(),
+            files: Vec::new(),
+            problems: Vec::new(),
+        }
+    }
+
+    fn load(mut self) -> Result<Config, Vec<Problem>> {
+        if let Some(mut config) = self.parse() {
+            // The parser sorts keys, but the order of the file decides ties.
+            config.callers.sort_by_cached_key(|name, _| self.offset(&["callers", name]));
+            config.agents.sort_by_cached_key(|name, _| self.offset(&["agents", name]));
+            config.flows.sort_by_cached_key(|name, _| self.offset(&["flows", name]));
+            validate::config(&mut config, &mut self);
+            if self.problems.is_empty() {
+                self.files.sort();
+                self.files.dedup();
+                return Ok(Config { files: self.files, ..config });
+            }
+        }
+        self.problems.sort();
+        let line = |offset| self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+        let located = |(offset, message)| Problem { line: Some(line(offset)), message };
+        Err(self.problems.into_iter().take(50).map(located).collect())
+    }
+
+    fn parse(&mut self) -> Option<Config> {
+        let mut document = match DeTable::parse(self.text) {
+            Ok(table) => Spanned::new(table.span(), DeValue::Table(table.into_inner())),
+            Err(error) => {
+                let cause = format!("not valid TOML: {}", error.message());
+                self.problems.push((start(error.span()), cause));
+                return None;
+            }
+        };
+        each_string(&mut document, &mut |offset, text| self.expand(offset, text));
+        while self.problems.is_empty() {
+            each_string(&mut document, &mut |offset, text| {
+                if let Some(&index) = self.missing.get(&offset) {
+                    *text = STAND_INS[index].into();
+                }
+            });
+            self.document = document.clone();
+            let error = match serde_path_to_error::deserialize(ValueDeserializer::from(document.clone())) {
+                Ok(config) => return Some(config),
+                Err(error) => error,
+            };
+            let offset = start(error.inner().span());
+            match self.missing.get_mut(&offset) {
+                Some(index) if *index + 1 < STAND_INS.len() => *index += 1,
+                _ => {
+                    let key = error.path().to_string();
+                    let cause = self.redact(&reworded(&key, error.inner().message()));
+                    self.problems.push((offset, format!("{key}: {cause}")));
+                }
+            }
+        }
+        None
+    }
+
+    fn expand(&mut self, offset: usize, text: &mut Cow<'_, str>) {
+        let expanded = expand(text, |reference| {
+            let found = match reference {
+                Reference::Variable(name) => {
+                    (std::env::var(name).ok()).ok_or_else(|| format!("the environment variable {name} is not set"))
+                }
+                Reference::File(path) => {
+                    let text = self.read(&self.resolve(Path::new(path)));
+                    text.map(|text| text.trim_end_matches(['\r', '\n']).to_owned())
+                }
+            };
+            match &found {
+                Ok(value) => self.secrets.push(value.clone()),
+                Err(_) if self.needs_secrets => {}
+                Err(_) => {
+                    self.missing.insert(offset, 0);
+                    return Ok(String::new());
+                }
+            }
+            found
+        });
+        match expanded {
+            Ok(expanded) => *text = expanded.into(),
+            Err(cause) => self.problems.push((offset, cause)),
+        }
+    }
+
+    /// Where a path in the config leads.
+    pub fn resolve(&self, path: &Path) -> PathBuf {
+        self.base_dir.join(path)
+    }
+
+    /// Reads a file, and notes that the config depends on it.
+    pub fn read(&mut self, path: &Path) -> Result<String, String> {
+        self.files.push(path.into());
+        read_text(path).map_err(|error| {
+            // A key pasted where its path belongs must not end up in a log.
+            if path.to_string_lossy().contains(['\n', '{']) {
+                return "expected the path of a file, not its content".into();
+            }
+            format!("cannot read {}: {error}", path.display())
+        })
+    }
+
+    /// Where the value at `key` starts, or else the nearest table above it.
+    fn offset(&self, key: &[&str]) -> usize {
+        let mut value = &self.document;
+        for part in key {
+            let parent = value.get_ref();
+            match parent.get(*part).or_else(|| parent.get(part.parse::<usize>().ok()?)) {
+                Some(child) => value = child,
+                None => break,
+            }
+        }
+        value.span().start
+    }
+
+    /// Notes a problem with the value at `key`.
+    pub fn report(&mut self, key: &[&str], cause: impl AsRef<str>) {
+        let offset = self.offset(key);
+        // What is said of a stand-in says nothing of the secret.
+        if !self.missing.contains_key(&offset) {
+            self.problems.push((offset, format!("{}: {}", key.join("."), cause.as_ref())));
+        }
+    }
+
+    /// Whether any secret was not at hand, so that stand-ins may be equal where secrets are not.
+    pub fn has_stand_ins(&self) -> bool {
+        !self.missing.is_empty()
+    }
+
+    fn redact(&self, message: &str) -> String {
+        self.secrets.iter().fold(message.to_owned(), |message, secret| {
+            let quoted = [format!("`{secret}`"), format!("{secret:?}")];
+            quoted.iter().fold(message, |message, quoted| message.replace(quoted, "[secret]"))
+        })
+    }
+}
+
+fn start(span: Option<Range<usize>>) -> usize {
+    span.map_or(0, |span| span.start)
+}
+
+/// Serde's message in the words of TOML, and without the value where that could be a secret.
+fn reworded(key: &str, message: &str) -> String {
+    let sensitive = ["auth", "oauth2", "api_key", "jwt", "admin", "store"];
+    let last = key.rsplit('.').next().unwrap_or(key);
+    let quotes_value = message.starts_with("invalid type") || message.starts_with("unknown variant");
+    let is_caller = key.strip_prefix("callers.") == Some(last) || key == "callers";
+    match message.rsplit_once(", expected ") {
+        Some((_, expected)) if expected.starts_with("struct ") => "expected a table".into(),
+        Some((_, expected)) if quotes_value && (is_caller || sensitive.contains(&last)) => {
+            format!("expected {expected}")
+        }
+        _ => (message.replacen("unknown field", "unknown key", 1))
+            .replacen("missing field", "missing key", 1)
+            .replacen("unknown variant", "unknown value", 1),
+    }
+}
+
+fn each_string(value: &mut Spanned<DeValue<'_>>, visit: &mut impl FnMut(usize, &mut Cow<'_, str>)) {
+    let offset = value.span().start;
+    match value.get_mut() {
+        DeValue::String(text) => visit(offset, text),
+        DeValue::Array(items) => items.iter_mut().for_each(|item| each_string(item, visit)),
+        DeValue::Table(table) => table.iter_mut().for_each(|(_, item)| each_string(item, visit)),
+        _ => {}
+    }
+}
