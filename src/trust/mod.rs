@@ -1,1 +1,30 @@
+//! What an agent claims, against what it does: claims, evidence, verdicts, and which probes are
+//! due. No I/O, and no clock.
+//!
+//! A card and its contracts give a [`Profile`]. A [`Watch`] over a task, or a probe, gives
+//! [`Finding`]s about the profile's claims, and a [`Ledger`] adds those up to verdicts.
 
+mod claim;
+mod contract;
+mod cusum;
+mod evidence;
+mod ledger;
+mod modes;
+mod probe;
+mod profile;
+mod readback;
+mod record;
+mod schedule;
+mod watch;
+
+pub use claim::Claim;
+pub use contract::Contract;
+pub use cusum::Tolerance;
+pub use evidence::{Evidence, Finding, Origin, Outcome, describe};
+pub use ledger::{Backlog, Ledger, Merit, Votes};
+pub use probe::{Probe, Question};
+pub use profile::Profile;
+pub use readback::Readback;
+pub use record::{Counts, Report, Verdict};
+pub use schedule::{Due, Round};
+pub use watch::Watch;
