@@ -1,15 +1,19 @@
 //! A remote agent: where it is, how we prove ourselves to it, and how far it is trusted.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderName;
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use url::Url;
 
 use super::field::{As, Spelled};
 use super::{File, Secret};
+use crate::a2a::Text;
+use crate::trust::Contract;
 use crate::units::Amount;
 use crate::views::{Path, View};
 
@@ -78,6 +82,9 @@ pub struct Agent {
     pub view: Option<View>,
     /// What is kept of all that it is sent.
     pub request_view: Option<View>,
+    /// The operator's contracts for its skills, by skill id.
+    #[schemars(with = "BTreeMap<String, Contract>")]
+    pub skills: IndexMap<Text, Arc<Contract>>,
 }
 
 impl Agent {
@@ -115,6 +122,7 @@ impl Default for Agent {
             usage_path: None,
             view: None,
             request_view: None,
+            skills: IndexMap::new(),
         }
     }
 }

@@ -84,6 +84,9 @@ pub struct Jwt {
     /// A file with the provider's keys.
     #[serde(default, with = "As::<Option<File>>")]
     pub jwks_file: Option<File>,
+    /// The authorities that may sign the provider's certificate, in PEM form. They add to the system's.
+    #[serde(default, with = "As::<Option<File>>")]
+    pub ca: Option<File>,
     /// How often published keys are fetched again.
     #[serde(default = "Jwt::default_refresh", with = "As::<Duration>")]
     pub refresh: Duration,

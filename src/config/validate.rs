@@ -227,6 +227,7 @@ fn jwt(jwt: &mut Jwt, section: &mut Section<'_, '_>) {
         }
         _ => section.key_set("jwks_file", jwt.jwks_file.as_mut()),
     }
+    section.authorities("ca", jwt.ca.as_mut());
     section.nonzero(&[("refresh", jwt.refresh.is_zero())]);
 }
 
@@ -273,6 +274,10 @@ fn agent(agent: &mut Agent, section: &mut Section<'_, '_>) {
             let cause = format!("`{header}` holds a credential or is set by the gateway itself");
             section.report("forward_headers", cause);
         }
+    }
+    for (id, contract) in &mut agent.skills {
+        let loaded = Arc::make_mut(contract).load(|path| section.loader.read(&section.loader.resolve(path)));
+        section.at(&["skills", id]).accept("", loaded);
     }
     let share = (0.001..=0.5).contains(&agent.tolerance);
     section.require(share, "tolerance", "must be from 0.001 to 0.5");
