@@ -47,12 +47,13 @@ pub(super) struct Share {
 
 impl Reduce {
     /// Takes from a branch's value what this reducer needs, or says why the branch has failed.
-    pub(super) fn share(&self, whole: &Value) -> Result<Share, String> {
+    pub(super) fn share(&self, whole: Option<&Value>) -> Result<Share, String> {
         let share = |value| Share { value, numbers: Vec::new(), ballot: None };
         let as_written = self.path.is_none();
         if as_written && matches!(self.kind, Kind::Collect | Kind::First | Kind::Expr) {
-            return Ok(share(whole.clone()));
+            return Ok(share(whole.cloned().unwrap_or_default()));
         }
+        let whole = whole.ok_or("it gave no value")?;
         let decoded = whole.decoded();
         let found = self.path.as_ref().map_or_else(|| vec![&decoded], |path| path.select(&decoded));
         let place = || self.path.as_ref().map_or_else(|| "its value".to_owned(), |path| format!("`{path}`"));
@@ -112,10 +113,10 @@ impl Tally {
     /// Records, once for each branch, its share or that it failed.
     pub fn record(&mut self, branch: usize, share: Option<Share>) {
         self.pending -= 1;
-        let Some(mut share) = share else { return };
+        let Some(share) = share else { return };
         self.succeeded += 1;
         self.first.get_or_insert(branch);
-        if let Some(ballot) = share.ballot.take() {
+        if let Some(ballot) = share.ballot.clone() {
             let bloc = self.blocs.entry(ballot).or_insert(Bloc { votes: 0, speaker: branch });
             *bloc = Bloc { votes: bloc.votes + 1, speaker: bloc.speaker.min(branch) };
         }
@@ -146,6 +147,17 @@ impl Tally {
                 done.then(|| self.combine(reduce, scope))
             }
         }
+    }
+
+    /// The branches that voted, and whether each is in the largest bloc.
+    pub fn voters(&self) -> impl Iterator<Item = (usize, bool)> {
+        let leading = self.blocs.iter().max_by_key(|(_, bloc)| bloc.votes).map(|(ballot, _)| ballot);
+        let ballots = self
+            .shares
+            .iter()
+            .enumerate()
+            .filter_map(|(branch, share)| Some((branch, share.as_ref()?.ballot.as_ref()?)));
+        ballots.map(move |(branch, ballot)| (branch, Some(ballot) == leading))
     }
 
     fn vote(&self, needed: usize, floor: usize) -> Option<Result<Reduced, Failure>> {

@@ -20,7 +20,7 @@ fn verdicts(stage: &Stage, answers: &[&str], order: &[usize]) -> Vec<Option<Verd
     let mut tally = Tally::new(answers.len());
     let mut verdicts = vec![tally.verdict(stage, &Value::Null)];
     for &branch in order {
-        let share = Value::parse(answers[branch]).and_then(|value| stage.reduce.share(&value).ok());
+        let share = Value::parse(answers[branch]).and_then(|value| stage.reduce.share(Some(&value)).ok());
         tally.record(branch, share);
         verdicts.push(tally.verdict(stage, &Value::Null));
     }
@@ -105,13 +105,14 @@ fn a_failed_vote_shows_its_tally() {
 fn an_unusable_value_fails_its_branch_with_the_reason() {
     let reduce = stage("reduce = { kind = 'min', path = '$..p' }").reduce;
     for (value, reason) in [
+        (FAILS, "no value"),
         ("{}", "nothing at `$..p`"),
         (r#"{"p":null}"#, "not a number"),
         (r#"{"p":"1_000"}"#, "not a number"),
         (r#"{"p":"1e999999999"}"#, "not a number"),
         (r#"[{"p":1},{"p":2}]"#, "matches 2 values"),
     ] {
-        let error = reduce.share(&Value::parse(value).unwrap()).err().unwrap();
+        let error = reduce.share(Value::parse(value).as_ref()).err().unwrap();
         assert!(error.contains(reason), "{value}: {error}");
     }
 }

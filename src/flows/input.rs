@@ -1,0 +1,103 @@
+//! A stage's input: which branches it makes, and what each is sent.
+
+use smol_str::format_smolstr;
+
+use super::payload::{self, Payload};
+use super::reduce::Failure;
+use super::spec::{Branch, MAX_WIDTH, Stage};
+use crate::a2a::{Message, Part, Text};
+use crate::tasks::Reason;
+use crate::views::Value;
+
+/// What a stage works on.
+pub(super) struct Input {
+    /// `request`, `input` and `stages`, as templates see them.
+    pub scope: Value,
+    /// The input as it is sent, files included. Branches share it.
+    parts: Vec<Part>,
+    files: Vec<Part>,
+}
+
+/// One branch, after `for_each`, `when` and `repeat`.
+pub(super) struct Planned {
+    /// The index of its definition in the stage.
+    pub spec: usize,
+    pub item: Option<Value>,
+    pub name: Text,
+}
+
+impl Input {
+    /// The first stage's input, whose parts pass on as the caller wrote them.
+    pub fn first(request: &Message) -> Self {
+        let Payload { value, files } = Payload::of_message(request);
+        let value = value.unwrap_or_default();
+        let stages = Value::Object(Default::default());
+        let scope = Value::object([("request", value.clone()), ("input", value), ("stages", stages)]);
+        Self { scope, parts: request.parts.clone(), files }
+    }
+
+    /// The input after `stage` gave `value` and `files`. If it gave no files, its own pass on.
+    pub fn next(&self, stage: &Stage, value: &Value, files: &[Part]) -> Self {
+        let mut scope = self.scope.with("input", value.clone());
+        if let (Some(name), Some(stages)) = (&stage.name, self.scope.get("stages")) {
+            scope = scope.with("stages", stages.with(name, value.clone()));
+        }
+        let only_files = *value == Value::Null && !files.is_empty();
+        let files = if files.is_empty() { self.files.clone() } else { files.to_vec() };
+        let parts = (!only_files).then(|| payload::part(value)).into_iter().chain(files.clone()).collect();
+        Self { scope, parts, files }
+    }
+
+    /// The branches of `stage`, in order.
+    pub fn plan(&self, stage: &Stage) -> Result<Vec<Planned>, Failure> {
+        let too_wide = || Failure::new(Reason::TooLarge, format!("a stage may have at most {MAX_WIDTH} branches"));
+        let mut planned = Vec::new();
+        for (spec, branch) in stage.branches.iter().enumerate() {
+            let items = self.items(branch);
+            if items.len() > MAX_WIDTH {
+                return Err(too_wide());
+            }
+            let name =
+                [&branch.name, &branch.agent, &branch.skill].into_iter().find_map(Clone::clone).unwrap_or_default();
+            let numbered = branch.for_each.is_some() || branch.copies() > 1;
+            let mut count = 0;
+            for item in items {
+                let chosen = branch.when.as_ref().map_or(Ok(true), |when| when.holds(&self.scope_for(item.as_ref())));
+                if !chosen.map_err(|cause| Failure::new(Reason::FlowError, format!("`when` failed: {cause}")))? {
+                    continue;
+                }
+                if planned.len() + branch.copies() > MAX_WIDTH {
+                    return Err(too_wide());
+                }
+                for _ in 0..branch.copies() {
+                    count += 1;
+                    let name = if numbered { format_smolstr!("{name}#{count}") } else { name.clone() };
+                    planned.push(Planned { spec, item: item.clone(), name });
+                }
+            }
+        }
+        Ok(planned)
+    }
+
+    /// What `branch` is sent.
+    pub fn parts_for(&self, branch: &Branch, item: Option<&Value>) -> Result<Vec<Part>, String> {
+        let rendered = branch.text.as_ref().map(|text| text.render(&self.scope_for(item))).transpose()?;
+        let text = rendered.map(Text::from).or_else(|| branch.literal.clone());
+        let mut parts = Vec::from_iter(text.map(Part::text).into_iter().chain(branch.data.as_ref().map(Part::data)));
+        if parts.is_empty() {
+            let Some(item) = item else { return Ok(self.parts.clone()) };
+            parts.push(payload::part(item));
+        }
+        parts.extend_from_slice(&self.files);
+        Ok(parts)
+    }
+
+    fn items(&self, branch: &Branch) -> Vec<Option<Value>> {
+        let (Some(path), Some(input)) = (&branch.for_each, self.scope.get("input")) else { return vec![None] };
+        path.select(&input.decoded()).into_iter().take(MAX_WIDTH + 1).cloned().map(Some).collect()
+    }
+
+    fn scope_for(&self, item: Option<&Value>) -> Value {
+        item.map_or_else(|| self.scope.clone(), |item| self.scope.with("item", item.clone()))
+    }
+}

@@ -1,0 +1,224 @@
+//! One run of a flow: steps in, and out what to do next.
+//!
+//! A [`Run`] is the fold of its [`Step`]s, so recovery is the same code as running.
+
+mod apply;
+mod report;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use super::input::Input;
+use super::reduce::{Failure, Reduced, Tally};
+use super::slot::{Clock, Phase, Slot};
+use super::spec::{Branch, Flow, Stage};
+use super::step::{Child, Step};
+use crate::a2a::{Error, ErrorKind, Message, Part, Text};
+use crate::tasks::{Reason, Record};
+use crate::units::{Span, Timestamp};
+
+const DEFAULT_DEADLINE: Span = Span::secs(3600);
+
+/// The state of a flow's task.
+pub struct Run {
+    flow: Arc<Flow>,
+    clock: Clock,
+    input: Input,
+    /// The branches of every stage so far.
+    slots: Vec<Slot>,
+    round: Round,
+    /// The working branches that have a timeout, soonest first.
+    timers: BTreeSet<(Timestamp, usize)>,
+    /// The asking branches, in the order in which they asked.
+    questions: VecDeque<usize>,
+    /// How many branches are working or asking, and how many are dropped but not yet ended.
+    live: usize,
+    dropping: usize,
+    /// The branches whose task may not yet be as the run wants it.
+    touched: BTreeSet<usize>,
+    votes: Vec<(Text, bool)>,
+    outcome: Option<Outcome>,
+    report: report::Report,
+}
+
+/// The stage under way.
+struct Round {
+    stage: usize,
+    /// The stage's first branch, and the first that is still pending.
+    base: usize,
+    next: usize,
+    opened: bool,
+    tally: Tally,
+}
+
+enum Outcome {
+    Completed(Reduced, Vec<Part>),
+    Failed(Failure),
+    Canceled,
+}
+
+/// What the driver has to do next.
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    /// Count this many more descendants, then record `Opened`, or `Halted`.
+    Open { stage: usize, width: usize },
+    /// Choose the agent and reserve its cost, then record `Started`, or `Refused`.
+    Start { branch: usize },
+    /// Record this step.
+    Record(Step),
+    /// Every branch has ended: commit [`Run::finish`].
+    Finish,
+}
+
+/// What the run wants of a branch's task. Granting a wish twice is harmless.
+#[derive(Debug, PartialEq)]
+pub enum Wish {
+    /// It should exist.
+    Exist,
+    /// It should have the caller's turn with this index.
+    Hear(usize),
+    /// It should end, if it exists.
+    End(Reason),
+}
+
+impl Run {
+    /// A run of `flow` on `request`, whose clock starts at `began`.
+    pub fn new(flow: Arc<Flow>, request: &Message, began: Timestamp) -> Self {
+        let mut run = Self {
+            clock: Clock::Running { due: began + *flow.deadline.unwrap_or(DEFAULT_DEADLINE) },
+            flow,
+            input: Input::first(request),
+            slots: Vec::new(),
+            round: Round { stage: 0, base: 0, next: 0, opened: false, tally: Tally::new(0) },
+            timers: BTreeSet::new(),
+            questions: VecDeque::new(),
+            live: 0,
+            dropping: 0,
+            touched: BTreeSet::new(),
+            votes: Vec::new(),
+            outcome: None,
+            report: report::Report::default(),
+        };
+        run.plan(0);
+        run
+    }
+
+    /// What to do now; `None` to wait for a branch, the caller or [`wake_at`](Self::wake_at).
+    pub fn next(&self, now: Timestamp) -> Option<Action> {
+        let Round { stage, base, next, opened, .. } = self.round;
+        if self.outcome.is_some() {
+            return (self.dropping == 0).then_some(Action::Finish);
+        }
+        if self.clock.due().is_some_and(|due| due <= now) {
+            return Some(Action::Record(Step::Expired));
+        }
+        if let Some(&(_, branch)) = self.timers.first().filter(|(due, _)| *due <= now) {
+            return Some(Action::Record(Step::TimedOut { branch }));
+        }
+        if !opened {
+            return Some(Action::Open { stage, width: self.slots.len() - base });
+        }
+        let room = self.stage().max_parallel.is_none_or(|most| self.live < most.get());
+        (room && next < self.slots.len()).then_some(Action::Start { branch: next })
+    }
+
+    /// When time alone will give [`next`](Self::next) something to do.
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        let deadline = self.clock.due().filter(|_| self.outcome.is_none());
+        deadline.into_iter().chain(self.timers.first().map(|&(due, _)| due)).min()
+    }
+
+    /// Takes a new step, and queues its entries for [`take_changes`](Self::take_changes).
+    /// `task` is the branch's task, for `Asked` and `Ended`.
+    pub fn record(&mut self, now: Timestamp, step: &Step, task: Option<&Record>) {
+        self.apply(now, step, task);
+        self.narrate(step);
+    }
+
+    /// Takes a stored step again. False, with nothing changed, if it does not fit the run,
+    /// as happens when a branch's task has been erased.
+    pub fn replay(&mut self, at: Timestamp, step: &Step, task: Option<&Record>) -> bool {
+        let fits = self.fits(step, task);
+        if fits {
+            self.apply(at, step, task);
+            self.votes.clear();
+            self.report.shown = self.question();
+        }
+        fits
+    }
+
+    /// The step, if any, that the present state of a branch's task amounts to.
+    pub fn observe(&self, branch: usize, task: &Record) -> Option<Step> {
+        let (slot, summary, turns) = (self.slots.get(branch)?, task.summary(), task.turns().len());
+        // Until the task has dealt with the last answer, it may still show the question answered.
+        let heard = turns >= slot.turns && task.pending_turns().is_empty();
+        match slot.phase {
+            Phase::Pending | Phase::Ended(..) => None,
+            _ if summary.state.is_terminal() => {
+                Some(Step::Ended { branch, state: summary.state, cost: summary.usage.cost })
+            }
+            Phase::Working if summary.state.is_interrupted() && heard => Some(Step::Asked { branch, turns }),
+            Phase::Asking(state, _) if state != summary.state || turns > slot.turns => Some(Step::Resumed { branch }),
+            _ => None,
+        }
+    }
+
+    /// The step that gives the caller's follow-up to the branch whose question it was shown.
+    pub fn answer(&self, turn: usize) -> Result<Step, Error> {
+        match self.question().filter(|question| self.report.shown == Some(*question)) {
+            Some((branch, _)) => Ok(Step::Answered { branch, turn }),
+            None => Err(Error::new(ErrorKind::UnsupportedOperation, "No branch of this flow is waiting for an answer")),
+        }
+    }
+
+    /// What has to happen to branches' tasks, once the changes so far are committed.
+    pub fn take_wishes(&mut self) -> Vec<(usize, Child, Wish)> {
+        let wish = |branch: usize| {
+            let slot = &self.slots[branch];
+            let wish = match slot.phase {
+                Phase::Pending | Phase::Ended(..) => return None,
+                Phase::Dropped(reason) => Wish::End(reason),
+                Phase::Working | Phase::Asking(..) => slot.last_answer.map_or(Wish::Exist, Wish::Hear),
+            };
+            Some((branch, slot.child.clone()?, wish))
+        };
+        std::mem::take(&mut self.touched).into_iter().filter_map(wish).collect()
+    }
+
+    /// For each vote just decided, the agents that voted and whether they agreed with the result.
+    pub fn take_votes(&mut self) -> Vec<(Text, bool)> {
+        std::mem::take(&mut self.votes)
+    }
+
+    /// The definition that this run follows.
+    pub fn flow(&self) -> &Flow {
+        &self.flow
+    }
+
+    /// A branch's definition and its name.
+    pub fn branch(&self, branch: usize) -> (&Branch, &Text) {
+        let slot = &self.slots[branch];
+        (&self.flow.stages[slot.stage].branches[slot.plan.spec], &slot.plan.name)
+    }
+
+    /// A branch's task, if it was started.
+    pub fn child(&self, branch: usize) -> Option<&Child> {
+        self.slots.get(branch)?.child.as_ref()
+    }
+
+    /// What a branch of the present stage is sent, or why its template failed.
+    pub fn parts(&self, branch: usize) -> Result<Vec<Part>, String> {
+        self.input.parts_for(self.branch(branch).0, self.slots[branch].plan.item.as_ref())
+    }
+
+    fn stage(&self) -> &Stage {
+        &self.flow.stages[self.round.stage]
+    }
+
+    /// The question that the caller should see: its branch, and which of that branch's questions it is.
+    fn question(&self) -> Option<(usize, usize)> {
+        self.questions.front().map(|&branch| (branch, self.slots[branch].asked))
+    }
+}

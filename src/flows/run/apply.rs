@@ -1,0 +1,215 @@
+//! The transitions of a run.
+
+use super::{DEFAULT_DEADLINE, Outcome, Round, Run};
+use crate::a2a::{Message, TaskState};
+use crate::flows::payload::Payload;
+use crate::flows::reduce::{Failure, Reduced, Share, Tally};
+use crate::flows::slot::{Clock, Fault, Phase, Slot};
+use crate::flows::spec::OnAsk;
+use crate::flows::step::Step;
+use crate::tasks::{Reason, Record};
+use crate::units::Timestamp;
+
+/// How much of a failed task's last words its branch quotes.
+const QUOTED_CHARS: usize = 300;
+
+impl Run {
+    /// Whether a stored step could have followed the steps so far.
+    pub(super) fn fits(&self, step: &Step, task: Option<&Record>) -> bool {
+        let slot = |branch: &usize| self.slots.get(*branch);
+        match step {
+            Step::Began { .. } | Step::Halted { .. } => true,
+            Step::Opened { stage } => self.outcome.is_none() && *stage == self.round.stage,
+            Step::Expired => self.outcome.is_none(),
+            Step::Started { branch, .. } | Step::Refused { branch, .. } => {
+                self.outcome.is_none() && *branch == self.round.next && slot(branch).is_some()
+            }
+            Step::Asked { branch, .. }
+            | Step::Answered { branch, .. }
+            | Step::Resumed { branch }
+            | Step::TimedOut { branch } => slot(branch).is_some_and(Slot::is_live),
+            Step::Ended { branch, state, .. } => slot(branch).is_some_and(|slot| {
+                let readable = task.is_some() || *state != TaskState::Completed;
+                matches!(slot.phase, Phase::Dropped(_)) || (slot.is_live() && readable)
+            }),
+        }
+    }
+
+    pub(super) fn apply(&mut self, now: Timestamp, step: &Step, task: Option<&Record>) {
+        match *step {
+            Step::Began { .. } => {}
+            Step::Opened { .. } => self.round.opened = true,
+            Step::Started { branch, ref child } => {
+                let timeout = self.branch(branch).0.timeout;
+                let slot = &mut self.slots[branch];
+                slot.clock = timeout.map_or(Clock::Unlimited, |left| Clock::Stopped { left: *left });
+                (slot.child, slot.started_at) = (Some(child.clone()), now);
+                self.round.next += 1;
+                self.enter(branch, Phase::Working, now);
+            }
+            Step::Refused { branch, reason, ref cause } => {
+                self.round.next += 1;
+                self.count(branch, Err(Fault { reason: Some(reason), cause: cause.clone() }));
+                self.enter(branch, Phase::Ended(TaskState::Failed, Default::default()), now);
+            }
+            Step::Asked { branch, .. } if self.stage().on_ask == OnAsk::Fail => {
+                self.abandon(branch, Reason::NotNeeded, "it asked back, and the stage has on_ask = \"fail\"", now);
+            }
+            Step::Asked { branch, turns } => {
+                self.slots[branch].asked += 1;
+                self.slots[branch].turns = turns;
+                let state = task.map(|task| task.summary().state).filter(|state| state.is_interrupted());
+                let question = task.and_then(Record::status_message).cloned().map(Box::new);
+                self.enter(branch, Phase::Asking(state.unwrap_or(TaskState::InputRequired), question), now);
+            }
+            Step::Answered { branch, turn } => {
+                self.slots[branch].turns += 1;
+                self.slots[branch].last_answer = Some(turn);
+                self.enter(branch, Phase::Working, now);
+            }
+            Step::Resumed { branch } => self.enter(branch, Phase::Working, now),
+            Step::TimedOut { branch } => self.abandon(branch, Reason::Deadline, "it ran past its timeout", now),
+            Step::Ended { branch, state, cost } => {
+                if self.slots[branch].is_live() {
+                    let share = self.harvest(branch, state, task);
+                    self.count(branch, share);
+                }
+                self.slots[branch].cost = cost;
+                self.report.usage.cost += cost;
+                self.enter(branch, Phase::Ended(state, now.since(self.slots[branch].started_at)), now);
+            }
+            Step::Expired => self.expire(now),
+            Step::Halted { reason, ref cause } => {
+                self.abandon_all(Reason::NotNeeded, "the flow was stopped", now);
+                let failed = |reason| Outcome::Failed(Failure::new(reason, cause));
+                self.outcome.get_or_insert_with(|| reason.map_or(Outcome::Canceled, failed));
+            }
+        }
+        if let Some(verdict) = self.verdict().filter(|_| self.round.opened) {
+            self.abandon_all(Reason::NotNeeded, "the stage was decided without it", now);
+            match verdict {
+                Ok(reduced) => self.advance(reduced),
+                Err(failure) => self.outcome = Some(Outcome::Failed(self.blame(failure))),
+            }
+        }
+        self.clock.set(self.live == 0 || self.questions.len() < self.live, now);
+    }
+
+    /// Makes the branches of `stage` from the present input.
+    pub(super) fn plan(&mut self, stage: usize) {
+        let planned = match self.flow.stages.get(stage) {
+            Some(stage) => self.input.plan(stage),
+            None => Err(Failure::new(Reason::FlowError, "the flow has no stages")),
+        };
+        match planned {
+            Ok(planned) => {
+                let base = self.slots.len();
+                self.round = Round { stage, base, next: base, opened: false, tally: Tally::new(planned.len()) };
+                self.slots.extend(planned.into_iter().map(|plan| Slot::new(stage, plan)));
+            }
+            Err(failure) => self.outcome = Some(Outcome::Failed(failure)),
+        }
+    }
+
+    /// The one place where a branch changes phase, which keeps the counts, timers and questions true.
+    fn enter(&mut self, branch: usize, phase: Phase, now: Timestamp) {
+        let slot = &mut self.slots[branch];
+        self.live -= usize::from(slot.is_live());
+        match std::mem::replace(&mut slot.phase, phase) {
+            Phase::Asking(..) => self.questions.retain(|&asking| asking != branch),
+            Phase::Dropped(_) => self.dropping -= 1,
+            _ => {}
+        }
+        self.live += usize::from(slot.is_live());
+        match slot.phase {
+            Phase::Asking(..) => self.questions.push_back(branch),
+            Phase::Dropped(_) => self.dropping += 1,
+            _ => {}
+        }
+        if let Some(due) = slot.clock.due() {
+            self.timers.remove(&(due, branch));
+        }
+        slot.clock.set(slot.phase == Phase::Working, now);
+        self.timers.extend(slot.clock.due().map(|due| (due, branch)));
+        self.touched.insert(branch);
+    }
+
+    /// What a branch's finished task contributes to its stage.
+    fn harvest(&mut self, branch: usize, state: TaskState, task: Option<&Record>) -> Result<Share, Fault> {
+        let Some(task) = task.filter(|_| state == TaskState::Completed) else {
+            let words = task.and_then(Record::status_message).map(Message::text).filter(|words| !words.is_empty());
+            let cause = words.map_or_else(
+                || format!("its task ended as {state}"),
+                |words| words.chars().take(QUOTED_CHARS).collect(),
+            );
+            return Err(Fault { reason: task.and_then(|task| task.summary().reason), cause });
+        };
+        let Payload { value, files } = Payload::of_task(task);
+        let slot = &mut self.slots[branch];
+        (slot.files, slot.context_id) = (files, task.summary().context_id.clone());
+        self.stage().reduce.share(value.as_ref()).map_err(|cause| Fault { reason: None, cause })
+    }
+
+    fn count(&mut self, branch: usize, share: Result<Share, Fault>) {
+        let share = share.map_err(|fault| self.slots[branch].fault = Some(fault)).ok();
+        self.round.tally.record(branch - self.round.base, share);
+    }
+
+    fn abandon(&mut self, branch: usize, reason: Reason, cause: &str, now: Timestamp) {
+        self.count(branch, Err(Fault { reason: Some(reason), cause: cause.to_owned() }));
+        self.enter(branch, Phase::Dropped(reason), now);
+    }
+
+    fn abandon_all(&mut self, reason: Reason, cause: &str, now: Timestamp) {
+        for branch in self.round.base..self.round.next {
+            if self.slots[branch].is_live() {
+                self.abandon(branch, reason, cause, now);
+            }
+        }
+    }
+
+    fn verdict(&self) -> Option<Result<Reduced, Failure>> {
+        self.outcome.is_none().then(|| self.round.tally.verdict(self.stage(), &self.input.scope)).flatten()
+    }
+
+    /// At the deadline, the last stage reduces what it has.
+    fn expire(&mut self, now: Timestamp) {
+        self.abandon_all(Reason::Deadline, "the flow reached its deadline", now);
+        for branch in self.round.next..self.slots.len() {
+            self.round.tally.record(branch - self.round.base, None);
+        }
+        let summary = format!("the flow ran past its deadline of {}", self.flow.deadline.unwrap_or(DEFAULT_DEADLINE));
+        match self.verdict() {
+            Some(Ok(reduced)) if self.round.stage + 1 == self.flow.stages.len() => self.advance(reduced),
+            verdict => {
+                let evidence = verdict.and_then(Result::err).and_then(|failure| failure.evidence);
+                self.outcome = Some(Outcome::Failed(Failure { reason: Reason::Deadline, summary, evidence }));
+            }
+        }
+    }
+
+    fn advance(&mut self, reduced: Reduced) {
+        let Round { stage, base, .. } = self.round;
+        let winner = reduced.winner.map(|branch| base + branch);
+        let agent = |branch: usize| Some(self.slots[base + branch].child.as_ref()?.agent.clone());
+        self.votes.extend(self.round.tally.voters().filter_map(|(branch, agreed)| Some((agent(branch)?, agreed))));
+        let counted = (base..self.slots.len()).filter(|&branch| winner.is_none_or(|winner| winner == branch));
+        let counted = counted.map(|branch| &self.slots[branch]).filter(|slot| slot.succeeded());
+        let files: Vec<_> = counted.flat_map(|slot| slot.files.iter().cloned()).collect();
+        if stage + 1 == self.flow.stages.len() {
+            self.outcome = Some(Outcome::Completed(Reduced { winner, ..reduced }, files));
+        } else {
+            self.input = self.input.next(self.stage(), &reduced.value, &files);
+            self.plan(stage + 1);
+        }
+    }
+
+    /// A stage that failed for want of a budget, a limit or a template says so, at every level.
+    fn blame(&self, failure: Failure) -> Failure {
+        let reasons = self.slots[self.round.base..].iter().filter_map(|slot| slot.fault.as_ref()?.reason);
+        let ours = reasons
+            .into_iter()
+            .find(|reason| matches!(reason, Reason::OverBudget | Reason::TooLarge | Reason::FlowError));
+        Failure { reason: ours.unwrap_or(failure.reason), ..failure }
+    }
+}

@@ -1,0 +1,208 @@
+//! What a run shows its caller: progress, questions, and the result. The flow's view applies here.
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Outcome, Run};
+use crate::a2a::{Artifact, ArtifactUpdate, Json, Message, Part, Role, StatusUpdate, TaskState, TaskStatus, Text};
+use crate::flows::payload::{BRANCHES, FILES, RESULT};
+use crate::flows::reduce::{Failure, Reduced};
+use crate::flows::slot::{Phase, Slot};
+use crate::flows::step::Step;
+use crate::tasks::{Change, Reason, TaskId, Usage};
+use crate::units::Amount;
+use crate::views::Value;
+
+/// How many failed branches a failure's message names. The `branches` artifact has them all.
+const NAMED_FAULTS: usize = 3;
+
+/// The entries that a run has yet to commit.
+#[derive(Default)]
+pub(super) struct Report {
+    steps: Vec<Change>,
+    /// Progress, held back while a question is open: a `working` status would withdraw it.
+    news: Vec<Change>,
+    /// The question that the caller sees.
+    pub shown: Option<(usize, usize)>,
+    pub usage: Usage,
+    committed_usage: Usage,
+}
+
+/// A branch, as the `branches` artifact and progress show it.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Line<'a> {
+    stage: usize,
+    name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    agent: Option<&'a Text>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task_id: Option<TaskId>,
+    state: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    duration_ms: Option<u128>,
+    cost: Amount,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<Reason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<&'a str>,
+}
+
+impl<'a> From<&'a Slot> for Line<'a> {
+    fn from(slot: &'a Slot) -> Self {
+        let reason = slot.fault.as_ref().and_then(|fault| fault.reason);
+        let state = match slot.phase {
+            Phase::Pending => "skipped",
+            Phase::Asking(state, _) => state.name(),
+            Phase::Ended(..) if reason == Some(Reason::NotNeeded) => TaskState::Canceled.name(),
+            // The task completed, but too late or with a value that the reducer cannot use.
+            Phase::Ended(TaskState::Completed, _) if slot.fault.is_some() => TaskState::Failed.name(),
+            Phase::Ended(state, _) => state.name(),
+            Phase::Working | Phase::Dropped(_) => TaskState::Working.name(),
+        };
+        Self {
+            stage: slot.stage,
+            name: &slot.plan.name,
+            agent: slot.child.as_ref().map(|child| &child.agent),
+            task_id: slot.child.as_ref().map(|child| child.task),
+            state,
+            duration_ms: if let Phase::Ended(_, took) = slot.phase { Some(took.as_millis()) } else { None },
+            cost: slot.cost,
+            reason,
+            error: slot.fault.as_ref().map(|fault| fault.cause.as_str()),
+        }
+    }
+}
+
+impl Run {
+    /// The entries for the steps recorded since the last call, to be committed together.
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        let mut changes = std::mem::take(&mut self.report.steps);
+        let question = self.question();
+        if question.is_none() || question != self.report.shown {
+            if self.report.shown.is_some() && self.report.news.is_empty() {
+                changes.push(status(TaskState::Working, None, json!({}), None));
+            }
+            changes.append(&mut self.report.news);
+            changes.extend(question.and_then(|(branch, _)| self.ask(branch)));
+            self.report.shown = question;
+        }
+        if self.report.usage != self.report.committed_usage {
+            self.report.committed_usage = self.report.usage;
+            changes.push(Change::Usage(self.report.usage));
+        }
+        changes
+    }
+
+    /// The last entries of the task, once [`next`](Self::next) says to finish.
+    pub fn finish(mut self) -> Vec<Change> {
+        let mut artifacts = Vec::new();
+        let (state, message, reason) = match self.outcome.take() {
+            Some(Outcome::Completed(reduced, files)) => {
+                artifacts.push((RESULT, vec![self.result(reduced)]));
+                artifacts.extend((!files.is_empty()).then_some((FILES, files)));
+                (TaskState::Completed, None, None)
+            }
+            Some(Outcome::Failed(failure)) => (TaskState::Failed, Some(self.explain(&failure)), Some(failure.reason)),
+            Some(Outcome::Canceled) | None => (TaskState::Canceled, None, None),
+        };
+        let cost = self.report.usage.cost;
+        let lines: Vec<_> = self.slots.iter().map(Line::from).collect();
+        artifacts.push((BRANCHES, vec![Part::data(&json!({ "branches": lines, "cost": cost }))]));
+        let artifacts: Vec<_> = artifacts.into_iter().map(|(name, parts)| self.artifact(name, parts)).collect();
+
+        let mut changes = self.take_changes();
+        changes.extend(artifacts);
+        let gateway =
+            reason.map_or_else(|| json!({ "cost": cost }), |reason| json!({ "reason": reason, "cost": cost }));
+        changes.push(status(state, message, gateway, reason));
+        changes
+    }
+
+    pub(super) fn narrate(&mut self, step: &Step) {
+        self.report.steps.push(Change::Step(Json::of(step)));
+        let (Step::Started { branch, .. } | Step::Refused { branch, .. } | Step::Ended { branch, .. }) = *step else {
+            return;
+        };
+        let line = Line::from(&self.slots[branch]);
+        let event = if matches!(step, Step::Started { .. }) { "started" } else { line.state };
+        let text = match self.flow.view {
+            Some(_) => format!("branch {}: {event}", branch + 1),
+            None => format!("{}: {event}", line.name),
+        };
+        let message = Message::new(Role::Agent, vec![Part::text(text)]);
+        self.report.news.push(status(TaskState::Working, Some(message), self.about(branch), None));
+    }
+
+    /// `metadata.gateway` for an event about a branch. Under a view, branches are known by number alone.
+    fn about(&self, branch: usize) -> serde_json::Value {
+        let line = Line::from(&self.slots[branch]);
+        match self.flow.view {
+            Some(_) => {
+                json!({ "branch": { "stage": line.stage, "name": (branch + 1).to_string(), "state": line.state } })
+            }
+            None => json!({ "branch": line }),
+        }
+    }
+
+    fn ask(&mut self, branch: usize) -> Option<Change> {
+        let Phase::Asking(state, question) = self.slots[branch].phase.clone() else { return None };
+        let message = question.map(|question| {
+            // Its id and references belong to the branch's task.
+            let Message { parts, metadata, extensions, .. } = *question;
+            self.message(Message { metadata, extensions, ..Message::new(Role::Agent, parts) }, true)
+        });
+        Some(status(state, message, self.about(branch), None))
+    }
+
+    fn result(&self, reduced: Reduced) -> Part {
+        let result = Value::object([("value", reduced.value)]);
+        let winner = reduced.winner.map(|branch| &self.slots[branch]);
+        let Some(Slot { child: Some(child), context_id, .. }) = winner else { return Part::data(&result) };
+        let ids = [("agent", child.agent.clone()), ("taskId", child.task.text()), ("contextId", context_id.clone())];
+        Part::data(&result.with("winner", Value::object(ids.map(|(key, id)| (key, Value::String(id))))))
+    }
+
+    /// A failure's message. What agents said is in its text only where no view applies.
+    fn explain(&mut self, failure: &Failure) -> Message {
+        let mut text = format!("The flow failed: {}.", failure.summary);
+        if self.flow.view.is_none() {
+            let faults =
+                self.slots[self.round.base..].iter().filter_map(|slot| Some((&slot.plan.name, slot.fault.as_ref()?)));
+            let faults = faults.filter(|(_, fault)| fault.reason != Some(Reason::NotNeeded));
+            text.extend(failure.evidence.iter().map(|evidence| format!("\n{evidence}")));
+            text.extend(faults.take(NAMED_FAULTS).map(|(name, fault)| format!("\n{name}: {}", fault.cause)));
+        }
+        let evidence = failure.evidence.iter().map(Part::data).collect();
+        let mut message = self.message(Message::new(Role::Agent, evidence), false);
+        message.parts.insert(0, Part::text(text));
+        message
+    }
+
+    fn message(&mut self, mut message: Message, asking: bool) -> Message {
+        if let Some(view) = &self.flow.view {
+            self.report.usage.bytes_before += message.size() as u64;
+            message = view.message(message, asking);
+            self.report.usage.bytes_after += message.size() as u64;
+        }
+        message
+    }
+
+    fn artifact(&mut self, name: &str, parts: Vec<Part>) -> Change {
+        let mut artifact = Artifact { artifact_id: name.into(), name: name.into(), parts, ..Artifact::default() };
+        if let Some(view) = &self.flow.view {
+            self.report.usage.bytes_before += artifact.size() as u64;
+            artifact = view.artifact(artifact);
+            self.report.usage.bytes_after += artifact.size() as u64;
+        }
+        Change::Artifact(ArtifactUpdate { artifact, last_chunk: true, ..ArtifactUpdate::default() })
+    }
+}
+
+fn status(state: TaskState, message: Option<Message>, gateway: serde_json::Value, reason: Option<Reason>) -> Change {
+    let metadata = Some(Json::of(&json!({ "gateway": gateway })));
+    Change::Status {
+        update: StatusUpdate { status: TaskStatus::new(state, message), metadata, ..StatusUpdate::default() },
+        reason,
+    }
+}

@@ -1,0 +1,100 @@
+//! Where one branch stands, and the clock that branches and runs keep.
+
+use std::time::Duration;
+
+use super::input::Planned;
+use super::step::Child;
+use crate::a2a::{Message, Part, TaskState, Text};
+use crate::tasks::Reason;
+use crate::units::{Amount, Timestamp};
+
+/// One branch of a run.
+pub(super) struct Slot {
+    pub stage: usize,
+    pub plan: Planned,
+    pub phase: Phase,
+    pub child: Option<Child>,
+    pub clock: Clock,
+    pub started_at: Timestamp,
+    /// How many questions it has asked.
+    pub asked: usize,
+    /// How many turns its task has had, or is about to have.
+    pub turns: usize,
+    /// The caller's turn that answered its last question.
+    pub last_answer: Option<usize>,
+    /// Why it does not count, if it does not.
+    pub fault: Option<Fault>,
+    pub context_id: Text,
+    pub files: Vec<Part>,
+    pub cost: Amount,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Phase {
+    /// Not started; for good, if its stage is over.
+    Pending,
+    Working,
+    Asking(TaskState, Option<Box<Message>>),
+    /// No longer counts, and its task has yet to end.
+    Dropped(Reason),
+    Ended(TaskState, Duration),
+}
+
+/// Why a branch does not count.
+#[derive(Clone)]
+pub(super) struct Fault {
+    pub reason: Option<Reason>,
+    /// May quote the agent.
+    pub cause: String,
+}
+
+impl Slot {
+    pub fn new(stage: usize, plan: Planned) -> Self {
+        Self {
+            stage,
+            plan,
+            phase: Phase::Pending,
+            child: None,
+            clock: Clock::Unlimited,
+            started_at: Timestamp::default(),
+            asked: 0,
+            turns: 1,
+            last_answer: None,
+            fault: None,
+            context_id: Text::default(),
+            files: Vec::new(),
+            cost: Amount::default(),
+        }
+    }
+
+    /// Whether the stage is waiting for this branch.
+    pub fn is_live(&self) -> bool {
+        matches!(self.phase, Phase::Working | Phase::Asking(..))
+    }
+
+    pub fn succeeded(&self) -> bool {
+        matches!(self.phase, Phase::Ended(..)) && self.fault.is_none()
+    }
+}
+
+/// Time allowed, which runs only while work is being done.
+#[derive(Clone, Copy)]
+pub(super) enum Clock {
+    Unlimited,
+    Running { due: Timestamp },
+    Stopped { left: Duration },
+}
+
+impl Clock {
+    pub fn set(&mut self, running: bool, now: Timestamp) {
+        *self = match (*self, running) {
+            (Self::Running { due }, false) => Self::Stopped { left: due.since(now) },
+            (Self::Stopped { left }, true) => Self::Running { due: now + left },
+            (unchanged, _) => unchanged,
+        };
+    }
+
+    pub fn due(self) -> Option<Timestamp> {
+        if let Self::Running { due } = self { Some(due) } else { None }
+    }
+}
