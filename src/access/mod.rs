@@ -1,1 +1,209 @@
+//! Credentials to a principal; grants, rates and other limits of each caller.
 
+mod audit;
+mod certificate;
+mod issuer;
+mod pace;
+mod policy;
+mod principal;
+mod suspension;
+pub mod tls;
+mod token;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use http::HeaderMap;
+use tokio::sync::watch;
+
+pub use self::pace::Permit;
+use self::policy::{Account, Policy};
+pub use self::principal::{Peer, Principal};
+use self::suspension::Suspensions;
+use crate::a2a::{Error, ErrorKind, Text};
+use crate::config::{BUILT_IN, Caller, Config};
+use crate::store::{Store, StoreError};
+use crate::tasks::Owner;
+use crate::units::Timestamp;
+
+/// Decides who is calling and what they may do, and audits each refusal. Cheap to clone.
+#[derive(Clone)]
+pub struct Access(Arc<Inner>);
+
+struct Inner {
+    policy: ArcSwap<Policy>,
+    suspensions: Arc<Suspensions>,
+    /// Signalled whenever someone may have lost access.
+    changes: watch::Sender<()>,
+}
+
+/// A caller as operators see it. The counts are this replica's.
+#[derive(Debug, Clone)]
+pub struct CallerStatus {
+    /// Its name in the config.
+    pub name: Text,
+    /// Its settings.
+    pub settings: Arc<Caller>,
+    /// Whether an operator has suspended it.
+    pub suspended: bool,
+    /// How many streams it has open.
+    pub streams: usize,
+    /// How many unfinished tasks it has.
+    pub tasks: usize,
+}
+
+impl Access {
+    /// Reads the suspensions, and starts to fetch the keys of identity providers.
+    pub async fn start(config: &Config, store: Store) -> anyhow::Result<Self> {
+        let changes = watch::Sender::new(());
+        let suspensions = Suspensions::start(store, changes.clone()).await?;
+        let policy = ArcSwap::from_pointee(Policy::new(config, None, &changes)?);
+        Ok(Self(Arc::new(Inner { policy, suspensions, changes })))
+    }
+
+    /// Applies the callers of `config`, to open streams too. After an error nothing has changed.
+    pub async fn reload(&self, config: &Config) -> anyhow::Result<()> {
+        let policy = Policy::new(config, Some(&self.0.policy.load()), &self.0.changes)?;
+        self.0.policy.store(policy.into());
+        self.0.changes.send_replace(());
+        Ok(())
+    }
+
+    /// Who sent a request with these headers. A suspended caller is refused.
+    pub async fn authenticate(&self, peer: &Peer, headers: &HeaderMap) -> Result<Principal, Error> {
+        let identified = self.0.policy.load_full().identify(peer, headers).await;
+        let principal = identified.inspect_err(|error| audit::stranger(peer.addr, &error.message))?;
+        if self.is_suspended(&principal) {
+            return Err(self.deny(&principal, None, suspended()));
+        }
+        Ok(principal)
+    }
+
+    /// Counts one request against the caller's rate.
+    pub fn admit(&self, principal: &Principal) -> Result<(), Error> {
+        let taken = self.account(principal, |account| Some(account.pace.as_ref()?.take()));
+        taken.unwrap_or(Ok(())).map_err(|wait| self.used_up(principal, "rate", wait))
+    }
+
+    /// Whether the caller's current grants reach `agent`, which need not exist.
+    pub fn may_call(&self, principal: &Principal, agent: &str) -> bool {
+        let policy = self.0.policy.load();
+        let Some(Account { settings, .. }) = policy.accounts.get(&principal.owner().caller) else { return false };
+        !self.is_suspended(principal)
+            && (agent == BUILT_IN || settings.agents.iter().any(|grant| grant.matches(agent)))
+            && (settings.internal || policy.internal.get(agent) != Some(&true))
+    }
+
+    /// [`Self::may_call`] with the error to answer, in which an internal agent looks like none.
+    pub fn authorize(&self, principal: &Principal, agent: &str) -> Result<(), Error> {
+        if self.may_call(principal, agent) {
+            return Ok(());
+        }
+        let error = if self.is_suspended(principal) {
+            suspended()
+        } else if self.0.policy.load().internal.get(agent) == Some(&false) {
+            Error::new(ErrorKind::Forbidden, "the caller has no grant for this agent")
+        } else {
+            Error::new(ErrorKind::AgentNotFound, "Agent not found")
+        };
+        Err(self.deny(principal, Some(agent), error))
+    }
+
+    /// Whether a send that repeats an earlier one of this principal should get the first task.
+    pub fn detects_repeats(&self, principal: &Principal) -> bool {
+        !principal.owner().anonymous
+            && self.account(principal, |account| Some(account.settings.detect_repeats)) == Some(true)
+    }
+
+    /// The principal behind a task on record, unless its caller has left the config.
+    pub fn principal_of(&self, owner: &Owner) -> Option<Principal> {
+        self.0.policy.load().accounts.contains_key(&owner.caller).then(|| Principal::recorded(owner))
+    }
+
+    /// Counts one open stream against the caller's `max_streams`.
+    pub fn stream_permit(&self, principal: &Principal) -> Result<Permit, Error> {
+        let permit = self.account(principal, |account| account.usage.streams.take(account.settings.max_streams));
+        permit.ok_or_else(|| self.used_up(principal, "limit of open streams", Duration::from_secs(1)))
+    }
+
+    /// Counts one unfinished task against the caller's `max_tasks`.
+    pub fn task_permit(&self, principal: &Principal) -> Result<Permit, Error> {
+        let permit = self.account(principal, |account| account.usage.tasks.take(account.settings.max_tasks));
+        permit.ok_or_else(|| self.used_up(principal, "limit of unfinished tasks", Duration::from_secs(1)))
+    }
+
+    /// Resolves, with the error to end a stream with, once the principal's credential has expired
+    /// or been withdrawn, its caller is suspended, or its grant for `agent` is gone.
+    pub async fn revoked(&self, principal: &Principal, agent: &str) -> Error {
+        let mut changes = self.0.changes.subscribe();
+        loop {
+            if !self.0.policy.load().vouches_for(principal) {
+                let error = Error::new(ErrorKind::Unauthenticated, "the credential has expired or was withdrawn");
+                return self.deny(principal, Some(agent), error);
+            }
+            if let Err(error) = self.authorize(principal, agent) {
+                return error;
+            }
+            // The wall clock can jump, so it is read again at least this often.
+            let longest = Duration::from_mins(10);
+            let left = principal.expires().map_or(longest, |at| at.since(Timestamp::now()).min(longest));
+            tokio::time::timeout(left, changes.changed()).await.ok();
+        }
+    }
+
+    /// Refuses the caller `name` on every replica, and ends its streams. Its tasks run on.
+    /// False if there is no such caller.
+    pub async fn suspend(&self, name: &str) -> Result<bool, StoreError> {
+        self.set_suspended(name, true).await
+    }
+
+    /// Lifts a suspension. False if there is no such caller.
+    pub async fn resume(&self, name: &str) -> Result<bool, StoreError> {
+        self.set_suspended(name, false).await
+    }
+
+    /// Every caller, in file order.
+    pub fn callers(&self) -> Vec<CallerStatus> {
+        let status = |(name, account): (&Text, &Account)| CallerStatus {
+            name: name.clone(),
+            settings: account.settings.clone(),
+            suspended: self.0.suspensions.contains(name),
+            streams: account.usage.streams.in_use(),
+            tasks: account.usage.tasks.in_use(),
+        };
+        self.0.policy.load().accounts.iter().map(status).collect()
+    }
+
+    /// Writes a refusal to the audit log, at a pace that a flood cannot exceed, and gives it back.
+    pub fn deny(&self, principal: &Principal, agent: Option<&str>, error: Error) -> Error {
+        let usage = self.account(principal, |account| Some(account.usage.clone())).unwrap_or_default();
+        usage.trail.denied(principal.owner(), agent, &error.message);
+        error
+    }
+
+    async fn set_suspended(&self, name: &str, suspended: bool) -> Result<bool, StoreError> {
+        let known = self.0.policy.load().accounts.contains_key(name);
+        if known {
+            self.0.suspensions.set(name, suspended).await?;
+        }
+        Ok(known)
+    }
+
+    fn is_suspended(&self, principal: &Principal) -> bool {
+        self.0.suspensions.contains(&principal.owner().caller)
+    }
+
+    fn account<T>(&self, principal: &Principal, read: impl FnOnce(&Account) -> Option<T>) -> Option<T> {
+        self.0.policy.load().accounts.get(&principal.owner().caller).and_then(read)
+    }
+
+    fn used_up(&self, principal: &Principal, allowance: &str, wait: Duration) -> Error {
+        let error = Error::new(ErrorKind::RateLimited, format!("the caller has reached its {allowance}"));
+        self.deny(principal, None, error.retry_after(wait))
+    }
+}
+
+fn suspended() -> Error {
+    Error::new(ErrorKind::Forbidden, "the caller is suspended")
+}

@@ -1,0 +1,86 @@
+//! The callers that an operator has suspended, kept in the store so that replicas agree.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use tokio::sync::broadcast::{Receiver, error::RecvError};
+use tokio::sync::{Mutex, watch};
+use tokio::time::timeout;
+
+use crate::a2a::{Json, Text};
+use crate::store::{Store, StoreError, Wake};
+
+const KIND: &str = "suspension";
+
+/// How often a shared store is read, in case a hint was lost.
+const POLL: Duration = Duration::from_secs(5);
+
+pub(super) struct Suspensions {
+    names: ArcSwap<foldhash::HashSet<Text>>,
+    /// Locked from each read to its use, so that an older read never replaces a newer one.
+    store: Mutex<Store>,
+    changes: watch::Sender<()>,
+}
+
+impl Suspensions {
+    /// Reads the suspensions, and follows them until dropped. Signals `changes` when they differ.
+    pub async fn start(store: Store, changes: watch::Sender<()>) -> Result<Arc<Self>, StoreError> {
+        let wakes = store.is_shared().then(|| store.wakes());
+        let suspensions = Arc::new(Self { names: ArcSwap::default(), store: Mutex::new(store), changes });
+        suspensions.read().await?;
+        if let Some(wakes) = wakes {
+            tokio::spawn(follow(Arc::downgrade(&suspensions), wakes));
+        }
+        Ok(suspensions)
+    }
+
+    pub fn contains(&self, caller: &str) -> bool {
+        self.names.load().contains(caller)
+    }
+
+    pub async fn set(&self, caller: &str, suspended: bool) -> Result<(), StoreError> {
+        let store = self.store.lock().await.clone();
+        loop {
+            let documents = store.documents(KIND).await?;
+            let version = documents.iter().find(|document| document.name == caller).map_or(0, |found| found.version);
+            match store.put_document(KIND, caller, version, Json::of(&suspended)).await {
+                Err(StoreError::Conflict) => {}
+                Err(error) => return Err(error),
+                Ok(_) => return self.read().await,
+            }
+        }
+    }
+
+    async fn read(&self) -> Result<(), StoreError> {
+        let store = self.store.lock().await;
+        let documents = store.documents(KIND).await?.into_iter();
+        let names = documents.filter(|document| document.body.get() == "true").map(|document| document.name).collect();
+        if **self.names.load() != names {
+            self.names.store(Arc::new(names));
+            self.changes.send_replace(());
+        }
+        Ok(())
+    }
+}
+
+async fn follow(suspensions: Weak<Suspensions>, mut wakes: Receiver<Wake>) {
+    while timeout(POLL, hint(&mut wakes)).await.unwrap_or(true)
+        && let Some(suspensions) = suspensions.upgrade()
+    {
+        if let Err(error) = suspensions.read().await {
+            tracing::debug!(%error, "suspensions stay as last read");
+        }
+    }
+}
+
+/// Waits for word of a change. False once the store is closed.
+async fn hint(wakes: &mut Receiver<Wake>) -> bool {
+    loop {
+        match wakes.recv().await {
+            Ok(Wake::Documents(kind)) if kind == KIND => return true,
+            Err(RecvError::Closed) => return false,
+            Ok(_) | Err(RecvError::Lagged(_)) => {}
+        }
+    }
+}
