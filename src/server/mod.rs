@@ -1,1 +1,22 @@
+//! The A2A listener: JSON-RPC, HTTP+JSON and gRPC on one port.
+//!
+//! A binding decodes a request, makes one call to a [`Backend`], and encodes the reply.
 
+mod backend;
+mod bindings;
+mod body;
+mod dialect;
+mod discovery;
+mod grpc;
+mod jsonrpc;
+mod listener;
+mod reply;
+mod rest;
+mod route;
+mod stream;
+
+pub use backend::{Arrival, Backend, BodyLimits, Card, Frame, Reply};
+pub use bindings::Bindings;
+pub use dialect::Dialect;
+pub use jsonrpc::read_request;
+pub use listener::{Listener, Service};

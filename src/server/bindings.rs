@@ -1,0 +1,59 @@
+//! Hands each request to its binding.
+
+use std::sync::Arc;
+
+use http::Request;
+use http::request::Parts;
+use hyper::body::Incoming;
+
+use super::body::Unread;
+use super::reply::Response;
+use super::route::{Endpoint, Route};
+use super::{Backend, Service, discovery, grpc, jsonrpc, rest};
+use crate::a2a::Text;
+use crate::access::Peer;
+
+/// Serves a [`Backend`] in every dialect, with its cards.
+pub struct Bindings<B>(pub Arc<B>);
+
+impl<B> Clone for Bindings<B> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+/// A request on its way to a binding.
+pub(super) struct Inbound {
+    pub peer: Peer,
+    /// The agent that the path names.
+    pub agent: Option<Text>,
+    pub head: Parts,
+    pub body: Unread,
+}
+
+impl<B: Backend> Service for Bindings<B> {
+    async fn respond(self, peer: Peer, request: Request<Incoming>) -> Response {
+        let backend = &*self.0;
+        let (head, body) = request.into_parts();
+        let body = Unread::new(body, &head.headers);
+        let Route { agent, endpoint } = Route::of(head.uri.path());
+        // This future lives as long as its connection, so the rarer branches are kept out of its size.
+        let found = match endpoint {
+            Endpoint::JsonRpc => {
+                return jsonrpc::serve(backend, Inbound { peer, agent: agent.map(Text::new), head, body }).await;
+            }
+            Endpoint::Operation(path) => {
+                let (path, agent) = (Text::new(path), agent.map(Text::new));
+                let inbound = Inbound { peer, agent, head, body };
+                return if grpc::is_call(&inbound.head) {
+                    Box::pin(grpc::serve(backend, &path, inbound)).await
+                } else {
+                    Box::pin(rest::serve(backend, &path, inbound)).await
+                };
+            }
+            Endpoint::Card => Box::pin(discovery::card(backend, agent, &peer, &head)).await,
+            Endpoint::Keys => discovery::keys(backend, &head),
+        };
+        found.unwrap_or_else(|rejection| rest::refuse(super::reply::JSON, &rejection))
+    }
+}

@@ -1,0 +1,147 @@
+//! Reads a request's body within its limits of size, depth and time.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, EXPECT};
+use http::{HeaderMap, StatusCode};
+use http_body::Body as _;
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+
+use super::BodyLimits;
+use super::reply::Rejection;
+use crate::a2a::{Error, ErrorKind, json};
+
+/// Bodies up to this size are never refused for want of room.
+const SMALL: usize = 64 << 10;
+/// What all the larger bodies that are arriving may hold together, unless two of the largest need more.
+const ROOM: usize = 256 << 20;
+/// How long, and for how many bytes, the rest of a refused body is taken and thrown away.
+const LINGER: (Duration, usize) = (Duration::from_secs(5), 256 << 20);
+
+/// The bytes held by large bodies that are still arriving, in the whole process.
+static ARRIVING: AtomicUsize = AtomicUsize::new(0);
+
+/// A body that has not been read yet.
+pub(super) struct Unread {
+    incoming: Option<Incoming>,
+    /// The client sends nothing until asked to, so a refusal need not linger.
+    awaits_continue: bool,
+}
+
+impl Unread {
+    pub fn new(incoming: Incoming, headers: &HeaderMap) -> Self {
+        let incoming = Some(incoming).filter(|body| !body.is_end_stream());
+        Self { incoming, awaits_continue: headers.contains_key(EXPECT) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.incoming.is_none()
+    }
+
+    /// Reads a body that has to be JSON, and checks what must hold before it is parsed.
+    pub async fn json(self, headers: &HeaderMap, limits: BodyLimits) -> Result<Bytes, Rejection> {
+        check_media_type(headers)?;
+        let bytes = self.bytes(limits).await?;
+        if json::too_deep(&bytes, limits.json_depth) {
+            let message = format!("The JSON is nested more than {} levels deep", limits.json_depth);
+            return Err(Error::new(ErrorKind::InvalidRequest, message).into());
+        }
+        Ok(bytes)
+    }
+
+    pub async fn bytes(mut self, limits: BodyLimits) -> Result<Bytes, Rejection> {
+        let Some(incoming) = &mut self.incoming else { return Ok(Bytes::new()) };
+        if incoming.size_hint().lower() > limits.size as u64 {
+            return Err(too_large(limits.size).into());
+        }
+        self.awaits_continue = false;
+        let Ok(read) = tokio::time::timeout(limits.timeout, collect(incoming, limits.size)).await else {
+            self.incoming = None;
+            let message = format!("The body did not arrive within {}", humantime::format_duration(limits.timeout));
+            return Err(Rejection::new(StatusCode::REQUEST_TIMEOUT, Error::new(ErrorKind::InvalidRequest, message)));
+        };
+        let bytes = read?;
+        self.incoming = None;
+        Ok(bytes)
+    }
+}
+
+/// Closing a socket with data unread resets it, and a client that is still sending would see
+/// that in place of our answer.
+impl Drop for Unread {
+    fn drop(&mut self) {
+        let Some(incoming) = self.incoming.take().filter(|_| !self.awaits_continue) else { return };
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let (time, size) = LINGER;
+        let mut rest = Limited::new(incoming, size);
+        runtime.spawn(tokio::time::timeout(time, async move { while let Some(Ok(_)) = rest.frame().await {} }));
+    }
+}
+
+async fn collect(incoming: &mut Incoming, limit: usize) -> Result<Bytes, Error> {
+    let mut gathered = Vec::new();
+    let mut room = Room(0);
+    while let Some(frame) = incoming.frame().await {
+        let frame =
+            frame.map_err(|_| Error::new(ErrorKind::InvalidRequest, "The body was cut short or badly framed"))?;
+        let Ok(chunk) = frame.into_data() else { continue };
+        let size = gathered.len() + chunk.len();
+        if size > limit {
+            return Err(too_large(limit));
+        }
+        if gathered.is_empty() && incoming.is_end_stream() {
+            return Ok(chunk);
+        }
+        if size > SMALL {
+            room.take(chunk.len(), ROOM.max(limit.saturating_mul(2)))?;
+        }
+        gathered.extend_from_slice(&chunk);
+    }
+    Ok(gathered.into())
+}
+
+/// One body's share of [`ARRIVING`].
+struct Room(usize);
+
+impl Room {
+    fn take(&mut self, bytes: usize, most: usize) -> Result<(), Error> {
+        self.0 += bytes;
+        if ARRIVING.fetch_add(bytes, Relaxed) + bytes > most {
+            let error = Error::new(ErrorKind::Unavailable, "Too many large requests are arriving at once");
+            return Err(error.retry_after(Duration::from_secs(1)));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        if self.0 > 0 {
+            ARRIVING.fetch_sub(self.0, Relaxed);
+        }
+    }
+}
+
+fn too_large(limit: usize) -> Error {
+    Error::new(ErrorKind::TooLarge, format!("The body is larger than the limit of {}", ByteSize(limit as u64)))
+}
+
+/// A type is required, because a web page can make a browser post any other kind of body here
+/// unasked, from an address that we may trust.
+fn check_media_type(headers: &HeaderMap) -> Result<(), Rejection> {
+    let declared = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let essence = declared.split_once(';').map_or(declared, |(essence, _)| essence).trim_end();
+    let message = if !["application/json", "application/a2a+json"].iter().any(|json| essence.eq_ignore_ascii_case(json))
+    {
+        "Content-Type must be application/json or application/a2a+json"
+    } else if headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        "Compressed requests are not supported: leave out Content-Encoding"
+    } else {
+        return Ok(());
+    };
+    Err(Rejection::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, Error::new(ErrorKind::ContentTypeNotSupported, message)))
+}

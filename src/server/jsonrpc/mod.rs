@@ -1,0 +1,131 @@
+//! The JSON-RPC binding, in versions 1.0 and 0.3.
+
+mod envelope;
+
+use futures_util::FutureExt;
+use http::{Method, StatusCode};
+use serde::Serialize;
+
+use self::envelope::Envelope;
+pub use self::envelope::read_request;
+use super::bindings::Inbound;
+use super::reply::{self, JSON, Rejection, Response, write_json, written};
+use super::stream::{self, EventData, KEEP_ALIVE};
+use super::{Arrival, Backend, Dialect};
+use crate::a2a::{self, Answer, Binding, Error, ErrorKind, Json, Request, Text, Version, rest, v03};
+use crate::server::{Frame, Reply};
+
+pub(super) async fn serve<B: Backend>(backend: &B, inbound: Inbound) -> Response {
+    let mut responder = Responder { id: Text::new_static("null"), version: Version::V1, streams: false };
+    match exchange(backend, inbound, &mut responder).await {
+        Ok(response) => response,
+        Err(rejection) => responder.refuse(&rejection),
+    }
+}
+
+async fn exchange<B: Backend>(backend: &B, inbound: Inbound, responder: &mut Responder) -> Result<Response, Rejection> {
+    let Inbound { peer, agent, head, body } = inbound;
+    if head.method != Method::POST {
+        return Err(Rejection::wrong_method("POST"));
+    }
+    let caller = backend.authenticate(&peer, &head.headers).await?;
+    let body = body.json(&head.headers, backend.limits()).await?;
+    let (dialect, request) = responder.decode(&body, Dialect::negotiate(Binding::JsonRpc, &head))?;
+    // These point into the connection's read buffer, which hyper can reuse only once they are gone.
+    drop((body, head.uri));
+
+    let answer = match backend.call(caller, Arrival { agent, dialect, headers: head.headers }, request).await? {
+        Reply::Ready(answer) => answer,
+        Reply::Events(frames) => return Ok(stream::events(frames, responder.clone()).await?),
+        Reply::Waiting(mut waiting) => match tokio::time::timeout(KEEP_ALIVE, &mut waiting).await {
+            Ok(answer) => answer?,
+            Err(_) => {
+                let responder = responder.clone();
+                return Ok(stream::late_json(waiting.map(move |outcome| responder.outcome(outcome))));
+            }
+        },
+    };
+    let json = written(|out| responder.result(out, &answer.response));
+    Ok(reply::with_extensions(reply::ok(JSON, json), responder.version, &answer.extensions))
+}
+
+/// Writes the responses to one request. It learns how as the request is read.
+#[derive(Clone)]
+struct Responder {
+    /// The request's id, as JSON text.
+    id: Text,
+    version: Version,
+    streams: bool,
+}
+
+impl Responder {
+    /// A version is refused only once the id is known, so that the client can match the refusal.
+    fn decode(&mut self, body: &[u8], dialect: Result<Dialect, Error>) -> Result<(Dialect, Request), Error> {
+        self.version = dialect.as_ref().map_or(Version::V1, |dialect| dialect.version());
+        let envelope = Envelope::read(body, self.version)?;
+        self.id = envelope.id.into();
+        let dialect = dialect?;
+        let operation = envelope.operation(self.version)?;
+        self.streams = operation.streams();
+        Ok((dialect, envelope.request(operation, self.version)?))
+    }
+
+    fn refuse(&self, rejection: &Rejection) -> Response {
+        // A 0.3 client that expects a stream loses the code of an error in plain JSON. For 1.0 it is the reverse.
+        if self.streams && self.version == Version::V03 && rejection.status.is_none() {
+            return stream::error_event(self, &rejection.error);
+        }
+        let mut response = reply::ok(JSON, written(|out| self.error(out, &rejection.error)));
+        // JSON-RPC has a code of its own for a content type, which clients read only from a 200.
+        let status = rejection.status.filter(|_| rejection.error.kind != ErrorKind::ContentTypeNotSupported);
+        *response.status_mut() = status.unwrap_or(StatusCode::OK);
+        rejection.advise(&mut response);
+        response
+    }
+
+    fn outcome(&self, outcome: Result<Answer, Error>) -> Vec<u8> {
+        written(|out| match outcome {
+            Ok(answer) => self.result(out, &answer.response),
+            Err(error) => self.error(out, &error),
+        })
+    }
+
+    fn result(&self, out: &mut Vec<u8>, response: &a2a::Response) {
+        match self.version {
+            Version::V1 => self.write(out, "result", response),
+            Version::V03 => self.write(out, "result", &v03::result(response)),
+        }
+    }
+
+    fn write(&self, out: &mut Vec<u8>, member: &str, value: &impl Serialize) {
+        for piece in [r#"{"jsonrpc":"2.0","id":"#, &self.id, ",\"", member, "\":"] {
+            out.extend_from_slice(piece.as_bytes());
+        }
+        write_json(out, value);
+        out.push(b'}');
+    }
+}
+
+impl EventData for Responder {
+    fn version(&self) -> Version {
+        self.version
+    }
+
+    fn frame(&self, out: &mut Vec<u8>, frame: &Frame) {
+        match self.version {
+            Version::V1 => self.write(out, "result", &frame.event),
+            Version::V03 => self.write(out, "result", &v03::event(&frame.event, frame.last)),
+        }
+    }
+
+    fn error(&self, out: &mut Vec<u8>, error: &Error) {
+        #[derive(Serialize)]
+        struct Object<'a> {
+            code: i32,
+            message: &'a str,
+            data: Json,
+        }
+        let object = Object { code: error.kind.code(), message: &error.message, data: rest::error_details(error) };
+        self.write(out, "error", &object);
+    }
+}
