@@ -1,0 +1,184 @@
+//! A sample agent that is being served: what it saw, and the levers that change what it does.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use axum::response::Response;
+use http::Request as HttpRequest;
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::net::TcpSocket;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::backend::Desk;
+use super::{Agent, Received, card};
+use crate::a2a::{Message, Operation, Request, Task};
+use crate::access::Peer;
+use crate::server::{Bindings, Listener, Service};
+
+/// A started [`Agent`]. It stops when dropped.
+pub struct Running {
+    desk: Arc<Desk>,
+    addr: SocketAddr,
+    url: String,
+    port: Mutex<Port>,
+}
+
+enum Port {
+    Served(AbortOnDropHandle<()>),
+    /// Bound but not listening: it refuses connections, and no other program is given it.
+    Reserved {
+        _socket: TcpSocket,
+    },
+    Free,
+}
+
+impl Running {
+    pub(super) async fn start(agent: Agent, addr: SocketAddr) -> io::Result<Self> {
+        let listener = Listener::bind(addr, agent.tls.clone()).await?;
+        let addr = listener.local_addr();
+        let url = format!("{}://{addr}", if agent.tls.is_some() { "https" } else { "http" });
+        let desk = Arc::new(Desk {
+            card: Mutex::new((card::describe(&agent, &url), SystemTime::now())),
+            agent,
+            received: Mutex::default(),
+            tasks: Mutex::default(),
+            released: Default::default(),
+        });
+        Ok(Self { port: Mutex::new(serve(listener, &desk)), desk, addr, url })
+    }
+
+    /// The name that it was given.
+    pub fn name(&self) -> &str {
+        &self.desk.agent.name
+    }
+
+    /// The address that it listens on.
+    pub fn addr(&self) -> SocketAddr {
+        self.addr
+    }
+
+    /// Its base URL, with no slash at the end.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The card that it serves.
+    pub fn card(&self) -> Value {
+        self.desk.card.lock().0.clone()
+    }
+
+    /// Changes the card that it serves.
+    pub fn edit_card(&self, edit: impl FnOnce(&mut Value)) {
+        let (card, modified) = &mut *self.desk.card.lock();
+        edit(card);
+        *modified = SystemTime::now();
+    }
+
+    /// The operations that authenticated callers asked for, oldest first, refused ones included.
+    pub fn received(&self) -> Vec<Received> {
+        self.desk.received.lock().iter().cloned().collect()
+    }
+
+    /// How often `operation` was asked for.
+    pub fn count(&self, operation: Operation) -> usize {
+        self.desk.received.lock().iter().filter(|call| call.request.operation() == operation).count()
+    }
+
+    /// The messages that it was sent, as they came, streaming or not.
+    pub fn messages(&self) -> Vec<Message> {
+        let message = |call: &Received| match &call.request {
+            Request::Send(send) | Request::SendStreaming(send) => Some(send.message.clone()),
+            _ => None,
+        };
+        self.desk.received.lock().iter().filter_map(message).collect()
+    }
+
+    /// Its tasks as they stand, oldest first.
+    pub fn tasks(&self) -> Vec<Task> {
+        self.desk.snapshots()
+    }
+
+    /// How many streams are open to it.
+    pub fn open_streams(&self) -> usize {
+        self.desk.ledgers().iter().map(|ledger| ledger.lock().open_streams()).sum()
+    }
+
+    /// Lets every script go on that waits in [`Job::hold`](super::Job::hold), now or later.
+    pub fn release(&self) {
+        self.desk.released.send_replace(true);
+    }
+
+    /// Undoes [`Running::release`] for the scripts that have not gone on yet.
+    pub fn hold(&self) {
+        self.desk.released.send_replace(false);
+    }
+
+    /// Ends every open stream with no last event. The tasks live on.
+    pub fn break_streams(&self) {
+        self.desk.ledgers().iter().for_each(|ledger| ledger.lock().break_streams());
+    }
+
+    /// Loses every task, as an agent with no store does when it restarts.
+    pub fn forget(&self) {
+        let tasks = std::mem::take(&mut *self.desk.tasks.lock());
+        tasks.values().for_each(|ledger| ledger.lock().abandon());
+    }
+
+    /// Cuts every connection and refuses new ones. Its tasks work on.
+    pub async fn stop(&self) -> io::Result<()> {
+        self.vacate().await;
+        let socket = if self.addr.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(self.addr)?;
+        *self.port.lock() = Port::Reserved { _socket: socket };
+        Ok(())
+    }
+
+    /// Cuts every connection, and listens again on the same port.
+    pub async fn restart(&self) -> io::Result<()> {
+        self.vacate().await;
+        let listener = Listener::bind(self.addr, self.desk.agent.tls.clone()).await?;
+        *self.port.lock() = serve(listener, &self.desk);
+        Ok(())
+    }
+
+    async fn vacate(&self) {
+        let port = std::mem::replace(&mut *self.port.lock(), Port::Free);
+        if let Port::Served(server) = port {
+            server.abort();
+            // It can only report that it was aborted.
+            let _ = server.await;
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.forget();
+    }
+}
+
+fn serve(listener: Listener, desk: &Arc<Desk>) -> Port {
+    let server = listener.serve(Intercepted(Bindings(desk.clone())), CancellationToken::new());
+    Port::Served(AbortOnDropHandle::new(tokio::spawn(server)))
+}
+
+/// The bindings, behind the agent's HTTP interceptors.
+#[derive(Clone)]
+struct Intercepted(Bindings<Desk>);
+
+impl Service for Intercepted {
+    async fn respond(self, peer: Peer, request: HttpRequest<Incoming>) -> Response {
+        let Self(bindings) = self;
+        let (head, body) = request.into_parts();
+        match bindings.0.agent.http_interceptors.iter().find_map(|intercept| intercept(&head)) {
+            Some(response) => response,
+            None => bindings.respond(peer, HttpRequest::from_parts(head, body)).await,
+        }
+    }
+}
