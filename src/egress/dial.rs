@@ -66,10 +66,7 @@ impl Dialer {
         if !is_https(&uri) {
             return Ok(tcp.into());
         }
-        let tls = match &self.tls {
-            Some(tls) => tls,
-            None => Tls::standard().map_err(|error| Error::from_connect(&error))?,
-        };
+        let tls = self.tls.as_ref().or_else(|| Tls::standard()).ok_or(Error::Unsent("TLS is not available"))?;
         let name = ServerName::try_from(host(&uri).to_owned()).map_err(|_| Error::BAD_URL)?;
         let handshake = TlsConnector::from(tls.config(self.http2)).connect(name, TokioIo::new(tcp));
         handshake.await.map(Into::into).map_err(|error| Error::from_connect(&error))

@@ -68,6 +68,13 @@ impl Client {
         Self { named: pool(None, tls), guarded: pool(Some(allow.into()), None) }
     }
 
+    /// A client that trusts the same servers and shows them no client certificate.
+    pub fn without_identity(&self) -> Self {
+        let Some(tls) = &self.named.dialer.tls else { return self.clone() };
+        let dialer = Dialer { tls: Some(tls.without_identity()), ..Dialer::clone(&self.named.dialer) };
+        Self { named: Arc::new(Pool::new(dialer)), guarded: Arc::clone(&self.guarded) }
+    }
+
     /// The connections for hosts that the operator `named`, or those for all others.
     pub fn pool(&self, named: bool) -> &Arc<Pool> {
         if named { &self.named } else { &self.guarded }
@@ -96,4 +103,12 @@ pub fn request(method: Method, uri: Uri, mut headers: HeaderMap, body: Bytes) ->
     *request.uri_mut() = uri;
     *request.headers_mut() = headers;
     request
+}
+
+/// A header value that holds a secret: hidden in `Debug`, and kept out of HTTP/2's tables.
+/// `None` if the text cannot go in a header.
+pub fn sensitive(text: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_str(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
 }

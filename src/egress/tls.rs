@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use rustls::client::WantsClientCert;
+use rustls::client::Resumption;
 use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, ConfigBuilder, RootCertStore};
+use rustls::{ClientConfig, RootCertStore};
 
 use crate::config::AgentTls;
 
@@ -15,14 +15,14 @@ static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
     roots
 });
 
-static STANDARD: LazyLock<Result<Tls, rustls::Error>> =
-    LazyLock::new(|| Ok(Tls::offering(builder(SYSTEM_ROOTS.clone())?.with_no_client_auth())));
+static STANDARD: LazyLock<Result<Tls, String>> = LazyLock::new(|| Tls::new(&AgentTls::default()));
 
 /// Whom a client trusts, and what it shows of itself.
 #[derive(Clone)]
 pub struct Tls {
-    http1: Arc<ClientConfig>,
-    http2: Arc<ClientConfig>,
+    anonymous: Arc<ClientConfig>,
+    identity: Option<Arc<SingleCertAndKey>>,
+    sessions: Resumption,
 }
 
 impl Tls {
@@ -32,37 +32,32 @@ impl Tls {
         if let Some(ca) = &settings.ca {
             roots.extend(ca.roots()?.roots);
         }
-        let builder = builder(roots).map_err(|error| error.to_string())?;
-        Ok(Self::offering(match settings.cert.as_ref().zip(settings.key.as_ref()) {
-            Some((cert, key)) => {
-                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(cert.certified_by(key)?)))
-            }
-            None => builder.with_no_client_auth(),
-        }))
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let anonymous = builder.map_err(|error| error.to_string())?.with_root_certificates(roots).with_no_client_auth();
+        let identity = settings.cert.as_ref().zip(settings.key.as_ref()).map(|(cert, key)| cert.certified_by(key));
+        let identity = identity.transpose()?.map(|key| Arc::new(key.into()));
+        Ok(Self { anonymous: Arc::new(anonymous), identity, sessions: Resumption::default() })
     }
 
     /// The system's roots, and no client certificate.
-    pub(super) fn standard() -> Result<&'static Self, rustls::Error> {
-        STANDARD.as_ref().map_err(Clone::clone)
+    pub(super) fn standard() -> Option<&'static Self> {
+        STANDARD.as_ref().ok()
     }
 
+    /// It also forgets sessions, since resuming one would bring the certificate back.
+    pub(super) fn without_identity(&self) -> Self {
+        Self { anonymous: Arc::clone(&self.anonymous), identity: None, sessions: Resumption::default() }
+    }
+
+    /// The settings for one connection.
     pub(super) fn config(&self, http2: bool) -> Arc<ClientConfig> {
-        Arc::clone(if http2 { &self.http2 } else { &self.http1 })
+        let mut config = ClientConfig::clone(&self.anonymous);
+        config.alpn_protocols = vec![if http2 { "h2" } else { "http/1.1" }.into()];
+        config.resumption = self.sessions.clone();
+        if let Some(identity) = self.identity.clone() {
+            config.client_auth_cert_resolver = identity;
+        }
+        Arc::new(config)
     }
-
-    fn offering(config: ClientConfig) -> Self {
-        let with_alpn = |protocol: &[u8]| {
-            let mut config = config.clone();
-            config.alpn_protocols = vec![protocol.to_vec()];
-            Arc::new(config)
-        };
-        Self { http1: with_alpn(b"http/1.1"), http2: with_alpn(b"h2") }
-    }
-}
-
-fn builder(roots: RootCertStore) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, rustls::Error> {
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    Ok(ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots))
 }

@@ -1,1 +1,31 @@
+//! One client for every version and binding that an agent may speak, with its credentials.
+//!
+//! Every failure is classed where it is seen, by what it proves (see [`Failure`](crate::a2a::Failure)).
+//! Only connecting has a timeout here: how long an answer may take is for the caller to say.
 
+mod classify;
+mod client;
+mod connector;
+mod credentials;
+mod endpoint;
+mod events;
+mod oauth;
+mod redact;
+mod reply;
+
+pub use client::Client;
+pub use connector::Connector;
+pub use events::Events;
+
+use crate::a2a::Text;
+
+/// What goes along with one call.
+#[derive(Clone, Default)]
+pub struct Context {
+    /// On whose behalf the call is made. A token that the gateway mints names them.
+    pub principal: Option<Text>,
+    /// The extensions to ask for.
+    pub extensions: Vec<Text>,
+    /// More headers, already chosen: forwarded ones, the trace context, the hop count.
+    pub headers: Vec<(Text, Text)>,
+}

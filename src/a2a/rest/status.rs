@@ -11,6 +11,9 @@ use crate::a2a::{Error, ErrorKind, Json, Text};
 /// The `domain` of A2A's own `ErrorInfo`.
 pub const DOMAIN: &str = "a2a-protocol.org";
 
+/// The most bytes of an agent's error details that are looked at and passed on.
+pub const MAX_DETAILS: usize = 16 * 1024;
+
 const ERROR_INFO: &str = "type.googleapis.com/google.rpc.ErrorInfo";
 const VALUE: &str = "type.googleapis.com/google.protobuf.Value";
 
@@ -65,6 +68,11 @@ impl Status {
         let code = number.map_or(Code::Unknown, |(number, _)| Code::from_i32(number));
         let reason = items(details.as_ref()).iter().find_map(|item| Detail::of(item)?.reason()).unwrap_or_default();
         Some(Self { code, reason, message, details, retry_after: None })
+    }
+
+    /// The code by name, such as `NOT_FOUND`.
+    pub fn code_name(&self) -> &'static str {
+        CODES[self.code as usize]
     }
 
     /// The A2A error that the reason names. Codes alone are ambiguous, and differ between releases.
@@ -131,5 +139,6 @@ impl Detail {
 }
 
 fn items(details: Option<&Json>) -> Vec<Json> {
+    let details = details.filter(|details| details.get().len() <= MAX_DETAILS);
     details.map(|details| details.parse().unwrap_or_else(|_| vec![details.clone()])).unwrap_or_default()
 }

@@ -1,0 +1,268 @@
+//! Chooses among an agent's interfaces, falls back where that is safe, and remembers what worked.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
+use std::time::Duration;
+
+use indexmap::IndexSet;
+
+use super::endpoint::Endpoint;
+use super::{Connector, Context, Events};
+use crate::a2a::{Answer, Binding, Error, ErrorKind, Failure, Interface, Operation, Request, Version, v03};
+use crate::units::Timestamp;
+
+/// A card cannot make one call try more than this many of its interfaces.
+const MAX_INTERFACES: usize = 8;
+/// How often one call tries again a better interface that was out of reach.
+const REVIEW: Duration = Duration::from_mins(1);
+
+/// Calls one agent. Clones share what has been learnt about it.
+#[derive(Clone)]
+pub struct Client(Arc<Choices>);
+
+struct Choices {
+    connector: Connector,
+    /// Best first. The declared ones come before those that are only guessed.
+    routes: Vec<Route>,
+    /// The index of the route that calls try first.
+    preferred: AtomicUsize,
+    /// When the next review is due, as a [`Timestamp`].
+    review_at: AtomicI64,
+}
+
+impl Choices {
+    /// The route that a call starts with.
+    fn first(&self) -> usize {
+        let preferred = self.preferred.load(Relaxed);
+        let better = self.routes.iter().take(preferred).position(|route| !route.refused.load(Relaxed));
+        let claim_review = |_: &usize| {
+            let now = Timestamp::now();
+            self.review_at.fetch_update(Relaxed, Relaxed, |due| (due <= now.0).then_some((now + REVIEW).0)).is_ok()
+        };
+        better.filter(claim_review).unwrap_or(preferred)
+    }
+}
+
+struct Route {
+    endpoint: Arc<Endpoint>,
+    /// False for a declared JSON-RPC URL in the version that the card does not claim for it.
+    declared: bool,
+    /// It has answered in its dialect.
+    proven: AtomicBool,
+    /// It refused a call that another route then took.
+    refused: AtomicBool,
+}
+
+impl Client {
+    pub(super) fn new(connector: Connector, interfaces: &[Interface]) -> Self {
+        let mut declared: IndexSet<_> = interfaces.iter().cloned().collect();
+        // gRPC comes late because it rounds numbers. Among equals, the card's order stands.
+        declared
+            .sort_by_cached_key(|it| (!connector.trusts(&it.url), Reverse(it.version), it.binding == Binding::Grpc));
+        declared.truncate(MAX_INTERFACES);
+        let guessed: Vec<_> = declared.iter().filter_map(other_version).filter(|it| !declared.contains(it)).collect();
+        let routes = declared.into_iter().map(|it| (it, true)).chain(guessed.into_iter().map(|it| (it, false)));
+        Self::over(connector, routes)
+    }
+
+    fn over(connector: Connector, interfaces: impl IntoIterator<Item = (Interface, bool)>) -> Self {
+        let route = |(interface, declared)| Route {
+            endpoint: Arc::new(Endpoint::new(connector.clone(), interface)),
+            declared,
+            proven: AtomicBool::new(false),
+            refused: AtomicBool::new(false),
+        };
+        let routes = interfaces.into_iter().map(route).collect();
+        Self(Arc::new(Choices { connector, routes, preferred: AtomicUsize::new(0), review_at: AtomicI64::new(0) }))
+    }
+
+    /// A client for exactly this interface, declared or not. It teaches this one nothing.
+    pub fn only(&self, interface: &Interface) -> Self {
+        Self::over(self.0.connector.clone(), [(interface.clone(), true)])
+    }
+
+    /// A client for the same interfaces that shows no token, key or client certificate.
+    pub fn without_credentials(&self) -> Self {
+        let routes = self.0.routes.iter().map(|route| (route.endpoint.interface.clone(), route.declared));
+        Self::over(self.0.connector.without_credentials(), routes)
+    }
+
+    /// The declared interfaces, best first.
+    pub fn interfaces(&self) -> Vec<Interface> {
+        self.declared(|_| true)
+    }
+
+    /// The declared interfaces that were seen to refuse their version or binding.
+    pub fn refusals(&self) -> Vec<Interface> {
+        self.declared(|route| route.refused.load(Relaxed))
+    }
+
+    /// The interface that calls go to, once one has answered there.
+    pub fn current(&self) -> Option<&Interface> {
+        let route = self.0.routes.get(self.0.preferred.load(Relaxed))?;
+        route.proven.load(Relaxed).then_some(&route.endpoint.interface)
+    }
+
+    fn declared(&self, keep: impl Fn(&Route) -> bool) -> Vec<Interface> {
+        let routes = self.0.routes.iter().filter(|route| route.declared && keep(route));
+        routes.map(|route| route.endpoint.interface.clone()).collect()
+    }
+
+    /// Calls an operation that has one result.
+    pub async fn call(&self, request: &Request, context: &Context) -> Result<Answer, Failure> {
+        let mut search = Search::new(&self.0, request.operation());
+        while let Some(route) = search.next() {
+            let outcome = match route.endpoint.send(request, context).await {
+                Ok(reply) => reply.answer().await,
+                Err(failure) => Err(failure),
+            };
+            if search.ends_with(outcome.as_ref().err()) {
+                return outcome;
+            }
+        }
+        Err(search.failure())
+    }
+
+    /// Calls an operation that streams. This may wait for as long as the first event takes.
+    pub async fn stream(&self, request: &Request, context: &Context) -> Result<Events, Failure> {
+        let mut search = Search::new(&self.0, request.operation());
+        while let Some(route) = search.next() {
+            let mut outcome = match route.endpoint.send(request, context).await {
+                Ok(reply) => reply.events().await,
+                Err(failure) => Err(failure),
+            };
+            // A refusal may come as the first event. A subscription can rightly stay silent.
+            if search.operation == Operation::SendStreaming && !route.proven.load(Relaxed) {
+                outcome = Box::pin(async { outcome?.started().await }).await;
+            }
+            if search.ends_with(outcome.as_ref().err()) {
+                return outcome;
+            }
+        }
+        Err(search.failure())
+    }
+}
+
+fn other_version(interface: &Interface) -> Option<Interface> {
+    let version = if interface.version == Version::V1 { Version::V03 } else { Version::V1 };
+    (interface.binding == Binding::JsonRpc).then(|| Interface { version, ..interface.clone() })
+}
+
+/// One call's way through the routes.
+struct Search<'a> {
+    choices: &'a Choices,
+    operation: Operation,
+    /// The route to try, or being tried.
+    index: Option<usize>,
+    /// The routes that provably started no work, and why.
+    passed: Vec<(usize, Failure)>,
+}
+
+impl<'a> Search<'a> {
+    fn new(choices: &'a Choices, operation: Operation) -> Self {
+        Self { choices, operation, index: Some(choices.first()), passed: Vec::new() }
+    }
+
+    fn next(&self) -> Option<&'a Route> {
+        self.choices.routes.get(self.index?)
+    }
+
+    /// Takes in how the route answered. If the call may go on, moves to the next one.
+    fn ends_with(&mut self, failure: Option<&Failure>) -> bool {
+        let Some((index, route)) = self.index.zip(self.next()) else { return true };
+        match failure {
+            Some(failure) if may_fall_back(route, failure) => {
+                self.passed.push((index, failure.clone()));
+                self.index = (0..self.choices.routes.len()).find(|index| self.is_worth_trying(*index));
+                return false;
+            }
+            None | Some(Failure::Refused(_)) => self.learn(index, route),
+            Some(_) => {}
+        }
+        true
+    }
+
+    fn is_worth_trying(&self, index: usize) -> bool {
+        let route = &self.choices.routes[index];
+        let refused_there = |(other, failure): &(usize, Failure)| {
+            let other = &self.choices.routes[*other];
+            other.shares_url(route) && self.doubts(other, failure)
+        };
+        self.passed.iter().all(|(other, _)| *other != index)
+            && (route.declared || self.passed.iter().any(refused_there))
+    }
+
+    fn learn(&self, index: usize, answered: &Route) {
+        // Loads first: on the hot path nothing changes, and a store would bounce the cache line.
+        if !answered.proven.load(Relaxed) || answered.refused.load(Relaxed) {
+            answered.proven.store(true, Relaxed);
+            answered.refused.store(false, Relaxed);
+        }
+        if self.passed.is_empty() && index < self.choices.preferred.load(Relaxed) {
+            self.choices.preferred.store(index, Relaxed);
+        }
+        for (other, failure) in &self.passed {
+            let route = &self.choices.routes[*other];
+            let wrong_dialect = self.doubts(route, failure) && (self.is_essential() || route.shares_url(answered));
+            if wrong_dialect {
+                route.refused.store(true, Relaxed);
+                route.proven.store(false, Relaxed);
+            }
+            if wrong_dialect || !is_refusal(failure) {
+                let _ = self.choices.preferred.compare_exchange(*other, index, Relaxed, Relaxed);
+                self.choices.review_at.store((Timestamp::now() + REVIEW).0, Relaxed);
+            }
+        }
+    }
+
+    /// Whether `failure` suggests that `route` speaks another dialect, and does not just lack an optional method.
+    fn doubts(&self, route: &Route, failure: &Failure) -> bool {
+        is_refusal(failure) && route.has(self.operation) && (self.is_essential() || !route.proven.load(Relaxed))
+    }
+
+    /// Every agent has these operations.
+    fn is_essential(&self) -> bool {
+        matches!(self.operation, Operation::Send | Operation::GetTask)
+    }
+
+    /// Why no route took the call. An essential one is worth another try while any route was only
+    /// out of reach; for the others, a refusal tells the caller to do without.
+    fn failure(self) -> Failure {
+        let essential = self.is_essential();
+        let telling =
+            self.passed.into_iter().map(|(_, failure)| failure).min_by_key(|failure| is_refusal(failure) == essential);
+        telling.unwrap_or_else(|| Failure::Unsupported("the agent has no interface that the gateway speaks".into()))
+    }
+}
+
+impl Route {
+    fn shares_url(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.endpoint.interface, &other.endpoint.interface);
+        ours.url == theirs.url && ours.binding == theirs.binding
+    }
+
+    fn has(&self, operation: Operation) -> bool {
+        self.endpoint.interface.version == Version::V1 || v03::method(operation).is_some()
+    }
+}
+
+/// Of a failure that allows a fallback: the agent was reached, and would not take the call.
+fn is_refusal(failure: &Failure) -> bool {
+    !matches!(failure, Failure::NotSent { .. })
+}
+
+fn may_fall_back(route: &Route, failure: &Failure) -> bool {
+    match failure {
+        // An agent that asks us to wait means all of its interfaces.
+        Failure::NotSent { retry_after, .. } => retry_after.is_none(),
+        Failure::Unsupported(_) => true,
+        // Some servers, early 0.x ones above all, call a method that they do not know an invalid request.
+        Failure::Refused(Error { kind: ErrorKind::InvalidRequest, .. }) => {
+            let Interface { binding, version, .. } = route.endpoint.interface;
+            binding == Binding::JsonRpc && (version == Version::V1 || !route.declared) && !route.proven.load(Relaxed)
+        }
+        _ => false,
+    }
+}

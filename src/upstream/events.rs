@@ -1,0 +1,200 @@
+//! The events of a streaming call, from SSE or from gRPC.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use tonic::Code;
+
+use super::classify;
+use super::reply::{Reader, into_event, undecodable};
+use crate::a2a::{Event, Failure, Response, Text, pb, sse};
+use crate::egress::Body;
+
+/// How long, and for how many bytes, a finished stream is read on so that its connection can be reused.
+const LINGER: Duration = Duration::from_millis(250);
+const LINGER_BYTES: usize = 4096;
+
+/// An agent's events. The stream ends after its first failure, and its end does not mean that the
+/// task has ended. Dropping it hangs up.
+pub struct Events {
+    ready: Option<Box<Event>>,
+    rest: Option<Box<Messages>>,
+    extensions: Vec<Text>,
+    plain: bool,
+    /// The last event was one after which agents close the stream.
+    settled: bool,
+}
+
+impl Events {
+    pub(super) fn plain(event: Event, extensions: Vec<Text>) -> Self {
+        Self { ready: Some(Box::new(event)), rest: None, extensions, plain: true, settled: true }
+    }
+
+    pub(super) fn streamed(messages: Messages, extensions: Vec<Text>) -> Self {
+        Self { ready: None, rest: Some(Box::new(messages)), extensions, plain: false, settled: false }
+    }
+
+    /// The extensions that the agent activated.
+    pub fn extensions(&self) -> &[Text] {
+        &self.extensions
+    }
+
+    /// Whether the agent answered with one plain JSON result in place of a stream.
+    pub fn is_plain(&self) -> bool {
+        self.plain
+    }
+
+    /// Waits for the first event and keeps it, so that a refusal sent as an event fails the call.
+    pub(super) async fn started(mut self) -> Result<Self, Failure> {
+        self.ready = self.next().await.transpose()?.map(Box::new);
+        Ok(self)
+    }
+}
+
+impl Stream for Events {
+    type Item = Result<Event, Failure>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if let Some(event) = self.ready.take() {
+            return Poll::Ready(Some(Ok(*event)));
+        }
+        let Some(messages) = &mut self.rest else { return Poll::Ready(None) };
+        let item = ready!(messages.poll_next(cx)).and_then(|next| next.map(into_event).transpose()).transpose();
+        match &item {
+            Some(Ok(event)) => {
+                messages.reader.learn(event);
+                self.settled = matches!(event, Event::Message(_))
+                    || event.status().is_some_and(|status| status.state.is_settled());
+            }
+            Some(Err(_)) => self.rest = None,
+            None => {}
+        }
+        Poll::Ready(item)
+    }
+}
+
+impl Drop for Events {
+    fn drop(&mut self) {
+        let unfinished = self.rest.take().filter(|messages| self.settled && !messages.body_ended);
+        if let Some((messages, runtime)) = unfinished.zip(tokio::runtime::Handle::try_current().ok()) {
+            let mut body = messages.body;
+            runtime.spawn(async move { tokio::time::timeout(LINGER, body.read(LINGER_BYTES)).await });
+        }
+    }
+}
+
+enum Framing {
+    Sse(sse::Parser),
+    Grpc(pb::Frames),
+}
+
+/// The messages in a framed body.
+pub(super) struct Messages {
+    reader: Reader,
+    body: Body,
+    framing: Framing,
+    unread: Bytes,
+    /// A message has come, so the agent has started work.
+    started: bool,
+    /// No message follows.
+    done: bool,
+    body_ended: bool,
+}
+
+impl Messages {
+    pub fn sse(reader: Reader, body: Body) -> Self {
+        Self::new(Framing::Sse(sse::Parser::new(reader.limit())), reader, body)
+    }
+
+    pub fn grpc(reader: Reader, body: Body) -> Self {
+        Self::new(Framing::Grpc(pb::Frames::new(reader.limit())), reader, body)
+    }
+
+    fn new(framing: Framing, reader: Reader, body: Body) -> Self {
+        Self { reader, body, framing, unread: Bytes::new(), started: false, done: false, body_ended: false }
+    }
+
+    /// The single message of a unary gRPC call.
+    pub async fn only(mut self) -> Result<Response, Failure> {
+        match (poll_fn(|cx| self.poll_next(cx)).await?, poll_fn(|cx| self.poll_next(cx)).await?) {
+            (Some(response), None) => Ok(response),
+            _ => Err(Failure::Invalid("the agent did not answer with exactly one message".into())),
+        }
+    }
+
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Response>, Failure>> {
+        let next = ready!(self.poll_message(cx));
+        let started = std::mem::replace(&mut self.started, true);
+        Poll::Ready(if started { next.map_err(classify::after_start) } else { next })
+    }
+
+    fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Response>, Failure>> {
+        while !self.done {
+            if !self.unread.is_empty() {
+                match self.read_unread()? {
+                    Some(response) => return Poll::Ready(Ok(Some(response))),
+                    None => continue,
+                }
+            }
+            // Even an empty slice would keep the connection from reusing its buffer.
+            self.unread = Bytes::new();
+            let trailers = match ready!(self.body.poll_frame(cx)).transpose()?.map(http_body::Frame::into_data) {
+                Some(Ok(data)) => {
+                    self.unread = data;
+                    continue;
+                }
+                Some(Err(frame)) => frame.into_trailers().ok(),
+                None => None,
+            };
+            (self.done, self.body_ended) = (true, true);
+            return Poll::Ready(self.finish(trailers.as_ref()));
+        }
+        Poll::Ready(Ok(None))
+    }
+
+    fn read_unread(&mut self) -> Result<Option<Response>, Failure> {
+        match &mut self.framing {
+            Framing::Grpc(frames) => {
+                let message = frames.read(&mut self.unread).map_err(undecodable)?;
+                message.map(|message| self.reader.protobuf(&message)).transpose()
+            }
+            Framing::Sse(parser) => {
+                let frame = parser.read(&mut self.unread).map_err(|error| Failure::TooLarge(error.to_string()))?;
+                let Some(sse::Frame { name, data, .. }) = frame else { return Ok(None) };
+                match self.reader.json(&data) {
+                    Ok((response, last)) => {
+                        self.done = last;
+                        Ok(Some(response))
+                    }
+                    // Heartbeats under a name of their own, and the end mark of LLM frameworks.
+                    Err(Failure::Invalid(_))
+                        if data == b"[DONE]" || !matches!(name.as_deref(), None | Some("message" | "error")) =>
+                    {
+                        Ok(None)
+                    }
+                    Err(failure) => Err(failure),
+                }
+            }
+        }
+    }
+
+    fn finish(&mut self, trailers: Option<&http::HeaderMap>) -> Result<Option<Response>, Failure> {
+        let cut_short = || Failure::Interrupted("the stream ended in the middle of a message".into());
+        match &mut self.framing {
+            Framing::Sse(parser) => match parser.finish().map(|frame| self.reader.json(&frame.data)) {
+                Some(Err(Failure::Invalid(_))) => Err(cut_short()),
+                last => Ok(last.transpose()?.map(|(response, _)| response)),
+            },
+            Framing::Grpc(frames) if frames.is_partial() => Err(cut_short()),
+            Framing::Grpc(_) => match trailers.and_then(pb::read_status) {
+                Some(status) if status.code == Code::Ok => Ok(None),
+                Some(status) => Err(self.reader.status(status)),
+                None => Err(Failure::Interrupted("the stream ended without a gRPC status".into())),
+            },
+        }
+    }
+}
