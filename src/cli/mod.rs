@@ -1,5 +1,6 @@
 //! The command line. Each command has a file of its own, with its `Args` and its `run`.
 
+mod backup;
 mod check;
 mod init;
 pub mod text;
@@ -22,6 +23,7 @@ struct Cli {
 enum Command {
     Init(init::Args),
     Check(check::Args),
+    Backup(backup::Args),
     /// Print a completion script for a shell
     Completions {
         shell: clap_complete::Shell,
@@ -33,6 +35,7 @@ impl Command {
         match self {
             Self::Init(args) => init::run(args).await,
             Self::Check(args) => check::run(args).await,
+            Self::Backup(args) => backup::run(args).await,
             Self::Completions { shell } => completions(shell),
         }
     }

@@ -1,17 +1,11 @@
-//! What the rest of the gateway may ask of a store.
+//! The values that go into and come out of a store.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
-use tokio::sync::broadcast;
-
 use crate::a2a::{Json, TaskState, Text};
 use crate::tasks::{Entry, Reason, Summary, TaskId, Ticket};
-use crate::units::{Amount, Timestamp};
-
-/// A handle to the store.
-pub type Store = Arc<dyn Records>;
+use crate::units::Timestamp;
 
 /// How long a send counts as a repeat of an earlier one.
 pub const REPEAT_WINDOW: Duration = Duration::from_secs(3600);
@@ -25,6 +19,18 @@ pub enum StoreError {
     /// The store is down or full. A write may or may not have happened.
     #[error("the store is unavailable: {0}")]
     Unavailable(String),
+}
+
+impl StoreError {
+    /// An error with its chain of causes.
+    pub(super) fn unavailable(error: impl Into<anyhow::Error>) -> Self {
+        Self::Unavailable(format!("{:#}", error.into()))
+    }
+
+    /// Stored data that cannot be read. The data stays out of the message: it may be a payload.
+    pub(super) fn damaged(what: &str) -> Self {
+        Self::Unavailable(format!("{what} is damaged"))
+    }
 }
 
 /// The result of a call to the store.
@@ -109,72 +115,13 @@ pub struct Document {
     pub body: Json,
 }
 
-/// The records of tasks, and what else must outlive a process.
-///
-/// No call waits without bound. An open task is leased to the replica that made, adopted or
-/// claimed it, until a commit closes it or the replica lets go or dies.
-#[async_trait]
-pub trait Records: Send + Sync {
-    /// Stores entries durably, in a group with every other commit that waits.
-    ///
-    /// After `Unavailable` the same commit may be tried again, and gives `Done` if the first
-    /// try had in fact succeeded.
-    async fn commit(&self, commit: Commit<'_>) -> Result<Committed>;
-
-    /// A task's entries after `seq`; `None` if there is no such task.
-    async fn entries(&self, id: TaskId, after: u64) -> Result<Option<Vec<Arc<Entry>>>>;
-
-    /// A task's summary.
-    async fn summary(&self, id: TaskId) -> Result<Option<Summary>>;
-
-    /// Up to `limit` matching tasks after `cursor`. Sees every commit that has returned.
-    async fn list(&self, filter: &Filter, cursor: Option<Cursor>, limit: usize) -> Result<Vec<Summary>>;
-
-    /// How many tasks match.
-    async fn count(&self, filter: &Filter) -> Result<u64>;
-
-    /// Takes the lease of one task, open or closed, unless another live replica holds it.
-    async fn adopt(&self, id: TaskId) -> Result<Adoption>;
-
-    /// Takes the leases of up to `limit` open tasks that nobody drives, oldest first.
-    async fn claim(&self, limit: usize) -> Result<Vec<TaskId>>;
-
-    /// Lets go of a task, so that it can be claimed if it exists and is open. Takes effect once
-    /// the store can be reached.
-    fn release(&self, id: TaskId);
-
-    /// Leaves a command for the replica that drives a task. It can be lost: senders repeat it.
-    async fn post(&self, id: TaskId, command: Json) -> Result<()>;
-
-    /// Removes and returns the commands for tasks that this replica drives, oldest first.
-    async fn take_commands(&self) -> Result<Vec<(TaskId, Json)>>;
-
-    /// Hints from other replicas.
-    fn wakes(&self) -> broadcast::Receiver<Wake>;
-
-    /// Whether other processes may write to this store.
-    fn is_shared(&self) -> bool;
-
-    /// Removes a finished task and its descendants, and returns their ids. `Conflict` if one is live.
-    async fn erase(&self, id: TaskId) -> Result<Vec<TaskId>>;
-
-    /// Removes one small batch of tasks that closed before `cutoff`, never a branch of a flow that
-    /// is still open, and returns how many.
-    async fn expire(&self, cutoff: Timestamp) -> Result<usize>;
-
-    /// Every document of a kind.
-    async fn documents(&self, kind: &str) -> Result<Vec<Document>>;
-
-    /// Writes a document that is at version `expected` (0 if new), and returns its new version.
-    async fn put_document(&self, kind: &str, name: &str, expected: u64, body: Json) -> Result<u64>;
-
-    /// Adds `amount`, which may be negative, to what `account` has spent on `day` (days since the
-    /// epoch). Returns false, and adds nothing, if that would pass `limit`.
-    async fn spend(&self, account: &str, day: i64, amount: Amount, limit: Option<Amount>) -> Result<bool>;
-
-    /// Whether writes are succeeding. Recovers by itself, without traffic.
-    fn is_healthy(&self) -> bool;
-
-    /// Finishes queued writes and lets go of every lease.
-    async fn close(&self);
+/// A task was made, or entered another state.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Transition {
+    /// The place in the feed: it rises, and is the same on every replica.
+    pub cursor: u64,
+    pub at: Timestamp,
+    pub state: TaskState,
+    /// The task as it is now, which may be further on.
+    pub task: Summary,
 }

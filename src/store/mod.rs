@@ -1,5 +1,128 @@
 //! Durable records: SQLite and PostgreSQL behind one interface.
+//!
+//! Both databases hold the same tables. `log` has a row for each commit. `tasks`, the catalog, has
+//! a row for each task, and points to its row in `classes`, which counts the tasks that share an
+//! owner, an agent and a state. Everything that is plain SQL over those tables is written once,
+//! here; a [`Backend`] adds how commits, leases and removals work on its database.
 
+mod activity;
+mod backend;
+mod budgets;
+mod catalog;
+mod documents;
 mod interface;
+mod leases;
+mod ledger;
+mod lists;
+mod log;
+mod postgres;
+mod removal;
+mod sql;
+mod sqlite;
+mod writer;
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{broadcast, mpsc};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+pub use activity::{Activity, ActivityQuery, Dimension};
 pub use interface::*;
+pub use sqlite::backup;
+
+use self::backend::Backend;
+use self::sql::{Row, Sql};
+use self::writer::{Health, Job};
+use crate::config::{self, StoreUrl};
+
+/// The longest that any call waits for the database.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The records of tasks, and what else must outlive a process. Cheap to clone.
+///
+/// No call waits without bound. An open task is leased to the replica that made, adopted or
+/// claimed it, until a commit closes it or the replica lets go or dies.
+#[derive(Clone)]
+pub struct Store(Arc<Handle>);
+
+struct Handle {
+    core: Arc<Core>,
+    queue: mpsc::UnboundedSender<Job>,
+    workers: TaskTracker,
+    _stop_on_drop: DropGuard,
+}
+
+/// What a store shares with its background tasks.
+struct Core {
+    backend: Box<dyn Backend>,
+    health: Health,
+    releases: leases::Releases,
+    wakes: broadcast::Sender<Wake>,
+    stop: CancellationToken,
+}
+
+/// Opens the store, making or upgrading its tables as needed.
+pub async fn open(settings: &config::Store) -> Result<Store> {
+    let wakes = broadcast::Sender::new(1024);
+    let backend: Box<dyn Backend> = match &settings.url {
+        StoreUrl::Sqlite(path) => Box::new(sqlite::Sqlite::open(path.clone(), wakes.clone()).await?),
+        StoreUrl::Postgres(url) => {
+            Box::new(postgres::Postgres::open(url.expose(), settings.ca.as_ref(), wakes.clone()).await?)
+        }
+    };
+    let stop = CancellationToken::new();
+    let core = Arc::new(Core { backend, health: Health::default(), releases: Default::default(), wakes, stop });
+    let (queue, jobs) = mpsc::unbounded_channel();
+    let workers = TaskTracker::new();
+    workers.spawn(core.clone().write_groups(jobs));
+    workers.spawn(core.clone().tend());
+    workers.close();
+    Ok(Store(Arc::new(Handle { _stop_on_drop: core.stop.clone().drop_guard(), core, queue, workers })))
+}
+
+impl Store {
+    /// Hints that something is worth reading.
+    pub fn wakes(&self) -> broadcast::Receiver<Wake> {
+        self.0.core.wakes.subscribe()
+    }
+
+    /// Whether other processes may write to this store.
+    pub fn is_shared(&self) -> bool {
+        self.backend().is_shared()
+    }
+
+    /// Whether writes are succeeding. Recovers by itself, without traffic.
+    pub fn is_healthy(&self) -> bool {
+        self.0.core.health.is_good()
+    }
+
+    /// Finishes queued writes and lets go of every lease. Later writes fail.
+    pub async fn close(&self) {
+        self.0.core.stop.cancel();
+        self.0.workers.wait().await;
+        if let Err(error) = bounded(self.backend().close()).await {
+            tracing::warn!(%error, "the store did not close cleanly");
+        }
+    }
+
+    fn backend(&self) -> &dyn Backend {
+        &*self.0.core.backend
+    }
+
+    async fn query(&self, sql: Sql) -> Result<Vec<Row>> {
+        bounded(self.backend().query(sql)).await
+    }
+}
+
+impl std::fmt::Debug for Store {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Store").field("healthy", &self.is_healthy()).finish_non_exhaustive()
+    }
+}
+
+async fn bounded<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| Err(StoreError::Unavailable(format!("no answer within {PATIENCE:?}")));
+    tokio::time::timeout(PATIENCE, call).await.unwrap_or_else(late)
+}

@@ -1,0 +1,109 @@
+//! What each database does in its own way.
+
+use async_trait::async_trait;
+
+use super::sql::{Row, Sql};
+use super::{Result, Wake};
+use crate::a2a::Json;
+use crate::tasks::{Summary, TaskId, Ticket};
+
+/// One commit, ready for the log.
+pub(super) struct Write {
+    /// The task after the commit.
+    pub summary: Summary,
+    /// The `seq` of the first entry.
+    pub seq: u64,
+    /// The entries, as a JSON array.
+    pub body: Vec<u8>,
+    pub ticket: Option<Ticket>,
+}
+
+/// One commit, read back.
+pub(super) struct Chunk {
+    pub body: Vec<u8>,
+    /// This replica wrote it.
+    pub ours: bool,
+}
+
+/// When a write has to be on disk.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Durability {
+    /// Before the call returns.
+    Now,
+    /// No later than the next commit.
+    WithNextCommit,
+}
+
+/// Why tasks are removed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Removal {
+    /// On request: no copy may stay behind.
+    Erased,
+    Expired,
+}
+
+/// An id that someone else chose, by which operators look a task up.
+#[derive(Clone, Copy)]
+pub(super) enum Alias {
+    Message,
+    RemoteTask,
+}
+
+#[async_trait]
+pub(super) trait Backend: Send + Sync {
+    fn is_shared(&self) -> bool;
+
+    /// Runs a statement that only reads.
+    async fn query(&self, sql: Sql) -> Result<Vec<Row>>;
+
+    /// Runs statements in one transaction, and returns the rows of the last.
+    async fn execute(&self, statements: Vec<Sql>, durability: Durability) -> Result<Vec<Row>>;
+
+    /// Stores a group, in which no task or ticket comes twice, with one sync. Says which writes
+    /// were stored: the others had the wrong version, no lease, or a ticket that is taken.
+    async fn append(&self, group: Vec<Write>) -> Result<Vec<bool>>;
+
+    /// A task's commits, oldest first, from the one that holds entry `from`, or the last if none does.
+    /// Empty if there is no such task.
+    async fn log(&self, id: TaskId, from: u64) -> Result<Vec<Chunk>>;
+
+    /// The task that a send with this ticket would repeat.
+    async fn repeated(&self, ticket: Ticket) -> Result<Option<TaskId>>;
+
+    /// Brings the catalog up to date with every commit that has returned, for the tasks that matter.
+    async fn settle(&self, _matters: &(dyn for<'a> Fn(&'a Summary) -> bool + Sync)) -> Result<()> {
+        Ok(())
+    }
+
+    /// A condition on `t`, served by an index, that holds for at least the tasks with this alias.
+    async fn locate(&self, alias: Alias, value: &str) -> Result<Sql>;
+
+    /// A condition on `t` that holds for the newest `limit` tasks that meet two others: one on
+    /// their class `c`, and one on the task `t`.
+    fn newest(&self, classes: Sql, tasks: Sql, limit: usize) -> Sql;
+
+    /// Up to `limit` open tasks that no live replica holds, oldest first.
+    async fn orphans(&self, limit: usize) -> Result<Vec<TaskId>>;
+
+    /// Takes the leases that no other live replica holds, and says which.
+    async fn lease(&self, ids: Vec<TaskId>) -> Result<Vec<TaskId>>;
+
+    async fn release(&self, ids: Vec<TaskId>) -> Result<()>;
+
+    async fn post(&self, id: TaskId, command: Json) -> Result<()>;
+
+    async fn take_commands(&self) -> Result<Vec<(TaskId, Json)>>;
+
+    /// Tells other replicas, if there are any.
+    async fn announce(&self, _wake: Wake) -> Result<()> {
+        Ok(())
+    }
+
+    /// Removes tasks with all that they hold, and runs `sweep` in the same transaction.
+    async fn remove(&self, ids: Vec<TaskId>, why: Removal, sweep: Vec<Sql>) -> Result<()>;
+
+    /// Upkeep, once a second. With `probe`, succeeds only if a write does.
+    async fn tend(&self, probe: bool) -> Result<()>;
+
+    async fn close(&self) -> Result<()>;
+}

@@ -1,0 +1,136 @@
+//! A task's [`Summary`] as a row of the `tasks` table and its row of `classes`.
+
+use uuid::Uuid;
+
+use super::sql::{Row, Sql, Value, sql};
+use super::{Result, StoreError};
+use crate::tasks::{Kind, Lineage, Owner, Remote, Summary, TaskId, Usage};
+use crate::units::Amount;
+
+/// The columns of `tasks` that both databases have, each with its type.
+pub(super) const COLUMNS: [(&str, &str); 23] = [
+    ("key", "bigint"),
+    ("tail", "bigint"),
+    ("class", "bigint"),
+    ("version", "bigint"),
+    ("open", "bigint"),
+    ("undelivered", "bigint"),
+    ("created_at", "bigint"),
+    ("status_at", "bigint"),
+    ("progress_at", "bigint"),
+    ("cost", "bigint"),
+    ("bytes_before", "bigint"),
+    ("bytes_after", "bigint"),
+    ("context_id", "text"),
+    ("joined", "bigint"),
+    ("message_id", "text"),
+    ("remote_task_id", "text"),
+    ("remote_context_id", "text"),
+    ("parent_key", "bigint"),
+    ("parent_tail", "bigint"),
+    ("root_key", "bigint"),
+    ("root_tail", "bigint"),
+    ("depth", "bigint"),
+    ("branch", "text"),
+];
+
+/// The values of [`COLUMNS`].
+pub(super) fn encode(task: &Summary, class: i64) -> [Value; COLUMNS.len()] {
+    let lineage = task.lineage.as_ref();
+    let joins = context_key(&task.context_id) != Some(task.id.key());
+    [
+        task.id.key().into(),
+        tail(task.id).into(),
+        class.into(),
+        task.version.into(),
+        task.open.into(),
+        task.undelivered.into(),
+        task.created_at.into(),
+        task.status_at.into(),
+        task.progress_at.into(),
+        task.usage.cost.0.into(),
+        task.usage.bytes_before.into(),
+        task.usage.bytes_after.into(),
+        (&task.context_id).into(),
+        joins.then(|| fingerprint(&task.context_id)).into(),
+        (&task.message_id).into(),
+        (&task.remote.task_id).into(),
+        (&task.remote.context_id).into(),
+        lineage.map(|lineage| lineage.parent.key()).into(),
+        lineage.map(|lineage| tail(lineage.parent)).into(),
+        lineage.map(|lineage| lineage.root.key()).into(),
+        lineage.map(|lineage| tail(lineage.root)).into(),
+        lineage.map(|lineage| lineage.depth).into(),
+        lineage.map(|lineage| &lineage.branch).into(),
+    ]
+}
+
+/// What [`decode`] reads, from a task `t` and its class `c`.
+pub(super) const SUMMARY: &str = "t.key, t.tail, c.caller, c.principal, c.anonymous, c.agent, c.flow, c.state, \
+    c.reason, t.version, t.open, t.undelivered, t.created_at, t.status_at, t.progress_at, t.cost, t.bytes_before, \
+    t.bytes_after, t.context_id, t.message_id, t.remote_task_id, t.remote_context_id, t.parent_key, t.parent_tail, \
+    t.root_key, t.root_tail, t.depth, t.branch";
+
+/// Tasks with their classes. SQLite takes `CROSS JOIN` as an order to start from the tasks.
+pub(super) const TASKS: &str = "tasks t CROSS JOIN classes c WHERE c.id = t.class";
+
+pub(super) fn select(id: TaskId) -> Sql {
+    sql!(format!("SELECT {SUMMARY} FROM {TASKS} AND t.key = ? AND t.tail = ?"), id.key(), tail(id))
+}
+
+pub(super) fn decode(mut row: Row) -> Result<Summary> {
+    Ok(Summary {
+        id: task_id(&mut row)?,
+        owner: Owner { caller: row.text()?, principal: row.text()?, anonymous: row.flag()? },
+        agent: row.text()?,
+        kind: if row.flag()? { Kind::Flow } else { Kind::Remote },
+        state: row.parse()?,
+        reason: match row.text()?.as_str() {
+            "" => None,
+            code => Some(code.parse().map_err(|_| StoreError::damaged("a task's reason"))?),
+        },
+        version: row.int()?,
+        open: row.flag()?,
+        undelivered: row.flag()?,
+        created_at: row.time()?,
+        status_at: row.time()?,
+        progress_at: row.time()?,
+        usage: Usage { cost: Amount(row.int()?), bytes_before: row.int()?, bytes_after: row.int()? },
+        context_id: row.text()?,
+        message_id: row.text()?,
+        remote: Remote { task_id: row.text()?, context_id: row.text()? },
+        lineage: Some(Lineage {
+            parent: task_id(&mut row)?,
+            root: task_id(&mut row)?,
+            depth: row.int()?,
+            branch: row.text()?,
+        })
+        .filter(|lineage| !lineage.parent.0.is_nil()),
+    })
+}
+
+/// The random half of an id.
+pub(super) fn tail(id: TaskId) -> i64 {
+    id.0.as_u64_pair().1.cast_signed()
+}
+
+/// Reads a key and a tail.
+pub(super) fn task_id(row: &mut Row) -> Result<TaskId> {
+    Ok(TaskId(Uuid::from_u64_pair(row.int::<i64>()?.cast_unsigned(), row.int::<i64>()?.cast_unsigned())))
+}
+
+pub(super) fn task_ids(rows: Vec<Row>) -> Result<Vec<TaskId>> {
+    rows.into_iter().map(|mut row| task_id(&mut row)).collect()
+}
+
+/// The key of the task that opened a context, if the gateway made the context.
+pub(super) fn context_key(context: &str) -> Option<i64> {
+    context.parse().ok().map(TaskId::key)
+}
+
+/// A short stand-in for a text in an index. Whoever finds a match compares the text too.
+pub(super) fn fingerprint(text: &str) -> u32 {
+    let mut crc = flate2::Crc::new();
+    crc.update(text.as_bytes());
+    crc.sum()
+}

@@ -1,0 +1,35 @@
+//! Small named values that replicas share.
+
+use super::backend::Durability;
+use super::sql::{Row, sql};
+use super::{Document, Result, Store, StoreError, Wake, bounded};
+use crate::a2a::Json;
+
+impl Store {
+    /// Every document of a kind.
+    pub async fn documents(&self, kind: &str) -> Result<Vec<Document>> {
+        let rows = self.query(sql!("SELECT name, version, body FROM documents WHERE kind = ? ORDER BY name", kind));
+        let read = |mut row: Row| Ok(Document { name: row.text()?, version: row.int()?, body: row.parse()? });
+        rows.await?.into_iter().map(read).collect()
+    }
+
+    /// Writes a document that is at version `expected` (0 if new), and returns its new version.
+    pub async fn put_document(&self, kind: &str, name: &str, expected: u64, body: Json) -> Result<u64> {
+        let text = match expected {
+            0 => {
+                "INSERT INTO documents (body, kind, name, version) VALUES (?, ?, ?, CAST(? AS BIGINT) + 1)
+                 ON CONFLICT DO NOTHING RETURNING version"
+            }
+            _ => {
+                "UPDATE documents SET body = ?, version = version + 1
+                 WHERE kind = ? AND name = ? AND version = ? RETURNING version"
+            }
+        };
+        let put = vec![sql!(text, body.get(), kind, name, expected)];
+        let mut written = bounded(self.backend().execute(put, Durability::Now)).await?;
+        let version = written.pop().ok_or(StoreError::Conflict)?.int()?;
+        // The document is written, and a hint may be lost.
+        let _ = bounded(self.backend().announce(Wake::Documents(kind.into()))).await;
+        Ok(version)
+    }
+}

@@ -1,0 +1,84 @@
+//! Which replica drives a task, and how the others reach it.
+
+use std::collections::HashSet;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, RwLock};
+
+use super::{Adoption, Core, Result, Store, Wake, bounded};
+use crate::a2a::Json;
+use crate::tasks::TaskId;
+
+/// Leases that have been let go, of which the database does not know yet.
+#[derive(Default)]
+pub(super) struct Releases {
+    ids: Mutex<HashSet<TaskId>>,
+    asked: Notify,
+    /// Held exclusively to send releases, so that an old one cannot undo a new lease.
+    order: RwLock<()>,
+}
+
+impl Releases {
+    pub async fn asked(&self) {
+        self.asked.notified().await;
+    }
+}
+
+impl Core {
+    pub(super) async fn send_releases(&self) {
+        if self.releases.ids.lock().is_empty() || !self.health.is_good() {
+            return;
+        }
+        let _order = self.releases.order.write().await;
+        let ids: Vec<_> = std::mem::take(&mut *self.releases.ids.lock()).into_iter().collect();
+        match self.health.note(bounded(self.backend.release(ids.clone())).await) {
+            Ok(()) => drop(self.wakes.send(Wake::Orphans)),
+            Err(_) => self.releases.ids.lock().extend(ids),
+        }
+    }
+}
+
+impl Store {
+    /// Takes the lease of one task, open or closed, unless another live replica holds it.
+    pub async fn adopt(&self, id: TaskId) -> Result<Adoption> {
+        if self.lease(vec![id]).await?.is_empty() {
+            return Ok(self.summary(id).await?.map_or(Adoption::Missing, |_| Adoption::Elsewhere));
+        }
+        let log = self.entries(id, 0).await.inspect_err(|_| self.release(id))?;
+        Ok(log.map_or(Adoption::Missing, Adoption::Ours))
+    }
+
+    /// Takes the leases of up to `limit` open tasks that nobody drives, oldest first.
+    pub async fn claim(&self, limit: usize) -> Result<Vec<TaskId>> {
+        let orphans = bounded(self.backend().orphans(limit)).await?;
+        if orphans.is_empty() { Ok(orphans) } else { self.lease(orphans).await }
+    }
+
+    async fn lease(&self, ids: Vec<TaskId>) -> Result<Vec<TaskId>> {
+        let releases = &self.0.core.releases;
+        let _order = releases.order.read().await;
+        for id in &ids {
+            releases.ids.lock().remove(id);
+        }
+        // Only the answer may have been lost, and then nobody would drive these tasks.
+        let undo = |_: &_| ids.iter().for_each(|id| self.release(*id));
+        bounded(self.backend().lease(ids.clone())).await.inspect_err(undo)
+    }
+
+    /// Lets go of a task, so that it can be claimed if it exists and is open. Takes effect once
+    /// the store can be reached.
+    pub fn release(&self, id: TaskId) {
+        self.0.core.releases.ids.lock().insert(id);
+        self.0.core.releases.asked.notify_one();
+    }
+
+    /// Leaves a command for the replica that drives a task. It can be lost: senders repeat it.
+    pub async fn post(&self, id: TaskId, command: Json) -> Result<()> {
+        bounded(self.backend().post(id, command)).await
+    }
+
+    /// Removes and returns the commands for tasks that this replica drives, oldest first.
+    pub async fn take_commands(&self) -> Result<Vec<(TaskId, Json)>> {
+        bounded(self.backend().take_commands()).await
+    }
+}

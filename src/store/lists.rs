@@ -1,0 +1,122 @@
+//! Finding and counting tasks.
+//!
+//! Every filter has an index. An id in it leads straight to a few tasks. Otherwise the filter
+//! picks classes, whose tasks lie in one index in the order of lists, and are already counted.
+
+use std::cmp::Reverse;
+
+use super::backend::Alias;
+use super::catalog::{self, SUMMARY, TASKS, context_key, fingerprint, tail};
+use super::sql::{Sql, scalar, sql};
+use super::{Cursor, Filter, Result, Store, bounded};
+use crate::a2a::TaskState;
+use crate::tasks::{Reason, Summary, TaskId};
+
+impl Store {
+    /// A task's summary.
+    pub async fn summary(&self, id: TaskId) -> Result<Option<Summary>> {
+        self.settle(|task| task.id == id).await?;
+        Ok(self.summaries(catalog::select(id)).await?.pop())
+    }
+
+    /// Up to `limit` matching tasks after `cursor`. Sees every commit that has returned.
+    pub async fn list(&self, filter: &Filter, cursor: Option<Cursor>, limit: usize) -> Result<Vec<Summary>> {
+        let mut on_task = filter.on_task();
+        if let Some((at, id)) = cursor {
+            let before = "AND t.status_at <= ? AND (t.status_at < ? OR t.key < ? OR (t.key = ? AND t.tail < ?))";
+            on_task = on_task.then(sql!(before, at, at, id.key(), id.key(), tail(id)));
+        }
+        let routes = match self.routes(filter).await? {
+            Some(routes) => {
+                routes.into_iter().map(|route| route.then(filter.on_class()).then(on_task.clone())).collect()
+            }
+            None => vec![self.backend().newest(filter.on_class(), on_task, limit)],
+        };
+        let mut tasks = Vec::new();
+        for route in routes {
+            let order = sql!("ORDER BY t.status_at DESC, t.key DESC, t.tail DESC LIMIT ?", limit);
+            tasks.extend(
+                self.summaries(sql!(format!("SELECT {SUMMARY} FROM {TASKS} AND")).then(route).then(order)).await?,
+            );
+        }
+        tasks.sort_by_key(|task| Reverse((task.status_at, task.id)));
+        tasks.truncate(limit);
+        Ok(tasks)
+    }
+
+    /// How many tasks match.
+    pub async fn count(&self, filter: &Filter) -> Result<u64> {
+        let on_task = filter.on_task();
+        let starts = match self.routes(filter).await? {
+            Some(routes) => {
+                routes.into_iter().map(|route| sql!(format!("SELECT COUNT(*) FROM {TASKS} AND")).then(route)).collect()
+            }
+            None if on_task.params.is_empty() => {
+                vec![sql!("SELECT CAST(SUM(tasks) AS BIGINT) FROM classes c WHERE TRUE")]
+            }
+            None => vec![sql!("SELECT COUNT(*) FROM classes c CROSS JOIN tasks t WHERE t.class = c.id")],
+        };
+        let mut count = 0;
+        for start in starts {
+            count += scalar::<u64>(self.query(start.then(filter.on_class()).then(on_task.clone())).await?)?;
+        }
+        Ok(count)
+    }
+
+    /// If the filter names an id: indexed conditions, of which each matching task meets exactly one.
+    async fn routes(&self, filter: &Filter) -> Result<Option<Vec<Sql>>> {
+        self.settle(|task| filter.may_concern(task)).await?;
+        let aliases = [(Alias::RemoteTask, &filter.remote_task_id), (Alias::Message, &filter.message_id)];
+        Ok(if let Some(parent) = filter.parent {
+            Some(vec![sql!("t.parent_key = ?", parent.key())])
+        } else if let Some(context) = &filter.context_id {
+            let opener = context_key(context).map(|key| sql!("t.key = ?", key));
+            Some(opener.into_iter().chain([sql!("t.joined = ?", fingerprint(context))]).collect())
+        } else if let Some((alias, value)) = aliases.iter().find_map(|(alias, value)| Some((*alias, value.as_ref()?))) {
+            Some(vec![bounded(self.backend().locate(alias, value)).await?])
+        } else {
+            None
+        })
+    }
+
+    pub(super) async fn settle(&self, matters: impl Fn(&Summary) -> bool + Sync) -> Result<()> {
+        bounded(self.backend().settle(&matters)).await
+    }
+
+    pub(super) async fn summaries(&self, sql: Sql) -> Result<Vec<Summary>> {
+        self.query(sql).await?.into_iter().map(catalog::decode).collect()
+    }
+}
+
+/// A condition on a class `c`.
+pub(super) const TERMINAL: &str = "c.state IN ('completed', 'failed', 'canceled', 'rejected')";
+
+impl Filter {
+    fn on_class(&self) -> Sql {
+        let live = self.live || self.idle_since.is_some();
+        sql!(if live { format!("AND NOT {TERMINAL}") } else { String::new() })
+            .and("c.principal = ?", self.principal.as_ref())
+            .and("c.caller = ?", self.caller.as_ref())
+            .and("c.agent = ?", self.agent.as_ref())
+            .and("c.state = ?", self.state.map(TaskState::name))
+            .and("c.reason = ?", self.reason.map(Reason::code))
+    }
+
+    fn on_task(&self) -> Sql {
+        Sql::default()
+            .and("t.context_id = ?", self.context_id.as_ref())
+            .and("t.parent_tail = ?", self.parent.map(tail))
+            .and("t.remote_task_id = ?", self.remote_task_id.as_ref())
+            .and("t.message_id = ?", self.message_id.as_ref())
+            .and("t.status_at >= ?", self.since)
+            .and("t.status_at < ?", self.until)
+            .and("t.progress_at <= ?", self.idle_since)
+    }
+
+    /// False if the task cannot match, and never did.
+    fn may_concern(&self, task: &Summary) -> bool {
+        self.principal.as_ref().is_none_or(|principal| *principal == task.owner.principal)
+            && self.context_id.as_ref().is_none_or(|context| *context == task.context_id)
+            && self.parent.is_none_or(|parent| task.lineage.as_ref().is_some_and(|lineage| lineage.parent == parent))
+    }
+}

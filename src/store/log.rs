@@ -1,0 +1,82 @@
+//! Writing and reading the log of one task.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::backend::{Chunk, Write};
+use super::writer::Job;
+use super::{Commit, Committed, Result, Store, StoreError, bounded};
+use crate::tasks::{Entry, TaskId};
+
+impl Store {
+    /// Stores entries durably, in a group with every other commit that waits. It needs the right
+    /// version, and a lease that is this replica's or free.
+    ///
+    /// After `Unavailable` the same commit may be tried again, and gives `Done` if the first
+    /// try had in fact succeeded.
+    pub async fn commit(&self, commit: Commit<'_>) -> Result<Committed> {
+        if self.submit(&commit).await? {
+            return Ok(Committed::Done);
+        }
+        Box::pin(self.explain_refusal(commit)).await
+    }
+
+    fn submit(&self, commit: &Commit<'_>) -> impl Future<Output = Result<bool>> + use<> {
+        let (stored, answer) = oneshot::channel();
+        let (seq, body) = (first_seq(commit), encode(commit.entries));
+        let write = Write { summary: commit.summary.clone(), seq, body, ticket: commit.repeat.filter(|_| seq == 1) };
+        let _ = self.0.queue.send(Job { write, stored });
+        async { answer.await.unwrap_or_else(|_| Err(StoreError::Unavailable("it is closed".into()))) }
+    }
+
+    async fn explain_refusal(&self, commit: Commit<'_>) -> Result<Committed> {
+        for _ in 0..3 {
+            let log = bounded(self.backend().log(commit.summary.id, first_seq(&commit))).await?;
+            match (log.first(), commit.repeat.filter(|_| first_seq(&commit) == 1)) {
+                (Some(chunk), _) if chunk.ours && chunk.body == encode(commit.entries) => return Ok(Committed::Done),
+                (None, Some(ticket)) => {
+                    if let Some(first) = bounded(self.backend().repeated(ticket)).await? {
+                        return Ok(Committed::Repeat(first));
+                    }
+                }
+                _ => return Err(StoreError::Conflict),
+            }
+            // The task that held the ticket has just given it up.
+            if self.submit(&commit).await? {
+                return Ok(Committed::Done);
+            }
+        }
+        Err(StoreError::Conflict)
+    }
+
+    /// A task's entries after `seq`; `None` if there is no such task.
+    pub async fn entries(&self, id: TaskId, after: u64) -> Result<Option<Vec<Arc<Entry>>>> {
+        let log = bounded(self.backend().log(id, after.saturating_add(1))).await?;
+        if log.is_empty() {
+            return Ok(None);
+        }
+        let mut entries = decode(log)?;
+        entries.retain(|entry| entry.seq > after);
+        Ok(Some(entries))
+    }
+}
+
+fn first_seq(commit: &Commit<'_>) -> u64 {
+    commit.entries.first().map_or(0, |entry| entry.seq)
+}
+
+fn encode(entries: &[Arc<Entry>]) -> Vec<u8> {
+    let mut body = Vec::with_capacity(entries.iter().map(|entry| entry.change.size()).sum());
+    serde_json::to_writer(&mut body, entries).expect("entries serialise");
+    body
+}
+
+pub(super) fn decode(log: Vec<Chunk>) -> Result<Vec<Arc<Entry>>> {
+    let mut entries = Vec::new();
+    for chunk in log {
+        let commit: Vec<_> = serde_json::from_slice(&chunk.body).map_err(|_| StoreError::damaged("a task's log"))?;
+        entries.extend(commit);
+    }
+    Ok(entries)
+}

@@ -1,0 +1,65 @@
+//! Erasing tasks on request, and expiring them with age.
+
+use super::backend::Removal;
+use super::catalog::{self, SUMMARY, TASKS, tail};
+use super::lists::TERMINAL;
+use super::sql::sql;
+use super::{Result, Store, StoreError, activity, bounded, budgets};
+use crate::tasks::TaskId;
+use crate::units::Timestamp;
+
+/// Few enough that commits wait only a few milliseconds behind them.
+const EXPIRY_BATCH: usize = 256;
+
+impl Store {
+    /// Removes a finished task and its descendants, and returns their ids: none if there is no such
+    /// task. `Conflict` if one is live, or if the task is a branch of a live flow.
+    pub async fn erase(&self, id: TaskId) -> Result<Vec<TaskId>> {
+        let Some(task) = self.summary(id).await? else { return Ok(Vec::new()) };
+        let parent = match &task.lineage {
+            Some(lineage) => self.summary(lineage.parent).await?,
+            None => None,
+        };
+        // A finished task gains no children, so what is read next is the whole family.
+        if parent.iter().chain([&task]).any(|task| !task.state.is_terminal()) {
+            return Err(StoreError::Conflict);
+        }
+        self.settle(|task| task.lineage.is_some()).await?;
+        let text = format!(
+            "WITH RECURSIVE family (key, tail) AS (
+                 SELECT CAST(? AS BIGINT), CAST(? AS BIGINT) UNION ALL
+                 SELECT t.key, t.tail FROM family f CROSS JOIN tasks t
+                 WHERE t.parent_key = f.key AND t.parent_tail = f.tail)
+             SELECT {SUMMARY} FROM family f CROSS JOIN {TASKS} AND t.key = f.key AND t.tail = f.tail"
+        );
+        let family = self.summaries(sql!(text, id.key(), tail(id))).await?;
+        if family.iter().any(|task| !task.state.is_terminal()) {
+            return Err(StoreError::Conflict);
+        }
+        let ids: Vec<_> = family.iter().map(|task| task.id).collect();
+        bounded(self.backend().remove(ids.clone(), Removal::Erased, Vec::new())).await?;
+        Ok(ids)
+    }
+
+    /// Removes one small batch of closed tasks that ended before `cutoff`, never a branch of a flow
+    /// that is still open, and returns how many. Call it until it returns 0.
+    pub async fn expire(&self, cutoff: Timestamp) -> Result<usize> {
+        self.settle(|task| task.status_at < cutoff).await?;
+        let text = format!(
+            "SELECT t.key, t.tail FROM classes c CROSS JOIN tasks t
+             WHERE t.class = c.id AND {TERMINAL} AND t.status_at < ? AND t.open = 0
+             AND NOT EXISTS (SELECT 1 FROM tasks f WHERE f.key = t.parent_key AND f.tail = t.parent_tail AND f.open = 1)
+             AND NOT EXISTS (SELECT 1 FROM tasks f WHERE f.key = t.root_key AND f.tail = t.root_tail AND f.open = 1)
+             LIMIT ?"
+        );
+        let ids = catalog::task_ids(self.query(sql!(text, cutoff, EXPIRY_BATCH)).await?)?;
+        let (count, now) = (ids.len(), Timestamp::now());
+        let mut sweep = Vec::from(budgets::sweep(cutoff, now));
+        if count < EXPIRY_BATCH {
+            sweep.push(sql!("DELETE FROM classes WHERE tasks = 0"));
+            sweep.extend(activity::sweep(now));
+        }
+        bounded(self.backend().remove(ids, Removal::Expired, sweep)).await?;
+        Ok(count)
+    }
+}

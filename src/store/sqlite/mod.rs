@@ -1,0 +1,284 @@
+//! The embedded store: one process, one file.
+//!
+//! A commit appends one row to `log` and touches nothing else. The catalog and its indexes follow
+//! in batches, when enough tasks have changed or somebody asks; until then memory knows the rest,
+//! and after a crash the end of the log does.
+
+mod connection;
+mod digests;
+mod recovery;
+mod tickets;
+mod writer;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::Context;
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use rusqlite::{Connection, OptionalExtension};
+use tokio::sync::{Semaphore, broadcast};
+
+pub use connection::backup;
+
+use self::connection::run;
+use self::writer::{Unfiled, Writer, read_log};
+use super::backend::{Alias, Backend, Chunk, Durability, Removal, Write};
+use super::catalog::{fingerprint, tail};
+use super::sql::{Row, Sql, scalar, sql};
+use super::{Result, StoreError, Wake};
+use crate::a2a::Json;
+use crate::tasks::{Summary, TaskId, Ticket};
+use crate::units::Timestamp;
+
+/// About how much the write-ahead log grows before it is copied into the database.
+const CHECKPOINT_BYTES: usize = 24 << 20;
+
+/// What a transaction adds to the write-ahead log besides its rows: pages that it rewrites.
+const TRANSACTION_BYTES: usize = 32 << 10;
+
+const READERS: usize = 4;
+
+#[derive(Clone)]
+pub(super) struct Sqlite(Arc<Shared>);
+
+struct Shared {
+    path: PathBuf,
+    /// `None` once closed. The lock is fair, so neither commits nor upkeep can starve the other.
+    writer: Arc<tokio::sync::Mutex<Option<Writer>>>,
+    unfiled: Unfiled,
+    idle_readers: Mutex<Vec<Connection>>,
+    readers: Arc<Semaphore>,
+    /// Bytes written since the last checkpoint began.
+    written: AtomicUsize,
+    checkpointing: tokio::sync::Mutex<()>,
+    inbox: Mutex<Vec<(TaskId, Json)>>,
+    wakes: broadcast::Sender<Wake>,
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(StoreError::unavailable)?
+}
+
+fn closed() -> StoreError {
+    StoreError::Unavailable("it is closed".into())
+}
+
+/// Copies the write-ahead log into the database, and says whether nobody was in the way.
+fn checkpoint(db: &Connection, mode: &str) -> Result<bool> {
+    Ok(scalar::<i64>(run(db, &sql!(format!("PRAGMA wal_checkpoint({mode})")))?)? == 0)
+}
+
+impl Sqlite {
+    pub async fn open(path: PathBuf, wakes: broadcast::Sender<Wake>) -> Result<Self> {
+        blocking(move || {
+            let writer =
+                Writer::open(&path).with_context(|| path.display().to_string()).map_err(StoreError::unavailable)?;
+            Ok(Self(Arc::new(Shared {
+                path,
+                unfiled: writer.unfiled.clone(),
+                writer: Arc::new(Some(writer).into()),
+                idle_readers: Mutex::default(),
+                readers: Arc::new(Semaphore::new(READERS)),
+                written: AtomicUsize::new(0),
+                checkpointing: Default::default(),
+                inbox: Mutex::default(),
+                wakes,
+            })))
+        })
+        .await
+    }
+
+    async fn with_writer<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Writer) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let mut writer = self.0.writer.clone().lock_owned().await;
+        blocking(move || work(writer.as_mut().ok_or_else(closed)?)).await
+    }
+
+    /// Like [`Self::with_writer`], for work that writes about this many bytes.
+    async fn write<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        work: impl FnOnce(&mut Writer) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if self.0.written.fetch_add(bytes + TRANSACTION_BYTES, Ordering::Relaxed) >= CHECKPOINT_BYTES {
+            self.0.written.store(0, Ordering::Relaxed);
+            let this = self.clone();
+            tokio::spawn(async move {
+                if let Err(error) = this.checkpoint().await {
+                    tracing::warn!(%error, "a checkpoint failed");
+                }
+            });
+        }
+        self.with_writer(work).await
+    }
+
+    async fn read<T: Send + 'static>(&self, work: impl FnOnce(&Connection) -> Result<T> + Send + 'static) -> Result<T> {
+        let permit = self.0.readers.clone().acquire_owned().await.map_err(|_| closed())?;
+        let shared = self.0.clone();
+        blocking(move || {
+            let idle = shared.idle_readers.lock().pop();
+            let db = idle.map_or_else(|| connection::connect(&shared.path, 256), Ok)?;
+            let result = work(&db);
+            shared.idle_readers.lock().push(db);
+            drop(permit);
+            result
+        })
+        .await
+    }
+
+    /// Commits go on while most of the log is copied, and while what they added meanwhile is. They
+    /// wait only for the little that is left, without which the log could never start over.
+    async fn checkpoint(&self) -> Result<()> {
+        let Ok(_alone) = self.0.checkpointing.try_lock() else { return Ok(()) };
+        self.read(|db| checkpoint(db, "PASSIVE").and_then(|_| checkpoint(db, "PASSIVE"))).await?;
+        self.with_writer(|writer| {
+            // Readers are brief, but a backup is not: the log then grows until the next try.
+            writer.db.busy_timeout(std::time::Duration::from_millis(50))?;
+            let outcome = checkpoint(&writer.db, "RESTART");
+            writer.db.busy_timeout(connection::BUSY_TIMEOUT)?;
+            outcome.map(drop)
+        })
+        .await
+    }
+
+    async fn file(&self) -> Result<()> {
+        self.write(4 * TRANSACTION_BYTES, Writer::file).await
+    }
+}
+
+#[async_trait]
+impl Backend for Sqlite {
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    async fn query(&self, sql: Sql) -> Result<Vec<Row>> {
+        self.read(move |db| run(db, &sql)).await
+    }
+
+    async fn execute(&self, statements: Vec<Sql>, durability: Durability) -> Result<Vec<Row>> {
+        self.write(0, move |writer| writer.execute(&statements, durability)).await
+    }
+
+    async fn append(&self, group: Vec<Write>) -> Result<Vec<bool>> {
+        let bytes = group.iter().map(|write| write.body.len() + 256).sum();
+        self.write(bytes, |writer| writer.append(group)).await
+    }
+
+    async fn log(&self, id: TaskId, from: u64) -> Result<Vec<Chunk>> {
+        let unfiled = self.0.unfiled.read().get(&id.key()).filter(|head| head.summary.id == id).map(|head| head.pos);
+        self.read(move |db| {
+            let mut filed = db.prepare_cached("SELECT head FROM tasks WHERE key = ? AND tail = ?")?;
+            let _snapshot = db.unchecked_transaction()?;
+            let head = match unfiled {
+                Some(pos) => Some(pos),
+                None => filed.query_row([id.key(), tail(id)], |row| row.get(0)).optional()?,
+            };
+            head.map_or(Ok(Vec::new()), |pos| read_log(db, pos, from))
+        })
+        .await
+    }
+
+    async fn repeated(&self, ticket: Ticket) -> Result<Option<TaskId>> {
+        self.with_writer(move |writer| writer.repeated(ticket, Timestamp::now())).await
+    }
+
+    async fn settle(&self, matters: &(dyn for<'a> Fn(&'a Summary) -> bool + Sync)) -> Result<()> {
+        let behind = self.0.unfiled.read().values().any(|head| matters(&head.summary));
+        if behind { self.file().await } else { Ok(()) }
+    }
+
+    async fn locate(&self, alias: Alias, value: &str) -> Result<Sql> {
+        let wanted = fingerprint(value);
+        let keys = self.read(move |db| digests::locate(db, alias, wanted)).await?;
+        Ok(sql!("t.key IN (SELECT value FROM json_each(?))", Json::of(&keys).get()))
+    }
+
+    fn newest(&self, classes: Sql, tasks: Sql, limit: usize) -> Sql {
+        // SQLite leaves a class as soon as one of its tasks is too old to make the list.
+        sql!("t.key IN (SELECT key FROM tasks t INDEXED BY tasks_by_class WHERE class IN (SELECT id FROM classes c WHERE TRUE")
+            .then(classes)
+            .then(sql!(")"))
+            .then(tasks)
+            .then(sql!("ORDER BY status_at DESC, key DESC LIMIT ?)", limit))
+    }
+
+    async fn orphans(&self, limit: usize) -> Result<Vec<TaskId>> {
+        Ok(self.0.writer.lock().await.as_ref().ok_or_else(closed)?.orphans.iter().take(limit).copied().collect())
+    }
+
+    async fn lease(&self, ids: Vec<TaskId>) -> Result<Vec<TaskId>> {
+        let mut writer = self.0.writer.lock().await;
+        let writer = writer.as_mut().ok_or_else(closed)?;
+        for id in &ids {
+            writer.orphans.remove(id);
+        }
+        Ok(ids)
+    }
+
+    async fn release(&self, ids: Vec<TaskId>) -> Result<()> {
+        self.with_writer(|writer| {
+            for id in ids {
+                if writer.with_head(id.key(), |head| head.summary.id == id && head.summary.open)? == Some(true) {
+                    writer.orphans.insert(id);
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn post(&self, id: TaskId, command: Json) -> Result<()> {
+        self.0.inbox.lock().push((id, command));
+        let _ = self.0.wakes.send(Wake::Inbox);
+        Ok(())
+    }
+
+    async fn take_commands(&self) -> Result<Vec<(TaskId, Json)>> {
+        Ok(std::mem::take(&mut self.0.inbox.lock()))
+    }
+
+    async fn remove(&self, ids: Vec<TaskId>, why: Removal, sweep: Vec<Sql>) -> Result<()> {
+        let durability = if why == Removal::Erased { Durability::Now } else { Durability::WithNextCommit };
+        self.write(ids.len() * 4096, move |writer| writer.remove(&ids, durability, sweep)).await?;
+        if why == Removal::Erased {
+            // Old versions of the pages are still in the write-ahead log.
+            let _alone = self.0.checkpointing.lock().await;
+            self.read(|db| checkpoint(db, "PASSIVE")).await?;
+            if !self.with_writer(|writer| checkpoint(&writer.db, "TRUNCATE")).await? {
+                let cause = "the task is removed, but a backup in progress keeps its bytes in the write-ahead log";
+                return Err(StoreError::Unavailable(cause.into()));
+            }
+        }
+        Ok(())
+    }
+
+    async fn tend(&self, probe: bool) -> Result<()> {
+        if probe {
+            // A full disk may have room in the write-ahead log, once that can start over.
+            let _ = self.checkpoint().await;
+            self.execute(vec![sql!("UPDATE meta SET probe = randomblob(1 << 18)")], Durability::Now).await?;
+            self.execute(vec![sql!("UPDATE meta SET probe = NULL")], Durability::Now).await?;
+        }
+        self.settle(&|_| true).await?;
+        self.0.writer.lock().await.as_mut().ok_or_else(closed)?.tickets.forget_old(Timestamp::now());
+        Ok(())
+    }
+
+    async fn close(&self) -> Result<()> {
+        let readers = self.0.readers.acquire_many(READERS as u32).await;
+        self.0.readers.close();
+        drop(readers);
+        let (shared, writer) = (self.0.clone(), self.0.writer.lock().await.take());
+        // The last connection to close empties the write-ahead log into the database.
+        blocking(move || {
+            shared.idle_readers.lock().clear();
+            writer.map_or(Ok(()), |mut writer| writer.file())
+        })
+        .await
+    }
+}

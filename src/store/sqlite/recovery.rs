@@ -1,0 +1,79 @@
+//! Opening the file: rebuilding, from the end of the log, what the last process had in memory.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use uuid::Uuid;
+
+use super::connection::{self, run};
+use super::digests;
+use super::writer::{Head, Writer, read_log};
+use crate::store::REPEAT_WINDOW;
+use crate::store::sql::{scalar, sql};
+use crate::store::{Result, StoreError, catalog, log};
+use crate::tasks::{Record, TaskId, Ticket};
+use crate::units::Timestamp;
+
+impl Writer {
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let lock = connection::lock(path)?;
+        let db = connection::connect_writer(path)?;
+        let number = |text: &'static str| scalar::<i64>(run(&db, &sql!(text))?);
+        let mut writer = Self {
+            salt: number("SELECT salt FROM meta")?,
+            last_pos: number("SELECT filed FROM meta")?,
+            last_page: number("SELECT MAX(page) FROM digests")?,
+            last_filed_key: number("SELECT MAX(key) FROM tasks")?,
+            unfiled: Default::default(),
+            fresh: Default::default(),
+            tickets: Default::default(),
+            orphans: Default::default(),
+            db,
+            _lock: lock,
+        };
+        writer.recall_tickets(Timestamp::now())?;
+        writer.replay()?;
+        Ok(writer)
+    }
+
+    fn recall_tickets(&mut self, now: Timestamp) -> Result<()> {
+        // Keys are given out before tasks are filed, so an older task may lie a little further on.
+        let oldest = TaskId::first_key(now - REPEAT_WINDOW);
+        let page =
+            sql!("SELECT MIN(page) FROM (SELECT page FROM tasks WHERE key >= ? ORDER BY key LIMIT 4096)", oldest);
+        if self.last_filed_key < oldest {
+            return Ok(());
+        }
+        digests::scan(&self.db, scalar(run(&self.db, &page)?)?, |page, digest| {
+            if let Some(ticket) = digest.ticket() {
+                self.tickets.insert(ticket, page, Timestamp(digest.key() >> 16).min(now));
+            }
+        })
+    }
+
+    /// Reads the commits that the catalog lacks. It writes nothing, so a full disk cannot stop it.
+    fn replay(&mut self) -> Result<()> {
+        let mut tasks = BTreeMap::<i64, (i64, Option<Ticket>)>::new();
+        let mut select = self.db.prepare("SELECT pos, key, ticket FROM log WHERE pos > ? ORDER BY pos")?;
+        for commit in select.query_map([self.last_pos], |row| <(i64, i64, Option<[u8; 16]>)>::try_from(row))? {
+            let (pos, key, ticket) = commit?;
+            tasks.entry(key).or_insert((pos, ticket.map(|bytes| Ticket(Uuid::from_bytes(bytes))))).0 = pos;
+            self.last_pos = pos;
+        }
+        self.orphans.extend(catalog::task_ids(run(&self.db, &sql!("SELECT key, tail FROM tasks WHERE open = 1"))?)?);
+        TaskId::generate_above(tasks.last_key_value().map_or(0, |(key, _)| *key).max(self.last_filed_key));
+        for (key, (pos, ticket)) in tasks {
+            let entries = log::decode(read_log(&self.db, pos, 1)?)?;
+            let summary = Record::fold(&entries).ok_or_else(|| StoreError::damaged("a task's log"))?.summary().clone();
+            let filed = self.with_head(key, |head| head.filed)?.flatten();
+            if summary.open {
+                self.orphans.insert(summary.id);
+            } else {
+                self.orphans.remove(&summary.id);
+            }
+            self.fresh.extend(ticket.map(|ticket| (ticket, key)));
+            self.unfiled.write().insert(key, Box::new(Head { summary, pos, ticket, filed }));
+        }
+        Ok(())
+    }
+}

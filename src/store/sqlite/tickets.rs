@@ -1,0 +1,99 @@
+//! Which page of digests may hold a ticket: the one thing in memory that tells a new send from a
+//! repeat, at a few bytes for each send of the last hour.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::store::REPEAT_WINDOW;
+use crate::tasks::Ticket;
+use crate::units::Timestamp;
+
+/// A slot holds a page, counted from the table's first, under 18 bits of the ticket. 0 is empty.
+const PAGE_BITS: u32 = 14;
+const PAGE_MASK: u32 = (1 << PAGE_BITS) - 1;
+
+const FEWEST_SLOTS: usize = 1 << 13;
+const MOST_SLOTS: usize = 1 << 22;
+
+/// How long a table takes new tickets, and so how long memory outlasts the window.
+const TABLE_SPAN: Duration = Duration::from_mins(15);
+
+/// Hash tables that are filled one after another, and dropped whole.
+#[derive(Default)]
+pub(super) struct Tickets(VecDeque<Table>);
+
+struct Table {
+    slots: Vec<u32>,
+    used: usize,
+    first_page: i64,
+    opened: Timestamp,
+    newest: Timestamp,
+}
+
+impl Table {
+    /// The ticket's mark, and the slots that it may be in.
+    fn probe(&self, ticket: Ticket) -> (u32, impl Iterator<Item = usize> + use<>) {
+        let (high, low) = ticket.0.as_u64_pair();
+        let mask = self.slots.len() - 1;
+        ((low as u32 | 1 << PAGE_BITS) & !PAGE_MASK, ((high >> 32) as usize..).map(move |index| index & mask))
+    }
+
+    fn takes(&self, page: i64, at: Timestamp) -> bool {
+        self.used < self.slots.len() / 4 * 3
+            && (0..=i64::from(PAGE_MASK)).contains(&(page - self.first_page))
+            && at.since(self.opened) < TABLE_SPAN
+    }
+}
+
+impl Tickets {
+    pub fn insert(&mut self, ticket: Ticket, page: i64, at: Timestamp) {
+        if !self.0.back().is_some_and(|table| table.takes(page, at)) {
+            let slots = self.0.back().map_or(0, |last| last.used * 4).next_power_of_two();
+            let slots = vec![0; slots.clamp(FEWEST_SLOTS, MOST_SLOTS)];
+            self.0.push_back(Table { slots, used: 0, first_page: page, opened: at, newest: at });
+        }
+        let Some(table) = self.0.back_mut() else { return };
+        let (mark, mut indexes) = table.probe(ticket);
+        if let Some(free) = indexes.find(|index| table.slots[*index] == 0) {
+            table.slots[free] = mark | (page - table.first_page) as u32;
+            table.used += 1;
+            table.newest = table.newest.max(at);
+        }
+    }
+
+    /// The pages that may hold the ticket. For a new ticket there is almost never one.
+    pub fn pages(&self, ticket: Ticket) -> impl Iterator<Item = i64> {
+        self.0.iter().flat_map(move |table| {
+            let (mark, indexes) = table.probe(ticket);
+            let slots = indexes.map(|index| table.slots[index]).take_while(|slot| *slot != 0);
+            slots
+                .filter(move |slot| slot & !PAGE_MASK == mark)
+                .map(|slot| table.first_page + i64::from(slot & PAGE_MASK))
+        })
+    }
+
+    pub fn forget_old(&mut self, now: Timestamp) {
+        self.0.retain(|table| now.since(table.newest) <= REPEAT_WINDOW);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_every_ticket_few_strangers_and_nothing_after_the_window() {
+        let ticket = |number: i64| Ticket::of(&[&number.to_le_bytes()]);
+        let mut tickets = Tickets::default();
+        (0..50_000).for_each(|number| tickets.insert(ticket(number), number / 2, Timestamp(number * 50)));
+        assert!((0..50_000).all(|number| tickets.pages(ticket(number)).any(|page| page == number / 2)));
+        assert!((50_000..100_000).flat_map(|number| tickets.pages(ticket(number))).count() < 50);
+
+        let last = Timestamp(49_999 * 50);
+        tickets.forget_old(last + REPEAT_WINDOW);
+        assert_eq!(tickets.pages(ticket(0)).count(), 0);
+        assert_eq!(tickets.pages(ticket(49_999)).count(), 1);
+        tickets.forget_old(last + REPEAT_WINDOW + Duration::from_millis(1));
+        assert!(tickets.0.is_empty());
+    }
+}

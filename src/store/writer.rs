@@ -1,0 +1,118 @@
+//! The store's two background tasks: one gathers commits into groups, the other does upkeep.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::backend::Write;
+use super::{Core, Result, StoreError, bounded};
+
+/// A group stops growing at either bound, so that no commit waits behind a huge one.
+const GROUP_WRITES: usize = 1024;
+const GROUP_BYTES: usize = 8 << 20;
+
+const UPKEEP_EVERY: Duration = Duration::from_secs(1);
+
+/// A write, and where to say whether it was stored.
+pub(super) struct Job {
+    pub write: Write,
+    pub stored: oneshot::Sender<Result<bool>>,
+}
+
+/// Whether the last write succeeded.
+#[derive(Default)]
+pub(super) struct Health {
+    failing: AtomicBool,
+}
+
+impl Health {
+    pub fn is_good(&self) -> bool {
+        !self.failing.load(Ordering::Relaxed)
+    }
+
+    /// Notes how a write ended, and logs the beginning and the end of an outage.
+    pub fn note<T>(&self, outcome: Result<T>) -> Result<T> {
+        match (&outcome, self.failing.swap(outcome.is_err(), Ordering::Relaxed)) {
+            (Err(error), false) => tracing::error!(%error, "the store is failing"),
+            (Ok(_), true) => tracing::info!("the store works again"),
+            _ => {}
+        }
+        outcome
+    }
+}
+
+impl Core {
+    /// Writes whatever has queued up while the last group was being synced.
+    ///
+    /// This runs beside the tasks that commit, so a whole group costs one wake-up across threads.
+    pub(super) async fn write_groups(self: Arc<Self>, mut queue: mpsc::UnboundedReceiver<Job>) {
+        loop {
+            let next = tokio::select! {
+                biased;
+                job = queue.recv() => job,
+                () = self.stop.cancelled() => {
+                    queue.close();
+                    queue.recv().await
+                }
+            };
+            let Some(first) = next else { break };
+            // Work that is ready to run gets to join the group. An idle process loses no time.
+            tokio::task::yield_now().await;
+            if let Err(error) = self.write_group(first, &mut queue).await {
+                // Otherwise each group in the queue would wait out the same outage in turn.
+                while let Ok(job) = queue.try_recv() {
+                    let _ = job.stored.send(Err(error.clone()));
+                }
+            }
+        }
+    }
+
+    async fn write_group(&self, first: Job, queue: &mut mpsc::UnboundedReceiver<Job>) -> Result<()> {
+        let expected = (queue.len() + 1).min(GROUP_WRITES);
+        let mut seen = HashSet::with_capacity_and_hasher(2 * expected, foldhash::fast::RandomState::default());
+        let (mut group, mut waiting) = (Vec::with_capacity(expected), Vec::with_capacity(expected));
+        let (mut twins, mut bytes) = (Vec::new(), 0);
+        for Job { write, stored } in std::iter::once(first).chain(std::iter::from_fn(|| queue.try_recv().ok())) {
+            if seen.insert(write.summary.id.0) && write.ticket.is_none_or(|ticket| seen.insert(ticket.0)) {
+                bytes += write.body.len();
+                group.push(write);
+                waiting.push(stored);
+            } else {
+                twins.push(stored);
+            }
+            if group.len() == GROUP_WRITES || bytes >= GROUP_BYTES {
+                break;
+            }
+        }
+        let outcome = self.health.note(bounded(self.backend.append(group)).await);
+        // A twin is turned away only now, when the write that it lost to can be read.
+        for (index, stored) in waiting.into_iter().chain(twins).enumerate() {
+            let _ = stored.send(outcome.as_ref().map(|all| all.get(index) == Some(&true)).map_err(StoreError::clone));
+        }
+        outcome.map(drop)
+    }
+
+    /// Keeps leases alive, gives up released ones, and finds out when an outage has ended.
+    pub(super) async fn tend(self: Arc<Self>) {
+        let mut ticks = tokio::time::interval(UPKEEP_EVERY);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                biased;
+                () = self.stop.cancelled() => break,
+                _ = ticks.tick() => {
+                    let probe = !self.health.is_good();
+                    let outcome = bounded(self.backend.tend(probe)).await;
+                    if probe || outcome.is_err() {
+                        let _ = self.health.note(outcome);
+                    }
+                }
+                () = self.releases.asked() => {}
+            }
+            self.send_releases().await;
+        }
+    }
+}
