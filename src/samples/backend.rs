@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
@@ -15,11 +15,12 @@ use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 
 use super::job::{Job, Parts};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, frame};
 use super::{Agent, Dialect};
 use crate::a2a::ErrorKind::{self, UnsupportedOperation};
 use crate::a2a::{
-    Answer, Error, Event, Json, PushConfig, PushConfigPage, Request, Response, SendRequest, TaskPage, TaskState, Text,
+    Answer, Error, Event, Json, PushConfig, PushConfigPage, Request, Response, SendRequest, Task, TaskPage, TaskState,
+    Text,
 };
 use crate::access::Peer;
 use crate::config::Limits;
@@ -100,7 +101,7 @@ impl Desk {
         self.tasks.lock().values().cloned().collect()
     }
 
-    pub fn snapshots(&self) -> Vec<crate::a2a::Task> {
+    pub fn snapshots(&self) -> Vec<Task> {
         let announced =
             |ledger: &SharedLedger| Some(ledger.lock()).filter(|it| it.is_announced()).map(|it| it.snapshot());
         self.ledgers().iter().filter_map(announced).collect()
@@ -263,10 +264,7 @@ async fn result(ledger: SharedLedger, mut events: Events, blocking: bool) -> Res
 /// An interceptor's answer. To a streaming call, an event is a stream of one.
 fn in_place_of_agent(response: Response, streams: bool) -> Reply {
     match response {
-        Response::Event(event) if streams => {
-            let frame = Frame { id: 1, event, last: true, extensions: Vec::new() };
-            Reply::Events(futures_util::stream::iter([Ok(frame)]).boxed())
-        }
+        Response::Event(event) if streams => Reply::Events(stream::iter([Ok(frame(1, event, true))]).boxed()),
         response => Reply::Ready(response.into()),
     }
 }

@@ -75,7 +75,7 @@ impl Ledger {
     pub fn listen(&mut self, streaming: bool) -> BoxStream<'static, Item> {
         let (sender, mut receiver) = mpsc::unbounded_channel();
         self.listeners.push(Listener { sender, streaming });
-        let snapshot = (streaming && self.announced).then(|| Ok(self.frame(Event::Task(self.snapshot()), false)));
+        let snapshot = (streaming && self.announced).then(|| Ok(frame(self.sent, Event::Task(self.snapshot()), false)));
         stream::iter(snapshot).chain(stream::poll_fn(move |cx| receiver.poll_recv(cx))).boxed()
     }
 
@@ -127,12 +127,12 @@ impl Ledger {
     /// Tells the listeners, and changes nothing that GetTask shows.
     pub fn send(&mut self, event: Event, closes: bool) {
         self.sent += 1;
-        self.deliver(&Ok(self.frame(event, closes)), closes);
+        self.deliver(&Ok(event), closes);
     }
 
     /// Gives the listeners a last word. If the task was never announced, it then never existed.
     pub fn conclude(&mut self, outcome: Result<Message, Error>) {
-        self.deliver(&outcome.map(|message| self.frame(Event::Message(message), true)), true);
+        self.deliver(&outcome.map(Event::Message), true);
         if !self.announced {
             self.task.status.state = TaskState::Completed;
         }
@@ -149,12 +149,9 @@ impl Ledger {
         self.listeners.clear();
     }
 
-    fn deliver(&mut self, item: &Item, closes: bool) {
-        self.listeners.retain(|listener| listener.sender.send(item.clone()).is_ok() && !closes);
-    }
-
-    fn frame(&self, event: Event, last: bool) -> Frame {
-        Frame { id: self.sent, event, last, extensions: Vec::new() }
+    fn deliver(&mut self, outcome: &Result<Event, Error>, closes: bool) {
+        let item = || outcome.clone().map(|event| frame(self.sent, event, closes));
+        self.listeners.retain(|listener| listener.sender.send(item()).is_ok() && !closes);
     }
 
     /// Copies the status message to the history, once: a question goes in ahead of its answer.
@@ -165,6 +162,10 @@ impl Ledger {
             history.extend(status.message.clone());
         }
     }
+}
+
+pub(super) fn frame(id: u64, event: Event, last: bool) -> Frame {
+    Frame { id, event, last, extensions: Vec::new() }
 }
 
 /// A task that waits for authorisation may resume by itself, so its streams stay open.

@@ -22,6 +22,7 @@ mod backend;
 mod card;
 mod job;
 mod ledger;
+pub mod partners;
 mod running;
 
 pub use agent::Agent;

@@ -23,6 +23,8 @@ pub struct Events {
     pub last_was_final: bool,
     /// The events so far.
     pub seen: Vec<Event>,
+    /// Whether the body began with a comment or white space.
+    pub kept_alive: Option<bool>,
     dialect: Dialect,
     operation: Operation,
     body: Option<reqwest::Body>,
@@ -51,6 +53,7 @@ impl Events {
             last_id: None,
             last_was_final: false,
             seen: Vec::new(),
+            kept_alive: None,
             dialect,
             operation,
             body: Some(body),
@@ -129,6 +132,7 @@ impl Events {
             }
             let trailers = match self.body.as_mut()?.frame().await.map(|frame| frame.map(|it| it.into_data())) {
                 Some(Ok(Ok(data))) => {
+                    self.kept_alive.get_or_insert(matches!(data.first(), Some(b' ' | b':')));
                     self.unread = data;
                     continue;
                 }
