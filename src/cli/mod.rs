@@ -1,6 +1,7 @@
 //! The command line. Each command has a file of its own, with its `Args` and its `run`.
 
 mod backup;
+mod card;
 mod check;
 mod init;
 pub mod text;
@@ -24,6 +25,7 @@ enum Command {
     Init(init::Args),
     Check(check::Args),
     Backup(backup::Args),
+    Card(card::Args),
     /// Print a completion script for a shell
     Completions {
         shell: clap_complete::Shell,
@@ -36,6 +38,7 @@ impl Command {
             Self::Init(args) => init::run(args).await,
             Self::Check(args) => check::run(args).await,
             Self::Backup(args) => backup::run(args).await,
+            Self::Card(args) => card::run(args).await,
             Self::Completions { shell } => completions(shell),
         }
     }

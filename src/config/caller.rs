@@ -68,6 +68,14 @@ impl Default for Caller {
     }
 }
 
+impl Caller {
+    /// Whether its grants reach `agent`, which may be `internal`.
+    pub fn reaches(&self, agent: &str, internal: bool) -> bool {
+        (agent == super::BUILT_IN || self.agents.iter().any(|grant| grant.matches(agent)))
+            && (self.internal || !internal)
+    }
+}
+
 /// The tokens of an identity provider.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -1,1 +1,273 @@
+//! The cards of all agents: fetched, verified and pinned, then published under the gateway's own address and key.
 
+mod entry;
+mod locate;
+mod own;
+mod pin;
+mod publish;
+mod redact;
+mod schemes;
+mod signature;
+mod source;
+mod watch;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::Context as _;
+use arc_swap::ArcSwap;
+use indexmap::IndexMap;
+use tokio::sync::{Mutex, Semaphore};
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+use self::entry::Entry;
+pub use self::pin::Held;
+pub use self::publish::Published;
+use self::publish::Publisher;
+pub use self::source::{fetch, read};
+use crate::a2a::card::{Finding, Reading, Shape};
+use crate::a2a::{self, AgentCard, ErrorKind, Failure, Json, Request, Response, Tenant, Text, Version};
+use crate::config::{self, BUILT_IN, Config};
+use crate::keys::GatewayKey;
+use crate::store::{Store, StoreError};
+use crate::upstream;
+
+const EXTENDED_CARD_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A remote agent as it stands. A change makes a new listing.
+#[derive(Clone)]
+pub struct Listing {
+    pub name: Text,
+    pub settings: Arc<config::Agent>,
+    /// The card in use, with the addresses that calls go to. `None` until a good one has been seen.
+    pub card: Option<Arc<AgentCard>>,
+    /// There whenever `card` is.
+    pub client: Option<upstream::Client>,
+    /// The liberties taken with the card in use.
+    pub findings: Vec<Finding>,
+    /// A changed card that awaits approval.
+    pub held: Option<Held>,
+    /// Why the last fetch gave no good card. It names no address, but may quote the card: show it to operators only.
+    pub problem: Option<String>,
+}
+
+/// Why a held card was not approved.
+#[derive(Debug, thiserror::Error)]
+pub enum ApproveError {
+    #[error("there is no such agent")]
+    NoSuchAgent,
+    #[error("no card awaits approval")]
+    NothingHeld,
+    #[error("the held card is another by now; its digest is {0}")]
+    Superseded(Text),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// Every agent's card. Clones share their state.
+#[derive(Clone)]
+pub struct Directory(Arc<Shared>);
+
+struct Shared {
+    catalog: ArcSwap<Catalog>,
+    store: Store,
+    /// When the last complete reading of the stored pins began.
+    synced: Mutex<Option<Instant>>,
+    fetch_slots: Semaphore,
+    changes: tokio::sync::watch::Sender<()>,
+    ready: AtomicBool,
+    stop: CancellationToken,
+}
+
+type Entries = IndexMap<Text, Arc<Entry>, foldhash::fast::RandomState>;
+
+/// All that follows from one config.
+struct Catalog {
+    publisher: Arc<Publisher>,
+    agents: Entries,
+    /// The cards of the flows and of the built-in agent.
+    own: HashMap<Text, Published>,
+}
+
+impl Directory {
+    /// Loads the pinned cards and starts to fetch. It waits for no agent: see [`Self::ready`].
+    ///
+    /// Cards name `public_url` unless the config has one.
+    pub async fn start(config: Arc<Config>, public_url: Url, store: Store, key: GatewayKey) -> anyhow::Result<Self> {
+        let publisher = Arc::new(Publisher::new(config.clone(), public_url, key));
+        let directory = Self(Arc::new(Shared {
+            catalog: ArcSwap::from_pointee(Catalog { publisher, agents: Entries::default(), own: HashMap::new() }),
+            store,
+            synced: Mutex::default(),
+            fetch_slots: Semaphore::new(watch::FETCH_SLOTS),
+            changes: tokio::sync::watch::Sender::new(()),
+            ready: AtomicBool::new(false),
+            stop: CancellationToken::new(),
+        }));
+        let wakes = directory.0.store.wakes();
+        directory.reload(config).await?;
+        if directory.0.store.is_shared() {
+            tokio::spawn(
+                directory.0.stop.clone().run_until_cancelled_owned(watch::replicas(directory.0.clone(), wakes)),
+            );
+        }
+        Ok(directory)
+    }
+
+    /// Follows a new config. An agent whose settings are the same keeps its listing and its connections, and one
+    /// whose `url` is the same keeps its pin. On an error nothing changes.
+    pub async fn reload(&self, config: Arc<Config>) -> anyhow::Result<()> {
+        let old = self.0.catalog.load_full();
+        let publisher = Arc::new(old.publisher.with(config.clone()));
+        let previous = old.publisher.config();
+        let same_reach = (&previous.egress, &previous.limits) == (&config.egress, &config.limits)
+            && previous.server.public_url == config.server.public_url;
+
+        let (mut agents, mut fresh) = (Entries::default(), Vec::new());
+        for (name, settings) in &config.agents {
+            let entry = match old.agents.get(name) {
+                Some(entry) if same_reach && entry.source.settings == *settings => entry.clone(),
+                before => {
+                    let entry = Entry::new(name, settings, &publisher, before.map(Arc::as_ref), &self.0.stop);
+                    let entry = Arc::new(entry.map_err(anyhow::Error::msg).with_context(|| format!("agents.{name}"))?);
+                    fresh.push(entry.clone());
+                    entry
+                }
+            };
+            agents.insert(name.clone(), entry);
+            // A thousand cards take a while, and calls go on meanwhile.
+            tokio::task::consume_budget().await;
+        }
+        if fresh.iter().any(|entry| !old.agents.contains_key(&entry.name)) {
+            let stored = self.0.store.documents(pin::KIND).await.context("cannot read the pinned cards")?;
+            watch::adopt(&agents, &stored);
+        }
+
+        let flows = config.flows.iter().map(|(name, flow)| (name.clone(), own::flow(name, flow)));
+        let own = flows.chain([(BUILT_IN.into(), own::built_in())]);
+        let own = own.map(|(name, card)| (name.clone(), publisher.publish(&name, card, old.own.get(&name)))).collect();
+        let catalog = Arc::new(Catalog { publisher, agents, own });
+        self.0.catalog.store(catalog.clone());
+
+        for (name, entry) in &old.agents {
+            match catalog.agents.get(name) {
+                Some(kept) if Arc::ptr_eq(kept, entry) => continue,
+                // The old entry was still at work while its successor was being made.
+                Some(successor) => successor.succeed(entry),
+                None => {}
+            }
+            entry.retired.cancel();
+        }
+        catalog.agents.values().for_each(|entry| entry.publish_with(&catalog.publisher));
+        for entry in fresh.into_iter().filter(|entry| entry.source.is_remote()) {
+            tokio::spawn(entry.retired.clone().run_until_cancelled_owned(watch::agent(self.0.clone(), entry)));
+        }
+        self.0.changes.send_replace(());
+        Ok(())
+    }
+
+    /// Stops fetching.
+    pub fn stop(&self) {
+        self.0.stop.cancel();
+    }
+
+    /// Whether every card has been tried once. It stays true through reloads.
+    pub fn ready(&self) -> bool {
+        let all_tried = || self.0.catalog.load().agents.values().all(|entry| entry.was_tried());
+        if !self.0.ready.load(Ordering::Relaxed) && all_tried() {
+            self.0.ready.store(true, Ordering::Relaxed);
+        }
+        self.0.ready.load(Ordering::Relaxed)
+    }
+
+    /// The remote agent of this name.
+    pub fn agent(&self, name: &str) -> Option<Arc<Listing>> {
+        self.0.catalog.load().agents.get(name).map(|entry| entry.listing())
+    }
+
+    /// Every remote agent, in the config's order.
+    pub fn agents(&self) -> Vec<Arc<Listing>> {
+        self.0.catalog.load().agents.values().map(|entry| entry.listing()).collect()
+    }
+
+    /// The card that callers get for an agent, a flow or the built-in agent. An agent has none until its own was read.
+    pub fn published(&self, name: &str) -> Option<Published> {
+        let catalog = self.0.catalog.load();
+        catalog.agents.get(name).map_or_else(|| catalog.own.get(name).cloned(), |entry| entry.published())
+    }
+
+    /// Asks an agent for its extended card, and gives it as the gateway publishes it. It may differ by caller, so it
+    /// is neither kept nor pinned.
+    pub async fn extended_card(
+        &self,
+        name: &str,
+        context: &upstream::Context,
+        version: Version,
+    ) -> Result<Json, a2a::Error> {
+        let unsupported = || a2a::Error::new(ErrorKind::UnsupportedOperation, "This agent has no extended card");
+        let entry = self.entry(name).ok_or_else(unsupported)?;
+        let listing = entry.listing();
+        let unavailable =
+            |cause: &str| a2a::Error::new(ErrorKind::Unavailable, format!("The agent is unavailable: {cause}"));
+        let (card, client) =
+            listing.card.as_ref().zip(listing.client.as_ref()).ok_or_else(|| unavailable("it has no card yet"))?;
+        if !card.capabilities.extended_agent_card {
+            return Err(unsupported());
+        }
+
+        let invalid = |cause: String| {
+            a2a::Error::new(ErrorKind::InvalidAgentResponse, format!("The agent's extended card is refused: {cause}"))
+        };
+        let missing =
+            || a2a::Error::new(ErrorKind::ExtendedCardNotConfigured, "The agent did not give its extended card");
+        let request = Request::GetExtendedCard(Tenant::default());
+        let answer = tokio::time::timeout(EXTENDED_CARD_TIMEOUT, client.call(&request, context)).await;
+        let json = match answer.map_err(|_| unavailable("no reply came in time"))?.map(|answer| answer.response) {
+            Ok(Response::Card(json)) => json,
+            Ok(_) => return Err(invalid("it is not a card".into())),
+            // The agent's own words could hold an address, or what a view hides.
+            Err(Failure::Refused(_) | Failure::Unsupported(_) | Failure::Denied(_)) => return Err(missing()),
+            Err(Failure::Invalid(cause) | Failure::TooLarge(cause)) => return Err(invalid(cause)),
+            Err(failure) => return Err(unavailable(&failure.to_string())),
+        };
+        entry.source.check_size(json.get().len()).map_err(invalid)?;
+        let document = Reading::parse(json.get().as_bytes()).map_err(|cause| invalid(cause.to_string()))?;
+        let extended = entry.source.admit(&document).map_err(invalid)?;
+        Ok(entry.publish_extended(&extended, (version == Version::V03).then_some(Shape::Hybrid)))
+    }
+
+    /// Fetches an agent's card ahead of its schedule, as when a task finds it without one. Calls are coalesced.
+    pub fn refresh_soon(&self, name: &str) {
+        if let Some(entry) = self.entry(name) {
+            entry.wanted.notify_one();
+        }
+    }
+
+    /// Pins the held card, on every replica. With a `digest`, only if that is still the one held.
+    pub async fn approve(&self, name: &str, digest: Option<&str>) -> Result<(), ApproveError> {
+        let entry = self.entry(name).ok_or(ApproveError::NoSuchAgent)?;
+        // Without a digest the operator means what this replica shows, not whatever another has seen since.
+        let shown = entry.listing().held.as_ref().map(|held| held.digest.clone());
+        self.0.sync().await?;
+        self.0.update(&entry, |pin| pin.approve(&entry.source, digest.or(shown.as_deref())).map(Some)).await
+    }
+
+    /// Leaves these skills, and only these, out of an agent's published card.
+    pub fn withdraw_skills(&self, name: &str, ids: impl IntoIterator<Item = Text>) {
+        if let Some(entry) = self.entry(name) {
+            entry.withdraw(ids.into_iter().collect());
+        }
+    }
+
+    /// Marked whenever a listing changes, an agent is first tried, or the config is reloaded.
+    pub fn changes(&self) -> tokio::sync::watch::Receiver<()> {
+        self.0.changes.subscribe()
+    }
+
+    fn entry(&self, name: &str) -> Option<Arc<Entry>> {
+        self.0.catalog.load().agents.get(name).cloned()
+    }
+}

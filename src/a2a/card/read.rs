@@ -47,12 +47,17 @@ impl Reading {
         serde_json::from_str(text).map_err(NotACard::Syntax)
     }
 
+    /// `Ok` if `document` is a card at all.
+    pub fn recognise(document: &Value) -> Result<(), NotACard> {
+        is_card(document).map_err(|refusal| {
+            let inner = document.as_object().into_iter().flatten().find(|(_, inner)| is_card(inner).is_ok());
+            inner.map_or(refusal, |(key, _)| NotACard::Enveloped(quote(key)))
+        })
+    }
+
     /// Reads a card of any version. An `endpoint` overrides the address in it.
     pub fn of(document: &Value, endpoint: Option<&Url>) -> Result<Self, NotACard> {
-        recognise(document).map_err(|refusal| {
-            let inner = document.as_object().into_iter().flatten().find(|(_, inner)| recognise(inner).is_ok());
-            inner.map_or(refusal, |(key, _)| NotACard::Enveloped(quote(key)))
-        })?;
+        Self::recognise(document)?;
         let notes = Notes::default();
         let card = read_card(&Fields::root(document.as_object().ok_or(NotACard::NotAnObject)?, &notes), endpoint);
         Ok(Self { card, findings: notes.into_vec() })
@@ -72,7 +77,7 @@ impl Reading {
 }
 
 /// Many other manifests live at the same path and have a `name` and a `url`, so a card needs more than those.
-fn recognise(document: &Value) -> Result<(), NotACard> {
+fn is_card(document: &Value) -> Result<(), NotACard> {
     let notes = Notes::default();
     let card = Fields::root(document.as_object().ok_or(NotACard::NotAnObject)?, &notes);
     card.text("name").ok_or(NotACard::Nameless)?;
@@ -84,8 +89,8 @@ fn recognise(document: &Value) -> Result<(), NotACard> {
         has("protocolVersion", Value::is_string),
         has("defaultInputModes", Value::is_array) || has("defaultOutputModes", Value::is_array),
     ];
-    let is_card = has("supportedInterfaces", Value::is_array) || signs.into_iter().filter(|&sign| sign).count() >= 2;
-    is_card.then_some(()).ok_or(NotACard::OtherManifest)
+    let enough = has("supportedInterfaces", Value::is_array) || signs.into_iter().filter(|&sign| sign).count() >= 2;
+    enough.then_some(()).ok_or(NotACard::OtherManifest)
 }
 
 fn read_card(card: &Fields, endpoint: Option<&Url>) -> AgentCard {

@@ -1,0 +1,231 @@
+//! One remote agent's state, and the listing and published card that follow from it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::pin::Pin;
+use super::publish::{Published, Publisher};
+use super::redact::Redactor;
+use super::source::{Admitted, Source, spoken};
+use super::{Listing, own};
+use crate::a2a::card::{Finding, Shape};
+use crate::a2a::{AgentCard, Json, Text};
+use crate::config;
+
+/// An agent under one set of settings. New settings make a new entry, which inherits from the old.
+pub(super) struct Entry {
+    pub name: Text,
+    pub source: Source,
+    /// Asks for an early fetch.
+    pub wanted: Notify,
+    /// Cancelled when the entry is replaced or removed, or the directory stops.
+    pub retired: CancellationToken,
+    listing: ArcSwap<Listing>,
+    state: Mutex<State>,
+}
+
+struct State {
+    pin: Arc<Pin>,
+    /// The version of the agent's document in the store; 0 if there is none.
+    version: u64,
+    tried: bool,
+    /// The hosts that the card in use names.
+    hosts: Vec<Text>,
+    withdrawn: BTreeSet<Text>,
+    publisher: Arc<Publisher>,
+    published: Option<Published>,
+}
+
+impl Entry {
+    pub fn new(
+        name: &Text,
+        settings: &Arc<config::Agent>,
+        publisher: &Arc<Publisher>,
+        before: Option<&Self>,
+        stop: &CancellationToken,
+    ) -> Result<Self, String> {
+        let source = Source::new(name, settings.clone(), publisher.config(), Some(publisher.key().clone()))?;
+        let mut state = State {
+            pin: Arc::new(Pin::empty(&source)),
+            version: 0,
+            tried: !source.is_remote(),
+            hosts: Vec::new(),
+            withdrawn: BTreeSet::new(),
+            publisher: publisher.clone(),
+            published: None,
+        };
+        if !source.is_remote() {
+            // The operator's own file needs no approval, and no copy in the store.
+            let document = source.file()?;
+            source.admit_callable(&document)?;
+            state.pin = Arc::new(Pin { pinned: Some(document), ..Pin::empty(&source) });
+        }
+        let (name, settings) = (name.clone(), settings.clone());
+        let listing = Listing {
+            name: name.clone(),
+            settings,
+            card: None,
+            client: None,
+            findings: Vec::new(),
+            held: None,
+            problem: None,
+        };
+        let entry = Self {
+            name,
+            source,
+            wanted: Notify::new(),
+            retired: stop.child_token(),
+            listing: ArcSwap::from_pointee(listing),
+            state: Mutex::new(state),
+        };
+        entry.relist(&mut entry.state.lock());
+        before.inspect(|before| entry.succeed(before));
+        Ok(entry)
+    }
+
+    /// Takes over the withdrawn skills of the entry that this one replaces, and its pin if `url` is the same.
+    pub fn succeed(&self, before: &Self) {
+        let withdrawn = before.state.lock().withdrawn.clone();
+        self.withdraw(withdrawn);
+        let (pin, version) = before.pin();
+        self.adopt(version, || Some(Pin::clone(&pin)));
+    }
+
+    pub fn listing(&self) -> Arc<Listing> {
+        self.listing.load_full()
+    }
+
+    pub fn published(&self) -> Option<Published> {
+        self.state.lock().published.clone()
+    }
+
+    pub fn was_tried(&self) -> bool {
+        self.state.lock().tried
+    }
+
+    /// The pin, and the version of the stored document that a write must expect.
+    pub fn pin(&self) -> (Arc<Pin>, u64) {
+        let state = self.state.lock();
+        (state.pin.clone(), state.version)
+    }
+
+    /// Takes on what the store holds at `version`, and says whether that was news.
+    ///
+    /// A pin from another `url`, or one that cannot be read, is only there to be overwritten.
+    pub fn adopt(&self, version: u64, stored: impl FnOnce() -> Option<Pin>) -> bool {
+        let mut state = self.state.lock();
+        if version <= state.version {
+            return false;
+        }
+        state.version = version;
+        if let Some(pin) = stored().filter(|pin| self.source.is_remote() && pin.origin == state.pin.origin) {
+            state.pin = Arc::new(pin);
+            self.relist(&mut state);
+        }
+        true
+    }
+
+    /// Records how a fetch went, and says whether that was news.
+    pub fn report(&self, problem: Option<String>) -> bool {
+        let mut state = self.state.lock();
+        let first = !std::mem::replace(&mut state.tried, true);
+        let listing = self.listing();
+        let changed = listing.problem != problem;
+        if changed {
+            match &problem {
+                Some(problem) => tracing::warn!(agent = %self.name, problem, "the agent gives no usable card"),
+                None => tracing::info!(agent = %self.name, "the agent gives a usable card again"),
+            }
+            self.listing.store(Arc::new(Listing { problem, ..Listing::clone(&listing) }));
+        }
+        first || changed
+    }
+
+    pub fn withdraw(&self, skills: BTreeSet<Text>) {
+        let mut state = self.state.lock();
+        if state.withdrawn != skills {
+            state.withdrawn = skills;
+            self.republish(&mut state);
+        }
+    }
+
+    pub fn publish_with(&self, publisher: &Arc<Publisher>) {
+        let mut state = self.state.lock();
+        if !Arc::ptr_eq(&state.publisher, publisher) {
+            state.publisher = publisher.clone();
+            self.republish(&mut state);
+        }
+    }
+
+    /// An extended card, treated as the public one is. `shape` overrides the configured one.
+    pub fn publish_extended(&self, extended: &Admitted, shape: Option<Shape>) -> Json {
+        let (publisher, withdrawn, mut hosts) = {
+            let state = self.state.lock();
+            (state.publisher.clone(), state.withdrawn.clone(), state.hosts.clone())
+        };
+        hosts.extend_from_slice(&extended.hosts);
+        let mut card = self.for_callers(&extended.reading.card, &hosts, &withdrawn);
+        card.capabilities.extended_agent_card = true;
+        publisher.signed(&self.name, card, shape)
+    }
+
+    fn relist(&self, state: &mut State) {
+        let old = self.listing();
+        let mut listing = Listing {
+            card: None,
+            client: None,
+            findings: Vec::new(),
+            held: state.pin.held(&self.source),
+            ..Listing::clone(&old)
+        };
+        match state.pin.pinned.as_ref().map(|pinned| self.source.admit_callable(pinned)) {
+            Some(Ok(Admitted { reading, hosts, .. })) => {
+                // The client remembers which interfaces work, so it lasts as long as they do.
+                let same =
+                    old.card.as_ref().is_some_and(|old| old.supported_interfaces == reading.card.supported_interfaces);
+                listing.client =
+                    if same { old.client.clone() } else { Some(self.source.connector.client(&spoken(&reading.card))) };
+                listing.findings = reading.findings;
+                listing.findings.extend(self.redactor(&hosts).unavoidable(&reading.card));
+                listing.card =
+                    old.card.clone().filter(|old| **old == reading.card).or_else(|| Some(Arc::new(reading.card)));
+                state.hosts = hosts;
+            }
+            Some(Err(cause)) => {
+                listing.findings.push(Finding::new("card", format!("the pinned card is no longer used: {cause}")))
+            }
+            None => {}
+        }
+        if let Some(held) = listing.held.as_ref().filter(|_| listing.held != old.held) {
+            tracing::warn!(target: "audit", agent = %self.name, digest = %held.digest, "a changed card awaits approval");
+        }
+        self.listing.store(Arc::new(listing));
+        self.republish(state);
+    }
+
+    fn republish(&self, state: &mut State) {
+        state.published = self.listing().card.as_ref().map(|card| {
+            let card = self.for_callers(card, &state.hosts, &state.withdrawn);
+            state.publisher.publish(&self.name, card, state.published.as_ref())
+        });
+    }
+
+    fn for_callers(&self, card: &AgentCard, hosts: &[Text], withdrawn: &BTreeSet<Text>) -> AgentCard {
+        let mut card = card.clone();
+        card.skills.retain(|skill| !withdrawn.contains(&skill.id));
+        self.redactor(hosts).card(&mut card, &self.name);
+        own::describe_view(&mut card, self.source.settings.view.as_ref());
+        card
+    }
+
+    fn redactor<'a>(&'a self, hosts: &'a [Text]) -> Redactor<'a> {
+        let settings = &self.source.settings;
+        let configured = [&settings.url, &settings.endpoint].into_iter().flatten().filter_map(url::Url::host_str);
+        Redactor::new(configured.chain(hosts.iter().map(Text::as_str)))
+    }
+}

@@ -1,0 +1,123 @@
+//! The stored record of an agent's card, and the rule for which changes wait for an operator. No I/O.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use similar::TextDiff;
+
+use super::ApproveError;
+use super::source::{Admitted, Source};
+use crate::a2a::Text;
+use crate::config::CardChanges;
+use crate::keys::sha256;
+
+/// The kind of the store's documents that hold pins.
+pub(super) const KIND: &str = "card";
+
+/// Past this the diff is still right, but no longer the shortest.
+const DIFF_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// A changed card that awaits approval.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Held {
+    /// Names exactly what would be approved.
+    pub digest: Text,
+    /// A unified diff from the pinned card. It is the agent's text: escape it wherever it is shown.
+    pub diff: String,
+}
+
+/// Cards are kept as received, so that they can be verified again when the trusted keys change.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Pin {
+    /// A digest of the `url` that the cards came from, which may itself hold a secret.
+    pub origin: Text,
+    pub pinned: Option<Value>,
+    pub held: Option<Value>,
+}
+
+impl Pin {
+    /// Nothing is pinned yet.
+    pub fn empty(source: &Source) -> Self {
+        let url = source.settings.url.as_ref().map_or("", url::Url::as_str);
+        Self { origin: digest(url.as_bytes()), pinned: None, held: None }
+    }
+
+    /// The pin after the agent has shown `document`, which was admitted as `seen`; `None` if it stays as it is.
+    pub fn observe(&self, source: &Source, document: &Value, seen: &Admitted) -> Option<Self> {
+        let is_seen = |known: &Admitted| (&known.reading.card, &known.signers) == (&seen.reading.card, &seen.signers);
+        let holds_seen = |slot: &Option<Value>| {
+            slot.as_ref().is_some_and(|it| source.admit_callable(it).is_ok_and(|it| is_seen(&it)))
+        };
+        let with = |pinned, held| Some(Self { origin: self.origin.clone(), pinned, held });
+
+        if holds_seen(&self.pinned) {
+            return self.held.as_ref().and_then(|_| with(self.pinned.clone(), None));
+        }
+        let needs_approval = source.settings.card_changes == CardChanges::Hold
+            && self.baseline(source, seen).is_some_and(|pinned| significant(&pinned) != significant(seen));
+        match needs_approval {
+            false => with(Some(document.clone()), None),
+            true if holds_seen(&self.held) => None,
+            true => with(self.pinned.clone(), Some(document.clone())),
+        }
+    }
+
+    /// What awaits approval.
+    pub fn held(&self, source: &Source) -> Option<Held> {
+        let held = source.admit_callable(self.held.as_ref()?).ok()?;
+        let before = self.baseline(source, &held).as_ref().map(significant).unwrap_or_default();
+        let after = significant(&held);
+        let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(&before, &after);
+        Some(Held { digest: digest(after.as_bytes()), diff: diff.unified_diff().header("pinned", "held").to_string() })
+    }
+
+    /// The pin after an operator has approved the held card.
+    pub fn approve(&self, source: &Source, digest: Option<&str>) -> Result<Self, ApproveError> {
+        let held = self.held(source).ok_or(ApproveError::NothingHeld)?;
+        if digest.is_some_and(|digest| digest != held.digest) {
+            return Err(ApproveError::Superseded(held.digest));
+        }
+        Ok(Self { origin: self.origin.clone(), pinned: self.held.clone(), held: None })
+    }
+
+    /// The pinned card, to compare `next` with.
+    ///
+    /// If today's keys no longer vouch for it, the operator has chosen a new signer, so only its content is compared.
+    fn baseline(&self, source: &Source, next: &Admitted) -> Option<Admitted> {
+        let pinned = self.pinned.as_ref()?;
+        source.admit_callable(pinned).or_else(|_| source.recall(pinned, next.signers.clone())).ok()
+    }
+}
+
+/// All of a card whose change needs approval, one value to a line: everything but its flags and a plain version number.
+fn significant(admitted: &Admitted) -> String {
+    let card = &admitted.reading.card;
+    let mut json = json!(card);
+    json["capabilities"] = json!({"extensions": card.capabilities.extensions});
+    json["signedBy"] = json!(admitted.signers);
+    for (index, interface) in card.supported_interfaces.iter().enumerate() {
+        // With its scheme, which a card leaves out for gRPC.
+        json["supportedInterfaces"][index]["url"] = json!(interface.url);
+    }
+    if let Some(fields) = json.as_object_mut().filter(|_| is_version_number(&card.version)) {
+        fields.shift_remove("version");
+    }
+    // Many servers write their maps in a new order each time.
+    for path in ["/securitySchemes", "/securityRequirements", "/capabilities"] {
+        json.pointer_mut(path).map(Value::sort_all_objects);
+    }
+    format!("{json:#}\n")
+}
+
+/// Whether `version` is too plain to carry a message for a model.
+fn is_version_number(version: &str) -> bool {
+    version.len() <= 32
+        && version.trim_start_matches('v').chars().next().is_none_or(|first| first.is_ascii_digit())
+        && version.chars().all(|letter| letter.is_ascii_alphanumeric() || ".+-".contains(letter))
+}
+
+/// A short name for `bytes` that is safe in a URL and a header.
+pub(super) fn digest(bytes: &[u8]) -> Text {
+    sha256(bytes)[..16].iter().map(|byte| format!("{byte:02x}")).collect::<String>().into()
+}

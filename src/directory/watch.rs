@@ -1,0 +1,158 @@
+//! Keeps cards fresh: each from its agent, and all from the store that replicas share.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::broadcast::Receiver;
+use tokio::sync::broadcast::error::RecvError;
+use tokio::time::{sleep, timeout};
+
+use super::entry::Entry;
+use super::locate::Freshness;
+use super::pin::{KIND, Pin};
+use super::{Entries, Shared};
+use crate::a2a::Json;
+use crate::store::{Document, StoreError, Wake};
+
+/// How many fetches may start together, and how long one may keep the next waiting.
+pub(super) const FETCH_SLOTS: usize = 64;
+const SLOT_TIME: Duration = Duration::from_millis(500);
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LAST_RETRY: Duration = Duration::from_secs(10);
+/// However often it is asked for, a card is not fetched more often than this.
+const MIN_GAP: Duration = Duration::from_millis(250);
+/// An agent's `max-age` can bring the next fetch forward, but not below this.
+const MIN_MAX_AGE: Duration = Duration::from_secs(30);
+
+/// Hints from other replicas can be lost, so the pins are read this often anyway.
+const SYNC_EVERY: Duration = Duration::from_secs(15);
+const SYNC_GAP: Duration = Duration::from_millis(200);
+const WRITE_ATTEMPTS: usize = 5;
+
+/// Fetches one agent's card on its schedule, for ever.
+pub(super) async fn agent(shared: Arc<Shared>, entry: Arc<Entry>) {
+    let refresh = entry.source.settings.refresh;
+    let mut retry = FIRST_RETRY;
+    let mut known: Option<(Freshness, u64)> = None;
+    loop {
+        // "Not modified" says nothing about a pin that has changed since, here or on another replica.
+        let freshness = known.take().filter(|(_, version)| *version == entry.pin().1).map(|(freshness, _)| freshness);
+        let outcome = shared.refresh(&entry, freshness.as_ref()).await;
+        let wait = match &outcome {
+            Ok(freshness) => {
+                retry = FIRST_RETRY;
+                known = freshness.clone().map(|freshness| (freshness, entry.pin().1));
+                freshness.as_ref().and_then(|it| it.max_age).map_or(refresh, |max_age| max_age.max(MIN_MAX_AGE))
+            }
+            Err(_) => {
+                let wait = retry;
+                retry = LAST_RETRY.min(retry * 2);
+                wait
+            }
+        };
+        if entry.report(outcome.err()) {
+            shared.changes.send_replace(());
+        }
+        // Jitter lets agents that started together drift apart.
+        let wait = wait.min(refresh).mul_f64(1.0 - fastrand::f64() / 10.0);
+        sleep(wait.min(MIN_GAP)).await;
+        _ = timeout(wait.saturating_sub(MIN_GAP), entry.wanted.notified()).await;
+    }
+}
+
+/// Follows what other replicas pin and approve, for ever.
+pub(super) async fn replicas(shared: Arc<Shared>, mut wakes: Receiver<Wake>) {
+    loop {
+        _ = timeout(SYNC_EVERY, pins_changed(&mut wakes)).await;
+        sleep(SYNC_GAP).await;
+        wakes = wakes.resubscribe();
+        if let Err(error) = shared.sync().await {
+            tracing::debug!(%error, "cannot read the pinned cards");
+        }
+    }
+}
+
+async fn pins_changed(wakes: &mut Receiver<Wake>) {
+    loop {
+        match wakes.recv().await {
+            Ok(Wake::Documents(kind)) if kind == KIND => return,
+            Ok(_) => {}
+            Err(RecvError::Lagged(_)) => return,
+            Err(RecvError::Closed) => std::future::pending().await,
+        }
+    }
+}
+
+/// Gives each agent its stored pin, and says whether any was news.
+pub(super) fn adopt(agents: &Entries, stored: &[Document]) -> bool {
+    let mut changed = false;
+    for document in stored {
+        if let Some(entry) = agents.get(&document.name) {
+            changed |= entry.adopt(document.version, || document.body.parse().ok());
+        }
+    }
+    changed
+}
+
+impl Shared {
+    async fn refresh(&self, entry: &Entry, known: Option<&Freshness>) -> Result<Option<Freshness>, String> {
+        let slot = self.fetch_slots.acquire().await;
+        let mut fetch = std::pin::pin!(entry.source.locate(known));
+        let early = timeout(SLOT_TIME, &mut fetch).await;
+        drop(slot);
+        let located = match early {
+            Ok(located) => located,
+            Err(_) => fetch.await,
+        }?;
+        if let Some(document) = &located.document {
+            let seen = entry.source.admit_callable(document)?;
+            let pinned =
+                self.update(entry, |pin| Ok::<_, StoreError>(pin.observe(&entry.source, document, &seen))).await;
+            pinned.map_err(|error| format!("cannot pin the card: {error}"))?;
+        }
+        Ok(located.freshness)
+    }
+
+    /// Stores what `change` makes of an agent's pin, and only then uses it. If another replica wrote first, `change`
+    /// is asked again about what that one wrote.
+    pub(super) async fn update<E: From<StoreError>>(
+        &self,
+        entry: &Entry,
+        change: impl Fn(&Pin) -> Result<Option<Pin>, E>,
+    ) -> Result<(), E> {
+        for _ in 0..WRITE_ATTEMPTS {
+            let (pin, version) = entry.pin();
+            let Some(next) = change(&pin)? else { return Ok(()) };
+            match self.store.put_document(KIND, &entry.name, version, Json::of(&next)).await {
+                Ok(version) => {
+                    // A reload may have replaced the entry meanwhile.
+                    let successor = self.catalog.load().agents.get(&entry.name).cloned();
+                    entry.adopt(version, || Some(next.clone()));
+                    successor.inspect(|successor| _ = successor.adopt(version, || Some(next)));
+                    self.changes.send_replace(());
+                    return Ok(());
+                }
+                Err(StoreError::Conflict) => self.sync().await?,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(StoreError::Conflict.into())
+    }
+
+    /// Catches up with the store. One reading serves all who were waiting when it began.
+    pub(super) async fn sync(&self) -> Result<(), StoreError> {
+        let asked = Instant::now();
+        let mut synced = self.synced.lock().await;
+        if synced.is_some_and(|began| began > asked) {
+            return Ok(());
+        }
+        let began = Instant::now();
+        let stored = self.store.documents(KIND).await?;
+        if adopt(&self.catalog.load().agents, &stored) {
+            self.changes.send_replace(());
+        }
+        *synced = Some(began);
+        Ok(())
+    }
+}
