@@ -1,11 +1,11 @@
 //! From text to a [`Config`]: parse, expand references, give types, validate, and say where it failed.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::Read;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use serde_path_to_error::Segment;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
@@ -63,8 +63,8 @@ pub(super) struct Loader<'a> {
     /// Whether a secret that is not at hand is a problem.
     pub needs_secrets: bool,
     document: Spanned<DeValue<'a>>,
-    /// For each string with a missing secret, by offset: the index of its stand-in.
-    missing: BTreeMap<usize, usize>,
+    /// For each string with a missing secret, by offset: the stand-ins still to try.
+    missing: BTreeMap<usize, VecDeque<String>>,
     /// What references stood for, to keep it out of messages.
     secrets: Vec<String>,
     files: Vec<PathBuf>,
@@ -109,33 +109,47 @@ impl<'a> Loader<'a> {
             Ok(table) => Spanned::new(table.span(), DeValue::Table(table.into_inner())),
             Err(error) => {
                 let cause = format!("not valid TOML: {}", error.message());
-                self.problems.push((start(error.span()), cause));
+                self.problems.push((error.span().map_or(0, |span| span.start), cause));
                 return None;
             }
         };
         each_string(&mut document, &mut |offset, text| self.expand(offset, text));
         while self.problems.is_empty() {
             each_string(&mut document, &mut |offset, text| {
-                if let Some(&index) = self.missing.get(&offset) {
-                    *text = STAND_INS[index].into();
+                if let Some(stand_in) = self.missing.get(&offset).and_then(VecDeque::front) {
+                    *text = stand_in.clone().into();
                 }
             });
             self.document = document.clone();
-            let error = match serde_path_to_error::deserialize(ValueDeserializer::from(document.clone())) {
+            match serde_path_to_error::deserialize(ValueDeserializer::from(document.clone())) {
                 Ok(config) => return Some(config),
-                Err(error) => error,
-            };
-            let offset = start(error.inner().span());
-            match self.missing.get_mut(&offset) {
-                Some(index) if *index + 1 < STAND_INS.len() => *index += 1,
-                _ => {
-                    let key = error.path().to_string();
-                    let cause = self.redact(&reworded(&key, error.inner().message()));
-                    self.problems.push((offset, format!("{key}: {cause}")));
-                }
+                Err(error) => self.mistyped(error.path(), error.inner().message()),
             }
         }
         None
+    }
+
+    /// Notes a value of the wrong type, unless it is a stand-in and there is another to try.
+    fn mistyped(&mut self, path: &serde_path_to_error::Path, message: &str) {
+        let key: Vec<_> = (path.iter())
+            .map(|segment| match segment {
+                Segment::Seq { index } => index.to_string(),
+                named => named.to_string(),
+            })
+            .collect();
+        let offset = self.offset(&key.iter().map(String::as_str).collect::<Vec<_>>());
+        if let Some(stand_ins) = self.missing.get_mut(&offset) {
+            stand_ins.pop_front();
+            // "unknown variant `given`, expected one of `first`, ..."
+            if let Some(word) = message.strip_prefix("unknown variant").and_then(|rest| rest.split('`').nth(3)) {
+                stand_ins.push_front(word.into());
+            }
+            if !stand_ins.is_empty() {
+                return;
+            }
+        }
+        let key = key.join(".");
+        self.problems.push((offset, format!("{key}: {}", self.redact(&reworded(&key, message)))));
     }
 
     fn expand(&mut self, offset: usize, text: &mut Cow<'_, str>) {
@@ -153,7 +167,7 @@ impl<'a> Loader<'a> {
                 Ok(value) => self.secrets.push(value.clone()),
                 Err(_) if self.needs_secrets => {}
                 Err(_) => {
-                    self.missing.insert(offset, 0);
+                    self.missing.insert(offset, STAND_INS.map(Into::into).into());
                     return Ok(String::new());
                 }
             }
@@ -215,10 +229,6 @@ impl<'a> Loader<'a> {
             quoted.iter().fold(message, |message, quoted| message.replace(quoted, "[secret]"))
         })
     }
-}
-
-fn start(span: Option<Range<usize>>) -> usize {
-    span.map_or(0, |span| span.start)
 }
 
 /// Serde's message in the words of TOML, and without the value where that could be a secret.
