@@ -1,5 +1,6 @@
 //! The values that go into and come out of a store.
 
+use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,7 +25,11 @@ pub enum StoreError {
 impl StoreError {
     /// An error with its chain of causes.
     pub(super) fn unavailable(error: impl Into<anyhow::Error>) -> Self {
-        Self::Unavailable(format!("{:#}", error.into()))
+        let describe = |cause: &(dyn Error + 'static)| match cause.downcast_ref() {
+            Some(Self::Unavailable(text)) => text.clone(),
+            _ => cause.to_string(),
+        };
+        Self::Unavailable(error.into().chain().map(describe).collect::<Vec<_>>().join(": "))
     }
 
     /// Stored data that cannot be read. The data stays out of the message: it may be a payload.

@@ -1,0 +1,107 @@
+//! Who drives a task, on one store and on replicas of one database.
+
+use a2a_gateway::a2a::Json;
+use a2a_gateway::store::{Adoption, Committed, Filter, StoreError, Wake};
+use a2a_gateway::tasks::TaskId;
+use a2a_gateway::units::Timestamp;
+use futures_util::future::join_all;
+
+use super::{Script, open, try_open};
+use crate::support::{Setup, eventually, within};
+
+#[tokio::test]
+async fn open_tasks_are_claimed_once_after_a_restart_or_a_release() {
+    let setup = Setup::new();
+    let store = open(&setup).await;
+    let tasks = join_all((0..5).map(|_| Script::new("open").commit(&store))).await;
+    let ids: Vec<_> = tasks.iter().map(Script::id).collect();
+    let closed = Script::new("closed").finished().commit(&store).await;
+    assert_eq!(store.claim(10).await, Ok(Vec::new()));
+    store.close().await;
+
+    let store = open(&setup).await;
+    assert!(matches!(store.adopt(ids[0]).await, Ok(Adoption::Ours(log)) if log == tasks[0].log));
+    assert_eq!(store.claim(2).await.unwrap(), ids[1..3]);
+    assert_eq!(store.claim(10).await.unwrap(), ids[3..]);
+    assert!(matches!(store.adopt(closed.id()).await, Ok(Adoption::Ours(_))));
+    let missing = TaskId::generate(Timestamp::now());
+    assert!(matches!(store.adopt(missing).await, Ok(Adoption::Missing)));
+
+    [closed.id(), missing, ids[2]].into_iter().for_each(|id| store.release(id));
+    let claimed = eventually("the release", async || store.claim(10).await.ok().filter(|ids| !ids.is_empty())).await;
+    assert_eq!(claimed, [ids[2]]);
+}
+
+#[tokio::test]
+async fn only_the_holder_writes_and_others_reach_it_through_the_inbox() {
+    let Some(setup) = Setup::new().postgres() else { return };
+    let (first, second) = (open(&setup).await, open(&setup).await);
+    let task = Script::new("hello").commit(&first).await;
+    assert!(matches!(second.adopt(task.id()).await, Ok(Adoption::Elsewhere)));
+    assert_eq!(task.clone().artifact("intruder").try_commit(&second).await, Err(StoreError::Conflict));
+
+    let commands = [Json::of("one"), Json::of("two")].map(|command| (task.id(), command));
+    for (id, command) in commands.clone() {
+        second.post(id, command).await.unwrap();
+    }
+    assert_eq!(second.take_commands().await, Ok(Vec::new()));
+    assert_eq!(first.take_commands().await.unwrap(), commands);
+    assert_eq!(first.take_commands().await, Ok(Vec::new()));
+
+    first.release(task.id());
+    eventually("the release", async || second.claim(1).await.unwrap().pop()).await;
+    let same = task.artifact("the very same entry");
+    same.clone().commit(&second).await;
+    assert_eq!(same.try_commit(&first).await, Err(StoreError::Conflict), "the former holder is fenced off");
+}
+
+#[tokio::test]
+async fn replicas_hear_of_each_others_writes() {
+    let Some(setup) = Setup::new().postgres() else { return };
+    let (first, second) = (open(&setup).await, open(&setup).await);
+    let mut wakes = second.wakes();
+    // Hints are lost until the listener has connected.
+    let mut version = 0;
+    eventually("a hint", async || {
+        version = first.put_document("card", "a", version, Json::of(&version)).await.unwrap();
+        (wakes.try_recv() == Ok(Wake::Documents("card".into()))).then_some(())
+    })
+    .await;
+
+    let task = Script::new("hello").commit(&first).await.artifact("more").commit(&first).await;
+    first.close().await;
+    for expected in [Wake::Task(task.id()), Wake::Orphans] {
+        while within("a hint", wakes.recv()).await.unwrap() != expected {}
+    }
+    assert_eq!(second.claim(10).await, Ok(vec![task.id()]));
+}
+
+#[tokio::test]
+async fn replicas_that_race_agree_on_the_schema_on_repeats_and_on_claims() {
+    let Some(setup) = Setup::new().postgres() else { return };
+    setup.write().await;
+    let replicas = join_all((0..4).map(|_| open(&setup))).await;
+    let send = async |(number, store)| Script::new("x").ticket(&format!("{number}")).try_commit(store).await;
+    let outcomes =
+        join_all((0..100).flat_map(|number| replicas.iter().map(move |store| (number, store))).map(send)).await;
+    assert_eq!(outcomes.iter().filter(|outcome| **outcome == Ok(Committed::Done)).count(), 100);
+    assert_eq!(outcomes.iter().filter(|outcome| matches!(outcome, Ok(Committed::Repeat(_)))).count(), 300);
+    assert_eq!(replicas[0].count(&Filter::default()).await, Ok(100));
+    assert_eq!(replicas[1].transitions(0, 1000).await.unwrap().len(), 100);
+
+    join_all(replicas.iter().map(|store| store.close())).await;
+    let replicas = join_all((0..4).map(|_| open(&setup))).await;
+    let claims = join_all(replicas.iter().map(|store| store.claim(100))).await;
+    assert_eq!(claims.into_iter().map(|ids| ids.unwrap().len()).sum::<usize>(), 100);
+}
+
+#[tokio::test]
+async fn a_newer_database_is_refused() {
+    let Some(setup) = Setup::new().postgres() else { return };
+    open(&setup).await.close().await;
+    let (client, connection) = tokio_postgres::connect(&setup.store_url().await, tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    client.batch_execute("INSERT INTO migrations VALUES (99)").await.unwrap();
+    let error = try_open(&setup).await.unwrap_err().to_string();
+    assert!(error.contains("schema is version 99") && error.contains("newer gateway"), "{error}");
+}
