@@ -22,7 +22,7 @@ use self::policy::{Account, Policy};
 pub use self::principal::{Peer, Principal};
 use self::suspension::Suspensions;
 use crate::a2a::{Error, ErrorKind, Text};
-use crate::config::{BUILT_IN, Caller, Config};
+use crate::config::{Caller, Config};
 use crate::store::{Store, StoreError};
 use crate::tasks::Owner;
 use crate::units::Timestamp;
@@ -90,9 +90,7 @@ impl Access {
     pub fn may_call(&self, principal: &Principal, agent: &str) -> bool {
         let policy = self.0.policy.load();
         let Some(Account { settings, .. }) = policy.accounts.get(&principal.owner().caller) else { return false };
-        !self.is_suspended(principal)
-            && (agent == BUILT_IN || settings.agents.iter().any(|grant| grant.matches(agent)))
-            && (settings.internal || policy.internal.get(agent) != Some(&true))
+        !self.is_suspended(principal) && settings.reaches(agent, policy.internal.get(agent) == Some(&true))
     }
 
     /// [`Self::may_call`] with the error to answer, in which an internal agent looks like none.

@@ -10,6 +10,8 @@ pub struct ConfigError {
     pub file: PathBuf,
     /// What is wrong with it, in file order.
     pub problems: Vec<Problem>,
+    /// The files that it names, as far as it was read. A change to one may mend it.
+    pub files: Vec<PathBuf>,
 }
 
 /// One thing that is wrong with a config.

@@ -1,7 +1,7 @@
 //! From text to a [`Config`]: parse, expand references, give types, validate, and say where it failed.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -14,6 +14,9 @@ use super::{Config, ConfigError, Problem, validate};
 
 /// The most that is read of the config or of a file that it names.
 const MAX_FILE: u64 = 16 << 20;
+
+/// The most problems that are reported at once.
+const MAX_PROBLEMS: usize = 50;
 
 /// One value of each kind, tried in turn in place of a secret that is not at hand.
 const STAND_INS: [&str; 8] =
@@ -33,16 +36,15 @@ impl Config {
 
     /// Reads `text` as if it were a file in `base_dir`.
     pub fn parse(text: &str, base_dir: &Path) -> Result<Self, ConfigError> {
-        let loaded = Loader::new(text, base_dir, true).load();
-        loaded.map_err(|problems| ConfigError { file: "config".into(), problems })
+        Loader::new(text, base_dir, true).load(Path::new("config"))
     }
 
     fn read(path: &Path, needs_secrets: bool) -> Result<Self, ConfigError> {
-        let refuse = |problems| ConfigError { file: path.into(), problems };
-        let text = read_text(path)
-            .map_err(|error| refuse(vec![Problem { line: None, message: format!("cannot be read: {error}") }]))?;
-        let base_dir = path.parent().unwrap_or(Path::new(""));
-        let mut config = Loader::new(&text, base_dir, needs_secrets).load().map_err(refuse)?;
+        let text = read_text(path).map_err(|error| {
+            let problems = vec![Problem { line: None, message: format!("cannot be read: {error}") }];
+            ConfigError { file: path.into(), problems, files: Vec::new() }
+        })?;
+        let mut config = Loader::new(&text, path.parent().unwrap_or(Path::new("")), needs_secrets).load(path)?;
         config.files.insert(0, path.into());
         Ok(config)
     }
@@ -67,7 +69,7 @@ pub(super) struct Loader<'a> {
     missing: BTreeMap<usize, VecDeque<String>>,
     /// What references stood for, to keep it out of messages.
     secrets: Vec<String>,
-    files: Vec<PathBuf>,
+    files: BTreeSet<PathBuf>,
     problems: Vec<(usize, String)>,
 }
 
@@ -80,12 +82,12 @@ impl<'a> Loader<'a> {
             document: Spanned::new(0..0, DeValue::Table(DeTable::new())),
             missing: BTreeMap::new(),
             secrets: Vec::new(),
-            files: Vec::new(),
+            files: BTreeSet::new(),
             problems: Vec::new(),
         }
     }
 
-    fn load(mut self) -> Result<Config, Vec<Problem>> {
+    fn load(mut self, file: &Path) -> Result<Config, ConfigError> {
         if let Some(mut config) = self.parse() {
             // The parser sorts keys, but the order of the file decides ties.
             config.callers.sort_by_cached_key(|name, _| self.offset(&["callers", name]));
@@ -93,15 +95,14 @@ impl<'a> Loader<'a> {
             config.flows.sort_by_cached_key(|name, _| self.offset(&["flows", name]));
             validate::config(&mut config, &mut self);
             if self.problems.is_empty() {
-                self.files.sort();
-                self.files.dedup();
-                return Ok(Config { files: self.files, ..config });
+                return Ok(Config { files: Vec::from_iter(self.files), ..config });
             }
         }
         self.problems.sort();
         let line = |offset| self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
         let located = |(offset, message)| Problem { line: Some(line(offset)), message };
-        Err(self.problems.into_iter().take(50).map(located).collect())
+        let problems = self.problems.into_iter().take(MAX_PROBLEMS).map(located).collect();
+        Err(ConfigError { file: file.into(), problems, files: Vec::from_iter(self.files) })
     }
 
     fn parse(&mut self) -> Option<Config> {
@@ -186,7 +187,7 @@ impl<'a> Loader<'a> {
 
     /// Reads a file, and notes that the config depends on it.
     pub fn read(&mut self, path: &Path) -> Result<String, String> {
-        self.files.push(path.into());
+        self.files.insert(path.into());
         read_text(path).map_err(|error| {
             // A key pasted where its path belongs must not end up in a log.
             if path.to_string_lossy().contains(['\n', '{']) {

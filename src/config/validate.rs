@@ -135,12 +135,16 @@ pub(super) fn config(config: &mut Config, loader: &mut Loader<'_>) {
     listeners(config, &mut root);
     services(config, &mut root);
     let has_client_ca = config.server.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
+    let mints_tokens = config.agents.values().any(|agent| matches!(agent.auth, Some(Auth::Jwt(_))));
     for (name, settings) in &mut config.callers {
         let mut section = root.at(&["callers", name]);
         section.name(name);
+        section.require(!mints_tokens || name != BUILT_IN, "", "in minted tokens, that name is the gateway's own");
         caller(Arc::make_mut(settings), has_client_ca, &mut section);
     }
-    distinct_callers(config, &mut root);
+    if !root.loader.has_stand_ins() {
+        distinct_callers(config, &mut root);
+    }
     for (name, settings) in &mut config.agents {
         let mut section = root.at(&["agents", name]);
         section.callable_name(name);
@@ -235,8 +239,7 @@ fn jwt(jwt: &mut Jwt, section: &mut Section<'_, '_>) {
 fn distinct_callers(config: &Config, root: &mut Section<'_, '_>) {
     let mut owners = HashMap::new();
     for (name, caller) in &config.callers {
-        let keys = caller.api_keys.iter().filter(|_| !root.loader.has_stand_ins());
-        let mut marks: Vec<_> = keys.map(|key| ("api_key", format!("{:?}", key.0))).collect();
+        let mut marks: Vec<_> = caller.api_keys.iter().map(|key| ("api_key", format!("{:?}", key.0))).collect();
         marks.extend(caller.from.iter().map(|range| ("from", range.trunc().to_string())));
         marks.extend(caller.anonymous.then(|| ("anonymous", String::new())));
         marks.extend(caller.mtls.iter().map(|mtls| ("mtls", format!("{mtls:?}"))));
@@ -244,7 +247,6 @@ fn distinct_callers(config: &Config, root: &mut Section<'_, '_>) {
             caller
                 .jwt
                 .iter()
-                .filter(|_| !root.loader.has_stand_ins())
                 .map(|jwt| ("jwt", format!("{:?}", (&jwt.issuer, &jwt.audience, &jwt.scopes, &jwt.claims)))),
         );
         for (key, mark) in marks {

@@ -21,6 +21,8 @@ impl Config {
             "not set, so cards name an address that callers cannot reach",
         );
         for (name, caller) in &self.callers {
+            let cause = "it is anonymous and internal, so anyone may call the internal agents that it is granted";
+            warn(caller.anonymous && caller.internal, &format!("callers.{name}"), cause);
             for pattern in &caller.agents {
                 let mut names = self.names().chain([BUILT_IN]);
                 let cause = format!("`{pattern}` matches no agent or flow");
