@@ -10,6 +10,7 @@ use crate::tasks::Reason;
 use crate::views::Value;
 
 /// What a stage works on.
+#[derive(Default)]
 pub(super) struct Input {
     /// `request`, `input` and `stages`, as templates see them.
     pub scope: Value,
@@ -28,12 +29,13 @@ pub(super) struct Planned {
 
 impl Input {
     /// The first stage's input, whose parts pass on as the caller wrote them.
-    pub fn first(request: &Message) -> Self {
+    pub fn first(request: &Message) -> Result<Self, Failure> {
         let Payload { value, files } = Payload::of_message(request);
-        let value = value.unwrap_or_default();
+        let too_large = |_| Failure::new(Reason::TooLarge, "the message's data is too large to read");
+        let value = value.transpose().map_err(too_large)?.unwrap_or_default();
         let stages = Value::Object(Default::default());
         let scope = Value::object([("request", value.clone()), ("input", value), ("stages", stages)]);
-        Self { scope, parts: request.parts.clone(), files }
+        Ok(Self { scope, parts: request.parts.clone(), files })
     }
 
     /// The input after `stage` gave `value` and `files`. If it gave no files, its own pass on.

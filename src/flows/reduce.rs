@@ -96,6 +96,7 @@ struct Bloc {
 }
 
 /// The outcomes of a stage's branches so far.
+#[derive(Default)]
 pub(super) struct Tally {
     shares: Vec<Option<Share>>,
     pending: usize,

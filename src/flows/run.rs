@@ -44,6 +44,7 @@ pub struct Run {
 }
 
 /// The stage under way.
+#[derive(Default)]
 struct Round {
     stage: usize,
     /// The stage's first branch, and the first that is still pending.
@@ -51,6 +52,8 @@ struct Round {
     next: usize,
     opened: bool,
     tally: Tally,
+    /// The size of what its branches have given.
+    held: usize,
 }
 
 enum Outcome {
@@ -89,9 +92,9 @@ impl Run {
         let mut run = Self {
             clock: Clock::Running { due: began + *flow.deadline.unwrap_or(DEFAULT_DEADLINE) },
             flow,
-            input: Input::first(request),
+            input: Input::default(),
             slots: Vec::new(),
-            round: Round { stage: 0, base: 0, next: 0, opened: false, tally: Tally::new(0) },
+            round: Round::default(),
             timers: BTreeSet::new(),
             questions: VecDeque::new(),
             live: 0,
@@ -101,7 +104,10 @@ impl Run {
             outcome: None,
             report: report::Report::default(),
         };
-        run.plan(0);
+        match Input::first(request) {
+            Ok(input) => run.plan(0, input),
+            Err(failure) => run.outcome = Some(Outcome::Failed(failure)),
+        }
         run
     }
 

@@ -1,6 +1,6 @@
 //! A JSON tree that keeps every number as it was written.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::sync::Arc;
 
@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::a2a::{Json, Message, Part, Text};
+
+/// Bounds the memory of one document: as a tree, `[0,0,0]` is some fifty times its text.
+const MAX_VALUES: usize = 1_000_000;
 
 /// A JSON value whose numbers are never rounded. Cheap to clone.
 ///
@@ -33,10 +36,13 @@ pub enum Value {
 }
 
 impl Value {
-    /// Reads one JSON document. `None` if it is malformed or nested more than 128 deep.
+    /// Reads one JSON document. `None` if it is malformed, nested more than 128 deep, holds more than
+    /// a million values, or has a number beyond the range of a float.
     pub fn parse(json: &str) -> Option<Self> {
         let mut reader = serde_json::Deserializer::from_str(json);
-        let value = Exact(&RefCell::new(Literals(json))).deserialize(&mut reader).ok()?;
+        let value = Exact { literals: &RefCell::new(Literals(json)), room: &Cell::new(MAX_VALUES) }
+            .deserialize(&mut reader)
+            .ok()?;
         reader.end().ok().map(|()| value)
     }
 
@@ -85,6 +91,19 @@ impl Value {
         let mut fields = if let Self::Object(fields) = self { IndexMap::clone(fields) } else { IndexMap::new() };
         fields.insert(key.into(), field);
         Self::Object(Arc::new(fields))
+    }
+
+    /// Roughly the memory that the value takes.
+    pub fn size(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Null | Self::Bool(_) => 0,
+                Self::Number(text) | Self::String(text) => text.len(),
+                Self::List(items) => items.iter().map(Self::size).sum(),
+                Self::Object(fields) => {
+                    fields.iter().map(|(key, field)| size_of::<Text>() + key.len() + field.size()).sum()
+                }
+            }
     }
 
     /// The same value as raw JSON.
@@ -182,11 +201,14 @@ impl<'a> Iterator for Literals<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Exact<'a, 'text>(&'a RefCell<Literals<'text>>);
+struct Exact<'a, 'text> {
+    literals: &'a RefCell<Literals<'text>>,
+    room: &'a Cell<usize>,
+}
 
 impl Exact<'_, '_> {
     fn number<E: de::Error>(self) -> Result<Value, E> {
-        let literal = self.0.borrow_mut().next();
+        let literal = self.literals.borrow_mut().next();
         literal.map(|digits| Value::Number(digits.into())).ok_or_else(|| E::custom("expected a number"))
     }
 }
@@ -195,6 +217,7 @@ impl<'de> DeserializeSeed<'de> for Exact<'_, '_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Value, D::Error> {
+        self.room.set(self.room.get().checked_sub(1).ok_or_else(|| de::Error::custom("too many values"))?);
         input.deserialize_any(self)
     }
 }
@@ -259,9 +282,10 @@ mod tests {
     }
 
     #[test]
-    fn malformed_and_bottomless_documents_are_refused() {
+    fn malformed_and_oversized_documents_are_refused() {
         let deep = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
-        for json in ["", "{", "1 2", "[1,]", "01", &deep] {
+        let wide = format!("[{}0]", "0,".repeat(MAX_VALUES));
+        for json in ["", "{", "1 2", "[1,]", "01", &deep, &wide] {
             assert!(Value::parse(json).is_none());
         }
     }

@@ -2,6 +2,7 @@
 
 use super::{DEFAULT_DEADLINE, Outcome, Round, Run};
 use crate::a2a::{Message, TaskState};
+use crate::flows::input::Input;
 use crate::flows::payload::Payload;
 use crate::flows::reduce::{Failure, Reduced, Share, Tally};
 use crate::flows::slot::{Clock, Fault, Phase, Slot};
@@ -12,6 +13,8 @@ use crate::units::Timestamp;
 
 /// How much of a failed task's last words its branch quotes.
 const QUOTED_CHARS: usize = 300;
+/// The memory that the values and files of one stage may take.
+const MAX_HELD: usize = 64 << 20;
 
 impl Run {
     /// Whether a stored step could have followed the steps so far.
@@ -95,8 +98,9 @@ impl Run {
         self.clock.set(self.live == 0 || self.questions.len() < self.live, now);
     }
 
-    /// Makes the branches of `stage` from the present input.
-    pub(super) fn plan(&mut self, stage: usize) {
+    /// Makes the branches of `stage`.
+    pub(super) fn plan(&mut self, stage: usize, input: Input) {
+        self.input = input;
         let planned = match self.flow.stages.get(stage) {
             Some(stage) => self.input.plan(stage),
             None => Err(Failure::new(Reason::FlowError, "the flow has no stages")),
@@ -104,7 +108,7 @@ impl Run {
         match planned {
             Ok(planned) => {
                 let base = self.slots.len();
-                self.round = Round { stage, base, next: base, opened: false, tally: Tally::new(planned.len()) };
+                self.round = Round { stage, base, next: base, tally: Tally::new(planned.len()), ..Round::default() };
                 self.slots.extend(planned.into_iter().map(|plan| Slot::new(stage, plan)));
             }
             Err(failure) => self.outcome = Some(Outcome::Failed(failure)),
@@ -144,7 +148,16 @@ impl Run {
             );
             return Err(Fault { reason: task.and_then(|task| task.summary().reason), cause });
         };
-        let Payload { value, files } = Payload::of_task(task);
+        let payload = Payload::of_task(task);
+        let held = self.round.held + payload.size();
+        let Payload { value, files } = payload;
+        let Some(value) = value.transpose().ok().filter(|_| held <= MAX_HELD) else {
+            return Err(Fault {
+                reason: Some(Reason::TooLarge),
+                cause: "its value is too large for the stage".to_owned(),
+            });
+        };
+        self.round.held = held;
         let slot = &mut self.slots[branch];
         (slot.files, slot.context_id) = (files, task.summary().context_id.clone());
         self.stage().reduce.share(value.as_ref()).map_err(|cause| Fault { reason: None, cause })
@@ -199,8 +212,7 @@ impl Run {
         if stage + 1 == self.flow.stages.len() {
             self.outcome = Some(Outcome::Completed(Reduced { winner, ..reduced }, files));
         } else {
-            self.input = self.input.next(self.stage(), &reduced.value, &files);
-            self.plan(stage + 1);
+            self.plan(stage + 1, self.input.next(self.stage(), &reduced.value, &files));
         }
     }
 

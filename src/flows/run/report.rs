@@ -121,6 +121,10 @@ impl Run {
 
     pub(super) fn narrate(&mut self, step: &Step) {
         self.report.steps.push(Change::Step(Json::of(step)));
+        if matches!(step, Step::Answered { .. }) {
+            // The caller's message has already put the task back to work.
+            self.report.shown = None;
+        }
         let (Step::Started { branch, .. } | Step::Refused { branch, .. } | Step::Ended { branch, .. }) = *step else {
             return;
         };

@@ -129,6 +129,7 @@ impl Bench {
 
     fn answer(&mut self) -> Option<usize> {
         let step @ Step::Answered { branch, .. } = self.run.answer(1).ok()? else { return None };
+        self.log.push((self.now, status(TaskState::Working, Vec::new(), None)));
         self.run.record(self.now, &step, None);
         self.settle();
         Some(branch)
