@@ -4,6 +4,8 @@ mod backup;
 mod card;
 mod check;
 mod init;
+mod remote;
+mod send;
 pub mod text;
 
 use std::io::{self, Write};
@@ -26,6 +28,7 @@ enum Command {
     Check(check::Args),
     Backup(backup::Args),
     Card(card::Args),
+    Send(send::Args),
     /// Print a completion script for a shell
     Completions {
         shell: clap_complete::Shell,
@@ -38,6 +41,7 @@ impl Command {
             Self::Init(args) => init::run(args).await,
             Self::Check(args) => check::run(args).await,
             Self::Backup(args) => backup::run(args).await,
+            Self::Send(args) => send::run(args).await,
             Self::Card(args) => card::run(args).await,
             Self::Completions { shell } => completions(shell),
         }

@@ -145,7 +145,8 @@ impl Client {
     }
 }
 
-fn other_version(interface: &Interface) -> Option<Interface> {
+/// The same JSON-RPC URL in the other version, which cards often get wrong.
+pub(crate) fn other_version(interface: &Interface) -> Option<Interface> {
     let version = if interface.version == Version::V1 { Version::V03 } else { Version::V1 };
     (interface.binding == Binding::JsonRpc).then(|| Interface { version, ..interface.clone() })
 }

@@ -14,6 +14,7 @@ mod redact;
 mod reply;
 
 pub use client::Client;
+pub(crate) use client::other_version;
 pub use connector::Connector;
 pub use events::Events;
 
