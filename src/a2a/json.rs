@@ -1,10 +1,13 @@
 //! JSON that passes through untouched, and the checks that come before parsing any.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
+
+use super::Text;
 
 /// One JSON value as its author wrote it, so that big integers and decimals survive.
 ///
@@ -53,16 +56,26 @@ impl std::str::FromStr for Json {
     }
 }
 
-/// Equal text, or equal text but for white space between tokens.
+/// Equal but for white space and the order of keys, which protobuf maps do not keep.
 impl PartialEq for Json {
     fn eq(&self, other: &Self) -> bool {
-        fn tokens(json: &Json) -> impl Iterator<Item = u8> {
-            scan(json.get().as_bytes())
-                .filter(|(byte, quoted)| *quoted || !byte.is_ascii_whitespace())
-                .map(|(byte, _)| byte)
-        }
-        self.get() == other.get() || tokens(self).eq(tokens(other))
+        same(&self.0, &other.0)
     }
+}
+
+fn same(a: &RawValue, b: &RawValue) -> bool {
+    fn both<'a, T: Deserialize<'a>>(a: &'a RawValue, b: &'a RawValue) -> Option<(T, T)> {
+        Some((serde_json::from_str(a.get()).ok()?, serde_json::from_str(b.get()).ok()?))
+    }
+    a.get() == b.get()
+        || match a.get().as_bytes().first() {
+            Some(b'{') => both::<BTreeMap<Text, &RawValue>>(a, b).is_some_and(|(a, b)| {
+                a.len() == b.len() && a.iter().zip(&b).all(|(a, b)| a.0 == b.0 && same(a.1, b.1))
+            }),
+            Some(b'[') => both::<Vec<&RawValue>>(a, b)
+                .is_some_and(|(a, b)| a.len() == b.len() && a.iter().zip(&b).all(|(a, b)| same(a, b))),
+            _ => false,
+        }
 }
 
 impl fmt::Debug for Json {
@@ -90,24 +103,16 @@ pub fn too_deep(json: &[u8], limit: usize) -> bool {
     if memchr::memchr2_iter(b'[', b'{', json).nth(limit).is_none() {
         return false;
     }
-    let mut depth = 0_usize;
-    scan(json).any(|(byte, quoted)| {
+    let (mut depth, mut quoted, mut escaped) = (0_usize, false, false);
+    json.iter().any(|&byte| {
         match byte {
+            b'"' if !escaped => quoted = !quoted,
             b'[' | b'{' if !quoted => depth += 1,
             b']' | b'}' if !quoted => depth = depth.saturating_sub(1),
             _ => {}
         }
-        depth > limit
-    })
-}
-
-/// Each byte, and whether it lies inside a string.
-fn scan(json: &[u8]) -> impl Iterator<Item = (u8, bool)> {
-    let (mut quoted, mut escaped) = (false, false);
-    json.iter().map(move |&byte| {
-        quoted ^= byte == b'"' && !escaped;
         escaped = quoted && byte == b'\\' && !escaped;
-        (byte, quoted)
+        depth > limit
     })
 }
 
@@ -120,6 +125,7 @@ mod tests {
         let json: Json = "{\"n\":\r\n123456789012345678901234567890.10}".parse().unwrap();
         assert_eq!(json.get(), "{\"n\":  123456789012345678901234567890.10}");
         assert_eq!(json, "{\"n\":123456789012345678901234567890.10}".parse().unwrap());
+        assert_eq!(r#"[{"a":1,"b":2}]"#.parse::<Json>().unwrap(), r#"[{"b":2,"a":1}]"#.parse().unwrap());
         assert_ne!(Json::of("a b"), Json::of("ab"));
     }
 

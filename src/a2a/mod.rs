@@ -3,6 +3,8 @@
 //! The model's own serde form is the 1.0 JSON form. As in protobuf, an empty string or list
 //! means "absent".
 
+#[cfg(test)]
+mod arbitrary;
 pub mod card;
 mod error;
 mod failure;

@@ -8,6 +8,10 @@ use serde::ser::SerializeMap;
 
 use super::{Json, Text};
 
+// A few bytes of JSON can stand for hundreds in memory, so counts are limited as well as sizes.
+const MAX_UNKNOWN_FIELDS: usize = 256;
+const MAX_ITEMS: usize = 200_000;
+
 /// The fields of an object that the model does not know, in the order they came.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Extra(pub Vec<(Text, Json)>);
@@ -31,6 +35,9 @@ impl Extra {
         map: &mut A,
         known: &[&str],
     ) -> Result<(), A::Error> {
+        if self.0.len() >= MAX_UNKNOWN_FIELDS {
+            return Err(de::Error::custom(format_args!("more than {MAX_UNKNOWN_FIELDS} unknown fields in one object")));
+        }
         let value = map.next_value()?;
         let folded = key.to_lowercase().to_uppercase();
         if !known.iter().any(|name| name.eq_ignore_ascii_case(&folded)) {
@@ -55,19 +62,52 @@ where
         .map_err(|error| de::Error::custom(format_args!("{key}: {error}")))
 }
 
+/// A list that refuses to grow past [`MAX_ITEMS`].
+#[derive(serde::Deserialize)]
+#[serde(bound = "T: de::Deserialize<'de>")]
+struct Bounded<T>(#[serde(deserialize_with = "bounded")] Vec<T>);
+
+fn bounded<'de, T: de::Deserialize<'de>, D: de::Deserializer<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    struct Items<T>(Vec<T>);
+    impl<'de, T: de::Deserialize<'de>> de::Visitor<'de> for Items<T> {
+        type Value = Vec<T>;
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a list")
+        }
+        fn visit_seq<A: de::SeqAccess<'de>>(mut self, mut items: A) -> Result<Vec<T>, A::Error> {
+            while let Some(item) = items.next_element()? {
+                match self.0.len() {
+                    // Most lists have one item, and live as long as their task.
+                    0 => self.0.reserve_exact(1),
+                    MAX_ITEMS => return Err(de::Error::custom(format_args!("more than {MAX_ITEMS} items"))),
+                    _ => {}
+                }
+                self.0.push(item);
+            }
+            Ok(self.0)
+        }
+    }
+    deserializer.deserialize_seq(Items(Vec::new()))
+}
+
+/// Reads the list at `key`.
+pub(super) fn list<'de, T: de::Deserialize<'de>, A: MapAccess<'de>>(key: &str, map: &mut A) -> Result<Vec<T>, A::Error> {
+    Ok(field::<Option<Bounded<T>>, A>(key, map)?.map(|list| list.0).unwrap_or_default())
+}
+
 /// Declares a protocol object. A field is `name: Type = "jsonName"`, and is left out of the JSON
 /// at its default value unless marked `always`. The struct gains an `extra` field.
 macro_rules! object {
     ($(
         $(#[$meta:meta])*
         $vis:vis struct $name:ident {
-            $($(#[$doc:meta])* $field:ident: $type:ty = $key:literal $($always:ident)?,)*
+            $($(#[$doc:meta])* $field:ident: $type:ident $(<$item:ty>)? = $key:literal $($always:ident)?,)*
         }
     )*) => {$(
         $(#[$meta])*
         #[derive(Clone, Debug, Default, PartialEq)]
         $vis struct $name {
-            $($(#[$doc])* pub $field: $type,)*
+            $($(#[$doc])* pub $field: $type $(<$item>)?,)*
             /// Fields that this version of the protocol does not define.
             pub extra: $crate::a2a::Extra,
         }
@@ -76,7 +116,7 @@ macro_rules! object {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 use serde::ser::SerializeMap;
                 let mut map = serializer.serialize_map(None)?;
-                $(if $crate::a2a::object::object!(@$($always)?) || self.$field != <$type>::default() {
+                $(if $crate::a2a::object::object!(@$($always)?) || self.$field != <$type $(<$item>)?>::default() {
                     map.serialize_entry($key, &self.$field)?;
                 })*
                 self.extra.write(&mut map)?;
@@ -97,7 +137,7 @@ macro_rules! object {
                         while let Some(key) = map.next_key::<$crate::a2a::Text>()? {
                             match key.as_str() {
                                 $(name if name == $key || name == stringify!($field) => {
-                                    object.$field = $crate::a2a::object::field($key, &mut map)?;
+                                    object.$field = $crate::a2a::object::object!(@read $type)($key, &mut map)?;
                                 })*
                                 _ => object.extra.read(key, &mut map, &[$($key, stringify!($field)),*])?,
                             }
@@ -109,6 +149,8 @@ macro_rules! object {
             }
         }
     )*};
+    (@read Vec) => { $crate::a2a::object::list };
+    (@read $other:ident) => { $crate::a2a::object::field };
     (@always) => { true };
     (@) => { false };
 }

@@ -33,8 +33,13 @@ pub enum Change {
     Turn(Turn),
     /// The oldest queued turn is about to leave. From here on it may have started work.
     Sending,
-    /// That attempt started no work, or the agent is idempotent: the turn is queued again.
-    Unsent { cause: Text },
+    /// The attempt failed, and the turn is queued again.
+    Unsent {
+        cause: Text,
+        /// The attempt may have started work, so only an idempotent agent gets another.
+        #[serde(default, skip_serializing_if = "is_default")]
+        doubtful: bool,
+    },
     /// The agent has the oldest undelivered turn.
     Delivered {
         #[serde(default, skip_serializing_if = "is_default")]
@@ -129,6 +134,9 @@ pub struct Lineage {
     pub depth: u32,
     /// The branch's name.
     pub branch: Text,
+    /// The flows above that have a budget for their run, with those budgets.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub budgets: Vec<(TaskId, Amount)>,
 }
 
 /// The task's place in a W3C trace.
@@ -214,33 +222,32 @@ pub enum Source {
 }
 
 impl Change {
-    /// Roughly the memory that the entry takes, which is what the limit on a task counts.
+    /// What the entry counts towards the limit on a task: its content, and a little for itself and each part.
     pub fn size(&self) -> usize {
         let json = |json: &Option<Json>| json.as_ref().map_or(0, |json| json.get().len());
-        let parts = |count: usize| count * size_of::<crate::a2a::Part>();
+        let parts = |count: usize| count * 64;
         let message = |message: &Message| message.size() + parts(message.parts.len());
-        size_of::<Entry>()
-            + match self {
-                Self::Turn(turn) => {
-                    message(&turn.request.message) + json(&turn.request.metadata) + turn.request.extra.size()
-                }
-                Self::Status { update, .. } => {
-                    let extra = update.extra.size() + update.status.extra.size();
-                    update.status.message.as_ref().map_or(0, message) + json(&update.metadata) + extra
-                }
-                Self::Artifact(update) => {
-                    update.artifact.size()
-                        + parts(update.artifact.parts.len())
-                        + json(&update.metadata)
-                        + update.extra.size()
-                }
-                Self::Said(said) => message(said),
-                Self::Described { metadata, extra } => json(metadata) + extra.size(),
-                Self::Refused(error) | Self::CancelRefused(error) => error.message.len() + json(&error.details),
-                Self::CancelWished(metadata) => json(metadata),
-                Self::Webhook(_, WebhookChange::Set { sealed, .. }) => sealed.len(),
-                Self::Step(step) => step.get().len(),
-                _ => 0,
+        128 + match self {
+            Self::Turn(turn) => {
+                message(&turn.request.message) + json(&turn.request.metadata) + turn.request.extra.size()
             }
+            Self::Status { update, .. } => {
+                let extra = update.extra.size() + update.status.extra.size();
+                update.status.message.as_ref().map_or(0, message) + json(&update.metadata) + extra
+            }
+            Self::Artifact(update) => {
+                update.artifact.size()
+                    + parts(update.artifact.parts.len())
+                    + json(&update.metadata)
+                    + update.extra.size()
+            }
+            Self::Said(said) => message(said),
+            Self::Described { metadata, extra } => json(metadata) + extra.size(),
+            Self::Refused(error) | Self::CancelRefused(error) => error.message.len() + json(&error.details),
+            Self::CancelWished(metadata) => json(metadata),
+            Self::Webhook(_, WebhookChange::Set { sealed, .. }) => sealed.len(),
+            Self::Step(step) => step.get().len(),
+            _ => 0,
+        }
     }
 }

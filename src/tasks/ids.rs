@@ -1,7 +1,6 @@
 //! The ids that the gateway makes: for tasks, contexts and messages.
 
 use std::fmt;
-use std::hash::Hash;
 use std::str::FromStr;
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -75,6 +74,11 @@ impl FromStr for TaskId {
     fn from_str(text: &str) -> Result<Self, uuid::Error> {
         Uuid::try_parse(text).map(Self)
     }
+}
+
+/// Whether an id that someone else chose is fit to be stored, indexed and shown.
+pub fn is_usable_id(id: &str) -> bool {
+    id.len() <= 1024 && !id.contains(char::is_control)
 }
 
 /// Names one message of a caller. Two sends with the same ticket are the same send.

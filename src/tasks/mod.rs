@@ -1,15 +1,24 @@
 //! The lifecycle of a task: state and event in, entries and effects out. No I/O, and no clock.
 //!
 //! A task is an append-only log of [`Entry`] values, and a [`Record`] is what they add up to.
+//! A [`Draft`] decides what may be appended, and a [`Relay`] what to ask of a remote agent.
 
+mod draft;
 mod entry;
 mod ids;
+mod mirror;
 mod reason;
 mod record;
+mod relay;
 mod summary;
+mod turn;
 
+pub use draft::{Command, Draft, MAX_PENDING_TURNS, MAX_WEBHOOKS, REPEAT_WINDOW};
 pub use entry::{Brief, Change, Entry, Kind, Lineage, Owner, Remote, Source, Trace, Turn, Usage, WebhookChange};
-pub use ids::{TaskId, Ticket};
+pub use ids::{TaskId, Ticket, is_usable_id};
+pub use mirror::Screen;
 pub use reason::Reason;
-pub use record::{Cancel, Delivery, Record, TurnRecord, Webhook};
+pub use record::{Cancel, Record, Webhook};
+pub use relay::{Action, Clearance, Mode, Policy, Relay};
 pub use summary::Summary;
+pub use turn::{Delivery, TurnRecord};

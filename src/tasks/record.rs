@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::{Brief, Change, Entry, Kind, Reason, Summary, Turn, WebhookChange};
+use super::{Brief, Change, Delivery, Entry, Kind, Reason, Summary, TurnRecord, WebhookChange};
 use crate::a2a::{
     Artifact, ArtifactUpdate, Event, Extra, Json, Message, StatusUpdate, Task, TaskStatus, Text, Version,
 };
 use crate::units::Timestamp;
 
-type Map<V> = IndexMap<Text, V, foldhash::fast::RandomState>;
+pub(super) type Map<V> = IndexMap<Text, V, foldhash::fast::RandomState>;
 
 /// The state of a task after some prefix of its log.
 #[derive(Clone, Debug)]
@@ -31,6 +31,10 @@ pub struct Record {
     turns: Vec<TurnRecord>,
     /// How many turns have been delivered or refused. They are dealt with in order.
     turns_done: usize,
+    /// The status that the latest turn answers, until the agent sets another.
+    question: Option<Arc<Entry>>,
+    /// The last entry that queued or sent a turn.
+    last_turn: u64,
     cancel: Cancel,
     webhooks: Map<Webhook>,
     /// The last entry that callers see as an event.
@@ -40,37 +44,6 @@ pub struct Record {
     /// When the task last began or stopped waiting for the caller.
     since: Timestamp,
     size: usize,
-}
-
-/// A caller's message, and how far it has got.
-#[derive(Clone, Debug)]
-pub struct TurnRecord {
-    entry: Arc<Entry>,
-    pub delivery: Delivery,
-}
-
-impl TurnRecord {
-    /// The message.
-    pub fn turn(&self) -> &Turn {
-        match &self.entry.change {
-            Change::Turn(turn) => turn,
-            _ => unreachable!("only made from turns"),
-        }
-    }
-
-    /// When it was queued.
-    pub fn at(&self) -> Timestamp {
-        self.entry.at
-    }
-}
-
-/// How far a turn has got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Delivery {
-    Queued,
-    Sending,
-    Delivered,
-    Refused,
 }
 
 /// Whether the agent has to be told to stop.
@@ -118,12 +91,14 @@ impl Record {
             extra: Extra::default(),
             turns: Vec::new(),
             turns_done: 0,
+            question: None,
+            last_turn: 0,
             cancel: Cancel::No,
             webhooks: Map::default(),
             last_event: 0,
             worked: Duration::ZERO,
             since: at,
-            size: size_of::<Entry>(),
+            size: 0,
         }
     }
 
@@ -131,29 +106,41 @@ impl Record {
     pub fn apply(&mut self, entry: &Arc<Entry>) {
         self.summary.version = entry.seq;
         self.size += entry.change.size();
+        if let Some(turn) = self.turns[..self.turns_done].last_mut().filter(|turn| turn.awaits_reply()) {
+            turn.reply = Some(entry.clone());
+        }
         match &entry.change {
             Change::Turn(turn) => {
                 if self.turns.is_empty() {
                     self.summary.message_id.clone_from(&turn.request.message.message_id);
                 }
-                self.turns.push(TurnRecord { entry: entry.clone(), delivery: Delivery::Queued });
-                self.file_status();
-                self.history.push(entry.clone());
+                self.turns.push(TurnRecord {
+                    entry: entry.clone(),
+                    delivery: Delivery::Queued,
+                    outcome: None,
+                    reply: None,
+                });
+                self.last_turn = entry.seq;
+                self.remember(entry);
             }
-            Change::Sending => self.deliver(Delivery::Sending),
-            Change::Unsent { .. } => self.deliver(Delivery::Queued),
-            Change::Refused(_) => self.deliver(Delivery::Refused),
+            Change::Sending => {
+                self.last_turn = entry.seq;
+                self.deliver(entry, Delivery::Sending);
+            }
+            Change::Unsent { doubtful: true, .. } => self.deliver(entry, Delivery::Doubtful),
+            Change::Unsent { .. } => self.deliver(entry, Delivery::Queued),
+            Change::Refused(_) => self.deliver(entry, Delivery::Refused),
             Change::Delivered { remote, .. } => {
                 if self.turns_done == 0 {
                     self.summary.remote.clone_from(remote);
                 }
-                self.deliver(Delivery::Delivered);
+                self.deliver(entry, Delivery::Delivered);
             }
             Change::Status { update, reason } => self.set_status(entry, update, *reason),
             Change::Artifact(update) => update.apply_to(&mut self.artifacts),
-            Change::Said(_) => self.history.push(entry.clone()),
+            Change::Said(_) => self.remember(entry),
             Change::Described { metadata, extra } => {
-                self.describe(metadata.as_ref());
+                self.metadata.extend(fields(metadata.as_ref()));
                 self.extra.clone_from(extra);
             }
             Change::CancelWished(metadata) => self.cancel = Cancel::Wished(metadata.clone()),
@@ -173,11 +160,18 @@ impl Record {
             || self.webhooks.values().any(|webhook| webhook.cursor < self.last_event);
     }
 
-    fn deliver(&mut self, delivery: Delivery) {
-        if let Some(turn) = self.turns.get_mut(self.turns_done) {
-            turn.delivery = delivery;
-            self.turns_done += usize::from(matches!(delivery, Delivery::Delivered | Delivery::Refused));
+    fn deliver(&mut self, entry: &Arc<Entry>, delivery: Delivery) {
+        let Some(turn) = self.turns.get_mut(self.turns_done) else { return };
+        turn.delivery = delivery;
+        if matches!(delivery, Delivery::Delivered | Delivery::Refused) {
+            turn.outcome = Some(entry.clone());
+            self.turns_done += 1;
         }
+    }
+
+    fn remember(&mut self, message: &Arc<Entry>) {
+        self.file_status();
+        self.history.push(message.clone());
     }
 
     fn set_status(&mut self, entry: &Arc<Entry>, update: &StatusUpdate, reason: Option<Reason>) {
@@ -187,14 +181,16 @@ impl Record {
             self.since = entry.at;
         }
         self.file_status();
-        self.status = Some(entry.clone());
-        self.status_unfiled = update.status.message.is_some();
-        self.describe(update.metadata.as_ref());
+        let answered = self.summary.state.is_interrupted() && entry.seq == self.last_turn + 1;
+        self.question = self.status.replace(entry.clone()).filter(|_| answered && !state.is_settled());
+        // A flow's progress lines are for streams: hundreds of them would bloat every snapshot.
+        self.status_unfiled = update.status.message.is_some() && (self.brief.kind == Kind::Remote || state.is_settled());
+        self.metadata.extend(fields(update.metadata.as_ref()));
         (self.summary.state, self.summary.reason, self.summary.status_at) = (state, reason, entry.at);
         if state.is_terminal() {
             let first = self.turns.first().map_or(Delivery::Queued, |turn| turn.delivery);
-            self.summary.undelivered = matches!(first, Delivery::Queued | Delivery::Refused);
-            let may_work_on = self.brief.kind == Kind::Remote && !self.summary.undelivered;
+            self.summary.undelivered = first == Delivery::Queued;
+            let may_work_on = self.brief.kind == Kind::Remote && !matches!(first, Delivery::Queued | Delivery::Refused);
             self.cancel = if reason.is_some() && may_work_on { Cancel::Owed } else { Cancel::No };
         }
     }
@@ -204,10 +200,6 @@ impl Record {
         if std::mem::take(&mut self.status_unfiled) {
             self.history.extend(self.status.clone());
         }
-    }
-
-    fn describe(&mut self, metadata: Option<&Json>) {
-        self.metadata.extend(metadata.and_then(|json| json.parse::<Map<Json>>().ok()).into_iter().flatten());
     }
 
     fn change_webhook(&mut self, seq: u64, id: &Text, change: &WebhookChange) {
@@ -241,6 +233,24 @@ impl Record {
     /// The message of the current status, without ids.
     pub fn status_message(&self) -> Option<&Message> {
         self.status.as_ref()?.change.message()
+    }
+
+    /// The status that the latest turn answers, until the agent sets another.
+    pub fn question(&self) -> Option<&TaskStatus> {
+        match &self.question.as_ref()?.change {
+            Change::Status { update, .. } => Some(&update.status),
+            _ => None,
+        }
+    }
+
+    /// The messages so far, oldest first, without ids.
+    pub fn history(&self) -> impl Iterator<Item = &Message> {
+        self.history.iter().filter_map(|entry| entry.change.message())
+    }
+
+    /// Whether the task already has this metadata and these unknown fields.
+    pub(super) fn is_described_by(&self, metadata: Option<&Json>, extra: &Extra) -> bool {
+        self.extra == *extra && fields(metadata).all(|(key, value)| self.metadata.get(&key) == Some(&value))
     }
 
     /// The artifacts, in the order in which they first appeared.
@@ -283,7 +293,7 @@ impl Record {
         self.summary.state.is_interrupted().then_some(self.since)
     }
 
-    /// Roughly the memory that the log takes.
+    /// What the log counts towards the limit on a task.
     pub fn size(&self) -> usize {
         self.size
     }
@@ -300,11 +310,7 @@ impl Record {
             context_id: self.summary.context_id.clone(),
             status: self.stamp(status, self.summary.status_at),
             artifacts: self.artifacts.values().cloned().collect(),
-            history: self.history[skip..]
-                .iter()
-                .filter_map(|entry| entry.change.message())
-                .map(|message| self.address(message.clone()))
-                .collect(),
+            history: self.history().skip(skip).map(|message| self.address(message.clone())).collect(),
             metadata: (!self.metadata.is_empty()).then(|| Json::of(&self.metadata)),
             extra: self.extra.clone(),
         }
@@ -339,6 +345,10 @@ impl Record {
         let message = status.message.map(|message| self.address(message));
         TaskStatus { message, timestamp: smol_str::format_smolstr!("{at}"), ..status }
     }
+}
+
+fn fields(metadata: Option<&Json>) -> impl Iterator<Item = (Text, Json)> {
+    metadata.and_then(|json| json.parse::<Map<Json>>().ok()).into_iter().flatten()
 }
 
 impl Change {

@@ -1,0 +1,312 @@
+//! The conversation with a remote agent, as a state machine.
+//!
+//! The driver feeds in what the agent says ([`Relay::event`], [`Relay::failure`],
+//! [`Relay::closed`]), calls [`Relay::advance`] until it has nothing more to ask, commits the
+//! draft, and only then carries out the actions. A relay is rebuilt from the record alone, so
+//! recovery is no special case.
+//!
+//! At most two calls are in flight: a *line* (a send, or a stream) and an *aside* (a poll or a cancel).
+
+mod hear;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use super::mirror::Mirror;
+use super::{Cancel, Change, Delivery, Draft, Reason, Record, Screen, Source, Usage};
+use crate::a2a::TaskState;
+use crate::units::{Span, Timestamp};
+
+const NEVER: Timestamp = Timestamp(i64::MAX);
+
+/// How long an open stream may be silent before a poll checks that its task is still alive.
+const SILENCE: Duration = Duration::from_secs(20);
+/// How long a task that ended here is watched, to learn its id or how it ended at the agent.
+const AFTERMATH: Duration = Duration::from_secs(60);
+/// How long the cancel of such a task is tried against an agent that is down.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+
+/// How an agent is driven.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// By stream, falling back to polling.
+    Stream,
+    /// By a non-blocking send, then polling.
+    Poll,
+    /// By a blocking send, for agents that keep no tasks.
+    Blocking,
+}
+
+/// The operator's settings for one agent.
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    pub mode: Mode,
+    pub start_timeout: Duration,
+    pub deadline: Duration,
+    pub input_timeout: Duration,
+    pub idempotent: bool,
+    pub max_size: usize,
+}
+
+/// Whether a send may leave now.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Clearance {
+    Go,
+    /// Not yet, through no fault of the agent. The driver advances again when that changes.
+    Wait,
+    /// The agent cannot be dialled, for this cause.
+    Blocked(String),
+}
+
+/// What the driver is to do, once the draft is committed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Make this call, in place of the line or the aside that it belongs to.
+    Call(Source),
+    /// Drop the line.
+    HangUp,
+    /// Drop the aside.
+    Forget,
+}
+
+/// The state of the conversation that need not survive a crash.
+pub struct Relay {
+    policy: Policy,
+    mirror: Mirror,
+    line: Option<Line>,
+    /// The driver still holds a line that the relay is done with.
+    hang_up: bool,
+    aside: Option<Source>,
+    /// Events may have been missed, so only a snapshot can bring the task to rest.
+    gap: bool,
+    /// The stream has spoken since the poll in flight was sent, which may thus be behind.
+    overtaken: bool,
+    /// A poll has shown the task at work since the last stream closed.
+    subscribe: bool,
+    subscriptions_work: bool,
+    /// When the latest turn left, or the relay began.
+    turn_at: Timestamp,
+    /// Snapshots may still show the question that the latest turn answers.
+    answering: bool,
+    /// The turn that is `Sending` is on no line: only a snapshot can tell whether it arrived.
+    doubt: bool,
+    /// An earlier attempt at this turn may have started work.
+    maybe_started: bool,
+    /// When the first attempt at this turn failed.
+    failing_since: Option<Timestamp>,
+    cancel_answered_at: Option<Timestamp>,
+    /// Failures in a row, and the latest one's cause.
+    failures: u32,
+    trouble: Option<String>,
+    /// Polls in a row that did not find the task.
+    misses: u32,
+    send_at: Timestamp,
+    cancel_at: Timestamp,
+    watch_at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Line {
+    source: Source,
+    /// It has brought its first event.
+    spoken: bool,
+}
+
+impl Relay {
+    /// Takes up a task, new or stored.
+    pub fn new(draft: &mut Draft, policy: Policy, screen: Option<Box<dyn Screen>>, now: Timestamp) -> Self {
+        let record = draft.record();
+        let delivery = record.pending_turns().first().map(|turn| turn.delivery);
+        let mut relay = Self {
+            policy,
+            mirror: Mirror::new(screen, policy.max_size, record.summary().usage),
+            line: None,
+            hang_up: false,
+            aside: None,
+            gap: is_named(record),
+            overtaken: false,
+            subscribe: false,
+            subscriptions_work: true,
+            turn_at: now,
+            answering: record.question().is_some(),
+            doubt: false,
+            maybe_started: delivery == Some(Delivery::Doubtful),
+            failing_since: None,
+            cancel_answered_at: None,
+            failures: 0,
+            trouble: None,
+            misses: 0,
+            send_at: now,
+            cancel_at: now,
+            watch_at: now,
+        };
+        if delivery == Some(Delivery::Sending) {
+            relay.in_doubt(draft, "the gateway stopped while the message was on its way".into(), now);
+        }
+        relay
+    }
+
+    /// How the agent is being driven by now.
+    pub fn mode(&self) -> Mode {
+        self.policy.mode
+    }
+
+    /// The bytes that the view took in and let out.
+    pub fn viewed(&self) -> Usage {
+        self.mirror.viewed
+    }
+
+    /// Whether a message is on its way, whose fate a stop would leave unknown.
+    pub fn is_sending(&self) -> bool {
+        self.line.is_some_and(|line| !line.spoken && line.source != Source::Subscription)
+    }
+
+    /// Whether nothing is left to ask of the agent.
+    pub fn is_done(&self, record: &Record) -> bool {
+        record.summary().state.is_terminal() && *record.cancel() != Cancel::Owed
+    }
+
+    /// Acts on the record and the time. Call until it returns `None`.
+    pub fn advance(&mut self, draft: &mut Draft, now: Timestamp, clearance: &Clearance) -> Option<Action> {
+        self.expire(draft, now);
+        if std::mem::take(&mut self.hang_up) {
+            return Some(Action::HangUp);
+        }
+        if self.is_done(draft.record()) {
+            return None;
+        }
+        if now >= self.next_cancel(draft.record()) {
+            return Some(self.call_aside(Source::Cancel));
+        }
+        if now >= self.next_send(draft.record()) {
+            match clearance {
+                Clearance::Go if self.aside == Some(Source::Poll) => {
+                    self.aside = None;
+                    return Some(Action::Forget);
+                }
+                Clearance::Go => return Some(self.send(draft, now)),
+                Clearance::Blocked(cause) => self.retry_send(draft, cause.clone(), None, now),
+                Clearance::Wait => {}
+            }
+        }
+        if now < self.next_watch(draft.record()) {
+            return None;
+        }
+        if self.line.is_none() && std::mem::take(&mut self.subscribe) {
+            self.line = Some(Line { source: Source::Subscription, spoken: false });
+            self.watch_at = now + SILENCE;
+            return Some(Action::Call(Source::Subscription));
+        }
+        self.overtaken = false;
+        Some(self.call_aside(Source::Poll))
+    }
+
+    /// When to advance again if nothing else happens.
+    pub fn wake_at(&self, record: &Record, now: Timestamp) -> Timestamp {
+        // A send that is due and has not left waits for its clearance, not for the clock.
+        let send = Some(self.next_send(record)).filter(|at| *at > now).unwrap_or(NEVER);
+        send.min(self.next_cancel(record)).min(self.next_watch(record)).min(self.expiry(record, now))
+    }
+
+    fn next_cancel(&self, record: &Record) -> Timestamp {
+        let due = *record.cancel() != Cancel::No && is_named(record) && self.cancel_answered_at.is_none();
+        if due && self.aside != Some(Source::Cancel) { self.cancel_at } else { NEVER }
+    }
+
+    fn next_send(&self, record: &Record) -> Timestamp {
+        let queued = record.pending_turns().first().is_some_and(|turn| turn.delivery != Delivery::Sending);
+        let cancelling = *record.cancel() != Cancel::No && is_named(record) && self.cancel_answered_at.is_none();
+        if queued && !cancelling && !record.summary().state.is_terminal() { self.send_at } else { NEVER }
+    }
+
+    fn next_watch(&self, record: &Record) -> Timestamp {
+        let state = record.summary().state;
+        let pointless = match state {
+            _ if state.is_terminal() => self.cancel_answered_at.is_none(),
+            TaskState::InputRequired => self.policy.mode == Mode::Blocking && self.cancel_answered_at.is_none(),
+            _ => false,
+        };
+        if pointless || !is_named(record) || self.aside.is_some() || self.is_sending() { NEVER } else { self.watch_at }
+    }
+
+    /// When the task runs out of time; once it has ended, when the gateway stops caring.
+    fn expiry(&self, record: &Record, now: Timestamp) -> Timestamp {
+        let summary = record.summary();
+        match record.waiting_since() {
+            Some(since) => since + self.policy.input_timeout,
+            None if !summary.state.is_terminal() => now + self.policy.deadline.saturating_sub(record.worked(now)),
+            None if is_named(record) => {
+                self.cancel_answered_at.map_or(summary.status_at + CANCEL_PATIENCE, |at| at + AFTERMATH)
+            }
+            None if self.is_sending() => summary.status_at + AFTERMATH,
+            None => now,
+        }
+    }
+
+    fn expire(&mut self, draft: &mut Draft, now: Timestamp) {
+        let record = draft.record();
+        let unsent = record.turns().first().is_some_and(|turn| turn.delivery == Delivery::Queued);
+        if unsent && matches!(record.cancel(), Cancel::Wished(_)) {
+            draft.set_status(TaskState::Canceled, None, now);
+        }
+        if !draft.state().is_terminal() && now >= self.expiry(draft.record(), now) {
+            if draft.state().is_interrupted() {
+                let text = format!("The caller did not answer within {}.", Span(self.policy.input_timeout));
+                draft.end(Reason::InputTimeout, text, now);
+            } else {
+                let cause = match &self.trouble {
+                    Some(cause) => format!(": {cause}"),
+                    None if self.is_sending() => ": the agent has not answered".into(),
+                    None => String::new(),
+                };
+                let text = format!("The task passed its deadline of {}{cause}.", Span(self.policy.deadline));
+                draft.end(Reason::Deadline, text, now);
+            }
+        }
+        if *draft.record().cancel() == Cancel::Owed && now >= self.expiry(draft.record(), now) {
+            draft.write(Change::LateOutcome(None), now);
+        }
+    }
+
+    fn call_aside(&mut self, source: Source) -> Action {
+        self.aside = Some(source);
+        Action::Call(source)
+    }
+
+    fn send(&mut self, draft: &mut Draft, now: Timestamp) -> Action {
+        draft.write(Change::Sending, now);
+        // Only a task that waits for input is sure to have said nothing since its last event.
+        let record = draft.record();
+        self.gap |= is_named(record) && record.question().is_none_or(|asked| asked.state != TaskState::InputRequired);
+        self.answering = record.question().is_some();
+        self.turn_at = now;
+        let source = if self.policy.mode == Mode::Stream { Source::SendStream } else { Source::Send };
+        self.line = Some(Line { source, spoken: false });
+        Action::Call(source)
+    }
+
+    /// The pause before the next poll: short while the task is young or moving, long while it waits.
+    fn poll_pause(&self, record: &Record, now: Timestamp) -> Duration {
+        let idle = now.since(record.summary().progress_at);
+        if record.summary().state == TaskState::InputRequired && self.cancel_answered_at.is_none() {
+            return (idle / 4).clamp(Duration::from_secs(2), Duration::from_secs(300));
+        }
+        let age = now.since(self.cancel_answered_at.unwrap_or(self.turn_at));
+        (age / 12)
+            .min((idle / 12).max(Duration::from_secs(1)))
+            .clamp(Duration::from_millis(50), Duration::from_secs(10))
+    }
+
+    /// Counts a failure, and says when to try again. The task's id spreads the retries of many tasks.
+    fn back_off(&mut self, record: &Record, cause: String, now: Timestamp) -> Timestamp {
+        let pause = Duration::from_millis(100 << self.failures.min(6)).min(Duration::from_secs(5));
+        self.failures = self.failures.saturating_add(1);
+        self.trouble = Some(cause);
+        now + pause.mul_f32(0.75 + f32::from(record.summary().id.0.as_bytes()[15]) / 1024.0)
+    }
+}
+
+fn is_named(record: &Record) -> bool {
+    !record.summary().remote.task_id.is_empty()
+}
