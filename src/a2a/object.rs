@@ -91,7 +91,10 @@ fn bounded<'de, T: de::Deserialize<'de>, D: de::Deserializer<'de>>(deserializer:
 }
 
 /// Reads the list at `key`.
-pub(super) fn list<'de, T: de::Deserialize<'de>, A: MapAccess<'de>>(key: &str, map: &mut A) -> Result<Vec<T>, A::Error> {
+pub(super) fn list<'de, T: de::Deserialize<'de>, A: MapAccess<'de>>(
+    key: &str,
+    map: &mut A,
+) -> Result<Vec<T>, A::Error> {
     Ok(field::<Option<Bounded<T>>, A>(key, map)?.map(|list| list.0).unwrap_or_default())
 }
 

@@ -28,7 +28,7 @@ pub enum Reply {
 }
 
 /// One event of a stream.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Frame {
     /// Where a subscriber may resume.
     pub id: u64,

@@ -1,1 +1,3 @@
+mod call;
 
+pub use call::{Call, Frame, Reply};

@@ -184,7 +184,8 @@ impl Record {
         let answered = self.summary.state.is_interrupted() && entry.seq == self.last_turn + 1;
         self.question = self.status.replace(entry.clone()).filter(|_| answered && !state.is_settled());
         // A flow's progress lines are for streams: hundreds of them would bloat every snapshot.
-        self.status_unfiled = update.status.message.is_some() && (self.brief.kind == Kind::Remote || state.is_settled());
+        self.status_unfiled =
+            update.status.message.is_some() && (self.brief.kind == Kind::Remote || state.is_settled());
         self.metadata.extend(fields(update.metadata.as_ref()));
         (self.summary.state, self.summary.reason, self.summary.status_at) = (state, reason, entry.at);
         if state.is_terminal() {

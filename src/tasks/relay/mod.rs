@@ -293,9 +293,8 @@ impl Relay {
             return (idle / 4).clamp(Duration::from_secs(2), Duration::from_secs(300));
         }
         let age = now.since(self.cancel_answered_at.unwrap_or(self.turn_at));
-        (age / 12)
-            .min((idle / 12).max(Duration::from_secs(1)))
-            .clamp(Duration::from_millis(50), Duration::from_secs(10))
+        let longest = (idle / 12).clamp(Duration::from_secs(1), Duration::from_secs(10));
+        (age / 12).clamp(age.clamp(Duration::from_millis(10), Duration::from_millis(50)), longest)
     }
 
     /// Counts a failure, and says when to try again. The task's id spreads the retries of many tasks.
