@@ -7,6 +7,7 @@ mod init;
 mod remote;
 mod send;
 pub mod text;
+mod verify;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -28,6 +29,7 @@ enum Command {
     Check(check::Args),
     Backup(backup::Args),
     Card(card::Args),
+    Verify(verify::Args),
     Send(send::Args),
     /// Print a completion script for a shell
     Completions {
@@ -41,6 +43,7 @@ impl Command {
             Self::Init(args) => init::run(args).await,
             Self::Check(args) => check::run(args).await,
             Self::Backup(args) => backup::run(args).await,
+            Self::Verify(args) => verify::run(args).await,
             Self::Send(args) => send::run(args).await,
             Self::Card(args) => card::run(args).await,
             Self::Completions { shell } => completions(shell),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::record::Record;
 use super::schedule::LastRound;
 use super::{Claim, Evidence, Finding, Outcome, Profile, Report, Verdict};
+use crate::a2a::Text;
 
 /// Runs of like observations that wait for the store, per claim. Older ones are then dropped.
 const MAX_RUNS: usize = 1024;
@@ -36,6 +37,11 @@ pub struct Votes {
 }
 
 impl Votes {
+    /// Counts one more.
+    pub fn count(&mut self, agreed: bool) {
+        self.add(Self { cast: 1, disagreed: (!agreed).into() });
+    }
+
     fn add(&mut self, other: Self) {
         self.cast += other.cast;
         self.disagreed += other.disagreed;
@@ -54,18 +60,23 @@ pub struct Merit {
 
 impl Ledger {
     /// Lists exactly the claims of `profile`, starting afresh on each that has changed.
+    /// The default profile, of an agent whose card is not known yet, changes nothing.
     pub fn align(&mut self, profile: &Profile) {
+        if profile.claims.is_empty() {
+            return;
+        }
         self.claims.retain(|claim, record| profile.claims.get(claim) == Some(&record.terms));
         for (claim, terms) in &profile.claims {
             self.claims.entry(claim.clone()).or_insert_with(|| Record::new(terms.clone()));
         }
     }
 
-    /// Takes in a finding, unless nobody made its claim.
-    pub fn add(&mut self, profile: &Profile, (claim, evidence): &Finding) {
-        if let Some(record) = self.claims.get_mut(claim) {
-            record.add(claim, evidence, 1, profile.tolerance);
-        }
+    /// Takes in a finding, unless nobody made its claim. Returns whether it changed a verdict or called for probes.
+    pub fn add(&mut self, profile: &Profile, (claim, evidence): &Finding) -> bool {
+        let Some(record) = self.claims.get_mut(claim) else { return false };
+        let before = (record.verdict(claim), record.probes_owed);
+        record.add(claim, evidence, 1, profile.tolerance);
+        before != (record.verdict(claim), record.probes_owed)
     }
 
     /// Takes in what a replica has learned.
@@ -89,9 +100,21 @@ impl Ledger {
         self.claims.iter().map(|(claim, record)| record.report(claim)).collect()
     }
 
-    /// The claims that are contradicted.
-    pub fn contradicted(&self) -> impl Iterator<Item = &Claim> {
-        self.claims.keys().filter(|claim| self.verdict(claim) == Verdict::Contradicted)
+    /// The claims with a new verdict or, where the flag is set, only a new alarm.
+    pub fn changes_since(&self, before: &Self) -> impl Iterator<Item = (Report, bool)> {
+        self.claims.iter().filter_map(|(claim, record)| {
+            let judged = record.verdict(claim) != before.verdict(claim);
+            let alarmed = record.counts.alarms > before.claims.get(claim).map_or(0, |record| record.counts.alarms);
+            (judged || alarmed).then(|| (record.report(claim), alarmed && !(judged && record.refuted)))
+        })
+    }
+
+    /// The ids of the skills that are contradicted.
+    pub fn contradicted_skills(&self) -> impl Iterator<Item = &Text> {
+        self.claims.iter().filter_map(|(claim, record)| match claim {
+            Claim::Skill(id) if record.verdict(claim) == Verdict::Contradicted => Some(id),
+            _ => None,
+        })
     }
 
     /// Whether streaming is claimed and worth trying.
@@ -115,7 +138,8 @@ impl Ledger {
 #[derive(Debug, Default)]
 pub struct Backlog {
     runs: BTreeMap<Claim, Vec<(Evidence, u64)>>,
-    votes: Votes,
+    /// The votes among them.
+    pub votes: Votes,
 }
 
 impl Backlog {
@@ -127,11 +151,6 @@ impl Backlog {
     /// Adds a finding.
     pub fn push(&mut self, (claim, evidence): Finding) {
         self.push_run(claim, evidence, 1);
-    }
-
-    /// Adds a vote.
-    pub fn vote(&mut self, agreed: bool) {
-        self.votes.add(Votes { cast: 1, disagreed: (!agreed).into() });
     }
 
     /// Adds what was learned later.

@@ -15,6 +15,8 @@ mod profile;
 mod readback;
 mod record;
 mod schedule;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 pub use claim::Claim;

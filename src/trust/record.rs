@@ -84,13 +84,13 @@ pub(super) struct Terms {
 #[serde(default)]
 pub(super) struct Record {
     pub terms: Terms,
-    counts: Counts,
+    pub counts: Counts,
     /// Oldest first.
     evidence: Vec<Evidence>,
     /// There has been positive evidence.
     proven: bool,
     /// The gateway's own probes contradict the claim, and only they can take that back.
-    refuted: bool,
+    pub refuted: bool,
     /// Clean tasks in a row that are still needed to clear a broken rule, or a skill's alarm.
     debt: u64,
     /// A harmless probe passed after real work failed, so real work is worth another try.

@@ -72,8 +72,11 @@ impl Ledger {
         }
     }
 
-    /// Notes the end of a round of [`Due::Everything`].
-    pub fn end(&mut self, reached: bool, now: Timestamp) {
+    /// Notes that they have ended, and whether they reached the agent.
+    pub fn end(&mut self, due: &Due, reached: bool, now: Timestamp) {
+        if *due != Due::Everything {
+            return;
+        }
         let last = &mut self.last_round;
         (last.at, last.running, last.misses) = (now, false, if reached { 0 } else { last.misses.saturating_add(1) });
     }

@@ -149,10 +149,10 @@ impl Watch {
     }
 
     /// The rules broken since the last call.
-    pub fn faults(&mut self, now: impl Fn() -> Timestamp) -> impl Iterator<Item = Finding> {
+    pub fn faults(&mut self, now: Timestamp) -> impl Iterator<Item = Finding> {
         let origin = &self.origin;
         mem::take(&mut self.faults).into_iter().map(move |(rule, expected, seen)| {
-            (RULES[rule].0.clone(), Evidence::new(now(), Outcome::Fail, origin.clone(), expected, seen))
+            (RULES[rule].0.clone(), Evidence::new(now, Outcome::Fail, origin.clone(), expected, seen))
         })
     }
 

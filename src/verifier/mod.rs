@@ -1,1 +1,236 @@
+//! Gathers evidence about agents, keeps their verdicts in the store, and acts on them.
+//!
+//! The rules are in [`crate::trust`]. This module makes the calls, and keeps the time.
 
+mod account;
+mod harmless;
+mod inspect;
+mod observer;
+mod skills;
+mod subject;
+mod trial;
+mod upkeep;
+mod webhook;
+
+use std::fmt;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, Semaphore};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use inspect::{Exercise, inspect};
+pub use observer::Observer;
+pub use webhook::Webhook;
+
+use self::account::{Account, LEDGERS, State};
+use crate::a2a::{AgentCard, Error, ErrorKind, SendRequest, Text};
+use crate::config;
+use crate::directory::{Directory, Listing};
+use crate::store::{self, Store};
+use crate::tasks::TaskId;
+use crate::trust::{Claim, Due, Profile, Report, Tolerance, Verdict, Votes};
+use crate::units::Timestamp;
+
+/// Agents that the schedule probes at the same time.
+const PARALLEL_ROUNDS: usize = 16;
+
+/// Whether an agent can be given work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Standing {
+    /// Nothing is amiss.
+    Active,
+    /// Its card cannot be had.
+    Unreachable,
+    /// A changed card awaits approval, and the pinned one stays in use.
+    Held,
+    /// An operator has barred it from new tasks.
+    Quarantined,
+}
+
+impl fmt::Display for Standing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Active => "active",
+            Self::Unreachable => "unreachable",
+            Self::Held => "held",
+            Self::Quarantined => "quarantined",
+        })
+    }
+}
+
+/// What the gateway knows about its agents' claims. Cheap to clone.
+///
+/// Questions about a name that is no remote agent get the answer for an agent that claims nothing.
+#[derive(Clone)]
+pub struct Verifier(Arc<Shared>);
+
+struct Shared {
+    directory: Directory,
+    store: Store,
+    /// Also of agents that are no longer configured: a quarantine must hold if one comes back.
+    accounts: RwLock<HashMap<Text, Arc<Account>>>,
+    urgent: Arc<Notify>,
+    rounds: Semaphore,
+    jobs: TaskTracker,
+    stopping: CancellationToken,
+}
+
+impl Verifier {
+    /// Reads the stored verdicts, and starts following the directory and probing its agents.
+    pub async fn start(directory: Directory, store: Store) -> store::Result<Self> {
+        let wakes = store.wakes();
+        let verifier = Self(Arc::new(Shared {
+            directory,
+            store,
+            accounts: RwLock::default(),
+            urgent: Arc::default(),
+            rounds: Semaphore::new(PARALLEL_ROUNDS),
+            jobs: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+        }));
+        verifier.load().await?;
+        verifier.0.directory.agents().iter().for_each(|listing| verifier.withdraw(listing));
+        verifier.0.jobs.spawn(verifier.clone().upkeep(wakes));
+        Ok(verifier)
+    }
+
+    /// Ends probing, and stores what has been learned.
+    pub async fn stop(&self) {
+        self.0.stopping.cancel();
+        self.0.jobs.close();
+        self.0.jobs.wait().await;
+        self.flush().await;
+    }
+
+    /// Starts watching the task that `request`, as the agent will get it, opens.
+    pub fn observe(&self, listing: &Arc<Listing>, task: TaskId, request: &SendRequest) -> Observer {
+        Observer::new(self.clone(), listing, task, request)
+    }
+
+    /// Whether the agent claims to stream, and has not been caught out.
+    pub fn may_stream(&self, agent: &str) -> bool {
+        self.read(agent, |state| state.ledger.may_stream())
+    }
+
+    /// Whether an operator has barred the agent from new tasks.
+    pub fn quarantined(&self, agent: &str) -> bool {
+        self.0.accounts.read().get(agent).is_some_and(|account| account.state().ledger.quarantined)
+    }
+
+    /// The verdict on one claim.
+    pub fn verdict(&self, agent: &str, claim: &Claim) -> Verdict {
+        self.read(agent, |state| state.ledger.verdict(claim))
+    }
+
+    /// Every claim of the agent's card, with its verdict and evidence.
+    pub fn claims(&self, agent: &str) -> Vec<Report> {
+        self.read(agent, |state| state.ledger.reports())
+    }
+
+    /// How often the agent has disagreed with a majority.
+    pub fn votes(&self, agent: &str) -> Votes {
+        self.read(agent, |state| state.ledger.votes)
+    }
+
+    /// Records whether the agent's vote went with the result.
+    pub fn vote(&self, agent: &str, agreed: bool) {
+        self.read(agent, |state| state.vote(agreed));
+    }
+
+    /// The most pressing thing about the agent's state.
+    pub fn standing(&self, agent: &str) -> Standing {
+        match self.0.directory.agent(agent) {
+            Some(_) if self.quarantined(agent) => Standing::Quarantined,
+            Some(listing) if listing.held.is_some() => Standing::Held,
+            Some(listing) if listing.card.is_none() || listing.problem.is_some() => Standing::Unreachable,
+            _ => Standing::Active,
+        }
+    }
+
+    /// The candidates that may be chosen for a skill, best first: verified, then reliable, then fast.
+    /// Those that cannot be reached come last, and equals keep their order.
+    pub fn rank(&self, skill: &str, candidates: impl IntoIterator<Item = Text>, require_verified: bool) -> Vec<Text> {
+        let claim = Claim::Skill(skill.into());
+        let eligible = candidates.into_iter().filter_map(|agent| {
+            let merit = self.read(&agent, |state| state.ledger.merit(&claim))?;
+            let down = self.standing(&agent) == Standing::Unreachable;
+            (!(require_verified && merit.unverified)).then_some(((down, merit), agent))
+        });
+        let mut ranked: Vec<_> = eligible.collect();
+        ranked.sort_by_key(|(merit, _)| *merit);
+        ranked.into_iter().map(|(_, agent)| agent).collect()
+    }
+
+    /// Probes the agent now, the call without credentials included, until every skill with probes is decided.
+    pub async fn verify(&self, agent: &str) -> Result<(), Error> {
+        self.act(agent, |verifier, account| async move {
+            let _probing = account.probing.lock().await;
+            let due = Due::Everything;
+            account.save(&verifier.0.store, |ledger, profile| ledger.begin(profile, &due, Timestamp::now())).await?;
+            verifier.probe(&account, &due, true).await
+        })
+        .await
+    }
+
+    /// Bars the agent from new tasks, on every replica, until [`release`](Self::release).
+    pub async fn quarantine(&self, agent: &str) -> Result<(), Error> {
+        self.set_quarantine(agent, true).await
+    }
+
+    /// Lifts a quarantine. Verdicts stay as they are.
+    pub async fn release(&self, agent: &str) -> Result<(), Error> {
+        self.set_quarantine(agent, false).await
+    }
+
+    async fn set_quarantine(&self, agent: &str, on: bool) -> Result<(), Error> {
+        self.act(agent, move |verifier, account| async move {
+            account.save(&verifier.0.store, |ledger, _| ledger.quarantined = on).await
+        })
+        .await
+    }
+
+    /// Carries out an operator's wish to its end, even if the operator hangs up.
+    async fn act<F>(&self, agent: &str, action: impl FnOnce(Self, Arc<Account>) -> F) -> Result<(), Error>
+    where
+        F: Future<Output = store::Result<()>> + Send + 'static,
+    {
+        let listing = self.0.directory.agent(agent);
+        let listing = listing.ok_or_else(|| Error::new(ErrorKind::AgentNotFound, "No such remote agent"))?;
+        let account = self.account(&listing.name);
+        drop(account.following(&listing));
+        let unavailable = |cause: String| Error::new(ErrorKind::Unavailable, cause);
+        let outcome = self.0.jobs.spawn(action(self.clone(), account)).await;
+        outcome.map_err(|error| unavailable(error.to_string()))?.map_err(|error| unavailable(error.to_string()))
+    }
+
+    fn account(&self, agent: &str) -> Arc<Account> {
+        let known = self.0.accounts.read().get(agent).cloned();
+        known.unwrap_or_else(|| {
+            let open = || Arc::new(Account::new(agent.into(), self.0.urgent.clone()));
+            self.0.accounts.write().entry(agent.into()).or_insert_with(open).clone()
+        })
+    }
+
+    /// Looks at an agent's state as of the directory's present card.
+    fn read<T: Default>(&self, agent: &str, look: impl FnOnce(&mut State) -> T) -> T {
+        let Some(listing) = self.0.directory.agent(agent) else { return T::default() };
+        look(&mut self.account(agent).following(&listing))
+    }
+
+    async fn load(&self) -> store::Result<()> {
+        for document in self.0.store.documents(LEDGERS).await? {
+            self.account(&document.name).load(&document).await;
+        }
+        Ok(())
+    }
+}
+
+fn profile(card: &AgentCard, settings: &config::Agent) -> Profile {
+    let address = [&settings.url, &settings.endpoint].map(|url| url.as_ref().map_or("", url::Url::as_str)).join(" ");
+    Profile::new(&address, card, &settings.skills, Tolerance::new(settings.tolerance))
+}

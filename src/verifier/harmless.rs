@@ -1,0 +1,166 @@
+//! Probes that start no work: reads of a task that does not exist, and of the extended card.
+
+use std::collections::HashSet;
+
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+
+use super::subject::{Subject, briefly, fresh_id, get_task};
+use crate::a2a::{
+    Binding, ErrorKind, Failure, Interface, ListTasks, Operation, PushConfigId, Request, Subscribe, Tenant, Text,
+};
+use crate::trust::{Claim, Evidence, Finding, Origin, Outcome, describe};
+use crate::units::Timestamp;
+use crate::upstream::{Client, other_version};
+
+/// How an agent took a call, with what it said in words.
+type Reply = (Taken, Text);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Taken {
+    /// It carried out the operation, if only to find no such task.
+    Served,
+    /// It says that it lacks the feature.
+    Declined,
+    /// It does not know the method, or the version.
+    Unknown,
+    /// It wants other credentials.
+    Denied,
+    /// It answered, but shows nothing by that.
+    Unclear,
+    /// It is down, slow or busy.
+    Silent,
+}
+
+fn taken<T>(result: Result<T, Failure>) -> Reply {
+    use ErrorKind::*;
+
+    let Err(failure) = result else { return (Taken::Served, "a result".into()) };
+    let taken = match &failure {
+        Failure::Refused(error) => match error.kind {
+            TaskNotFound => Taken::Served,
+            UnsupportedOperation | PushNotSupported | ExtendedCardNotConfigured => Taken::Declined,
+            _ => Taken::Unclear,
+        },
+        Failure::Unsupported(_) => Taken::Unknown,
+        Failure::Denied(_) => Taken::Denied,
+        Failure::Invalid(_) | Failure::TooLarge(_) => Taken::Unclear,
+        Failure::NotSent { .. } | Failure::Interrupted(_) => Taken::Silent,
+    };
+    (taken, describe(&failure))
+}
+
+fn finding(claim: Claim, outcome: Outcome, probe: String, expected: &str, seen: Text) -> Finding {
+    (claim, Evidence::new(Timestamp::now(), outcome, Origin::Probe(probe.into()), expected.into(), seen))
+}
+
+fn on_unknown_task(operation: Operation) -> String {
+    format!("{} on an unknown task", operation.name())
+}
+
+impl Subject {
+    /// Tries every interface and declared capability, and with `security` a call without
+    /// credentials. Also returns whether the agent could be reached and let us in.
+    pub async fn probe_harmlessly(&self, security: bool) -> (Vec<Finding>, bool) {
+        // One interface for each claim, the best first, as live traffic would choose them.
+        let mut claims = HashSet::new();
+        let mut interfaces = self.client.interfaces();
+        interfaces.retain(|it| self.profile.makes(&it.into()) && claims.insert((it.binding, it.version)));
+
+        let replies = join_all(interfaces.iter().map(|interface| self.knock(interface))).await;
+        let reached = replies.iter().any(|(taken, _)| !matches!(taken, Taken::Silent | Taken::Denied));
+        let first = |wanted| replies.iter().position(|(taken, _)| *taken == wanted).map(|at| interfaces[at].clone());
+        let (mut working, guarded) = (first(Taken::Served), first(Taken::Denied));
+
+        let mut findings = Vec::new();
+        let others_work = working.is_some();
+        for (interface, (taken, seen)) in interfaces.iter().zip(replies) {
+            let twin = other_version(interface).filter(|_| matches!(taken, Taken::Unknown | Taken::Unclear));
+            // An agent that keeps no tasks may know no GetTask, and a proxy may answer 404 during a
+            // deployment. So a refusal is a lie only if the same call works some other way.
+            let (outcome, seen) = match (taken, twin) {
+                (Taken::Served | Taken::Declined, _) => (Outcome::Pass, seen),
+                (_, Some(twin)) if self.knock(&twin).await.0 == Taken::Served => {
+                    let seen = format!("{seen}; the address answers in {}", twin.version.name());
+                    working.get_or_insert(twin);
+                    (Outcome::Fail, seen.into())
+                }
+                (Taken::Unknown, _) if self.lists_tasks(interface).await => (Outcome::Pass, "ListTasks answers".into()),
+                (Taken::Unknown, _) if others_work => {
+                    (Outcome::Fail, format!("{seen}; another interface answers").into())
+                }
+                _ => (Outcome::Inconclusive, seen),
+            };
+            findings.push(finding(
+                interface.into(),
+                outcome,
+                on_unknown_task(Operation::GetTask),
+                "task not found",
+                seen,
+            ));
+        }
+        if let Some(interface) = &working {
+            findings.extend(self.probe_capabilities(&self.client.only(interface)).await);
+        }
+        if let Some(interface) = working.or(guarded).filter(|_| security && self.profile.makes(&Claim::Security)) {
+            findings.push(self.probe_security(&self.client.only(&interface)).await);
+        }
+        (findings, reached)
+    }
+
+    async fn knock(&self, interface: &Interface) -> Reply {
+        taken(self.call(&self.client.only(interface), get_task(fresh_id())).await)
+    }
+
+    /// In HTTP+JSON a bare 404 may mean no such route or no such task. Listing an unknown context tells which.
+    async fn lists_tasks(&self, interface: &Interface) -> bool {
+        let list = Request::ListTasks(ListTasks { context_id: fresh_id(), page_size: Some(1), ..ListTasks::default() });
+        interface.binding == Binding::Rest && self.call(&self.client.only(interface), list).await.is_ok()
+    }
+
+    async fn probe_capabilities(&self, client: &Client) -> Vec<Finding> {
+        let probes = [
+            (Claim::Streaming, Request::Subscribe(Subscribe { id: fresh_id(), ..Subscribe::default() })),
+            (
+                Claim::Push,
+                Request::GetPushConfig(PushConfigId { task_id: fresh_id(), id: fresh_id(), ..PushConfigId::default() }),
+            ),
+            (Claim::ExtendedCard, Request::GetExtendedCard(Tenant::default())),
+        ];
+        let made = probes.into_iter().filter(|(claim, _)| self.profile.makes(claim));
+        join_all(made.map(|(claim, request)| self.probe_capability(client, claim, request))).await
+    }
+
+    async fn probe_capability(&self, client: &Client, claim: Claim, request: Request) -> Finding {
+        let operation = request.operation();
+        let (taken, seen) = if operation.streams() {
+            let first_event = async {
+                let silence = || Failure::Invalid("a stream with no event".into());
+                client.stream(&request, &self.context()).await?.next().await.ok_or_else(silence)?
+            };
+            taken(briefly(first_event).await)
+        } else {
+            taken(self.call(client, request).await)
+        };
+        let outcome = match taken {
+            Taken::Served => Outcome::Pass,
+            Taken::Declined | Taken::Unknown => Outcome::Fail,
+            Taken::Denied | Taken::Unclear | Taken::Silent => Outcome::Inconclusive,
+        };
+        match operation {
+            Operation::GetExtendedCard => finding(claim, outcome, operation.name().into(), "a card", seen),
+            _ => finding(claim, outcome, on_unknown_task(operation), "task not found", seen),
+        }
+    }
+
+    async fn probe_security(&self, client: &Client) -> Finding {
+        let (taken, seen) = taken(self.call(&client.without_credentials(), get_task(fresh_id())).await);
+        let outcome = match taken {
+            Taken::Denied => Outcome::Pass,
+            Taken::Served => Outcome::Fail,
+            _ => Outcome::Inconclusive,
+        };
+        let probe = format!("{}, without credentials", on_unknown_task(Operation::GetTask));
+        finding(Claim::Security, outcome, probe, "a refusal for lack of credentials", seen)
+    }
+}

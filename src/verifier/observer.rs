@@ -1,0 +1,93 @@
+//! Watches a caller's task on behalf of the runtime.
+
+use std::sync::Arc;
+
+use super::Verifier;
+use super::account::Account;
+use super::subject::Subject;
+use super::trial::drain;
+use crate::a2a::{Event, Failure, SendRequest};
+use crate::config::Mode;
+use crate::directory::Listing;
+use crate::tasks::{Source, Summary, TaskId};
+use crate::trust::{Contract, Origin, Profile, Watch};
+use crate::units::Timestamp;
+use crate::upstream::Events;
+
+/// Turns what happens in one task into evidence. A broken rule is on record at once, and the
+/// passes when the task ends.
+pub struct Observer {
+    verifier: Verifier,
+    account: Arc<Account>,
+    listing: Arc<Listing>,
+    profile: Arc<Profile>,
+    watch: Watch,
+}
+
+impl Observer {
+    pub(super) fn new(verifier: Verifier, listing: &Arc<Listing>, task: TaskId, request: &SendRequest) -> Self {
+        // A task that waited in a queue may hold an older card, which must not come back into force.
+        let listing = verifier.0.directory.agent(&listing.name).unwrap_or_else(|| listing.clone());
+        let account = verifier.account(&listing.name);
+        let (profile, sampled) = {
+            let mut state = account.following(&listing);
+            (state.profile.clone(), listing.settings.mode != Mode::Blocking && state.draw_readback(Timestamp::now()))
+        };
+        let watch = Watch::new(&profile, Origin::Task(task), request, sampled);
+        Self { verifier, account, listing, profile, watch }
+    }
+
+    /// The contract that the task's output must keep.
+    pub fn contract(&self) -> Option<Arc<Contract>> {
+        self.watch.contract().cloned()
+    }
+
+    /// A message is leaving for the agent: the first, another try of it, or a follow-up.
+    pub fn sent(&mut self) {
+        self.watch.sent(Timestamp::now());
+    }
+
+    /// The agent reported something. It must be as the agent wrote it, before any view.
+    pub fn event(&mut self, source: Source, event: &Event) {
+        self.watch.event(source, event);
+        self.report_faults();
+    }
+
+    /// A call to the agent failed.
+    pub fn failure(&mut self, source: Source, failure: &Failure) {
+        self.watch.failure(source, failure);
+        self.report_faults();
+    }
+
+    /// A streaming send was refused, or answered with one plain result.
+    pub fn streaming_refused(&mut self) {
+        self.watch.streaming_refused();
+        self.report_faults();
+    }
+
+    /// The task has ended. For a sample of tasks, the verifier goes on to read what is left of the
+    /// stream that reported the end, if given one, and to fetch the task once more.
+    pub fn finish(mut self, summary: &Summary, rest: Option<(Source, Events)>) {
+        let (state, now) = (summary.state, summary.status_at);
+        let skill = self.watch.skill(state, summary.reason, now);
+        self.account.record(&self.profile, self.watch.passes(state, now).chain(skill));
+
+        let Some(readback) = self.watch.readback() else { return };
+        let Some(subject) = Subject::listed(&self.listing, self.profile.clone()) else { return };
+        let subject = subject.on_behalf_of(summary.owner.principal.clone());
+        let (shared, origin) = (self.verifier.0.clone(), Origin::Task(summary.id));
+        shared.jobs.spawn(shared.stopping.clone().run_until_cancelled_owned(async move {
+            if let Some((source, events)) = rest {
+                drain(&mut self.watch, source, events).await;
+                self.report_faults();
+            }
+            self.account.record(&self.profile, subject.read_back(&readback, origin).await);
+        }));
+    }
+
+    fn report_faults(&mut self) {
+        if self.watch.has_faults() {
+            self.account.record(&self.profile, self.watch.faults(Timestamp::now()));
+        }
+    }
+}

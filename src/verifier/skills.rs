@@ -1,0 +1,80 @@
+//! Asks a skill its known-answer probes.
+
+use serde_json::json;
+
+use super::subject::Subject;
+use super::trial::{self, Trial};
+use crate::a2a::{ErrorKind, Failure, Json, SendRequest, TaskState, Text};
+use crate::trust::{Claim, Contract, Evidence, Finding, Ledger, Origin, Outcome, Question, describe};
+use crate::units::Timestamp;
+
+impl Subject {
+    /// Runs one round, starting from what `ledger` knows. The findings are about the protocol too.
+    pub async fn probe_skill(&self, id: &Text, contract: &Contract, ledger: &Ledger) -> Vec<Finding> {
+        let (mut round, mut findings) = (ledger.round(id, contract.probes.len()), Vec::new());
+        let mut rng = fastrand::Rng::with_seed(uuid::Uuid::new_v4().as_u64_pair().1);
+        while let Some(index) = round.next_probe() {
+            let name = Text::from(format!("probe {}", index + 1));
+            let evidence = match contract.probes[index].ask(&mut rng) {
+                Ok(question) => {
+                    let mut trial = Trial::new(self, name, self.request_for(id, &question));
+                    let ran = trial.run(ledger.may_stream()).await;
+                    let now = Timestamp::now();
+                    let (outcome, seen) = self.judge(&trial, ran, &question, contract, now);
+                    let evidence = trial.watch.timed(outcome, question.expected().into(), seen, now);
+                    findings.extend(trial.finish().await);
+                    evidence
+                }
+                Err(cause) => {
+                    let (origin, expected) = (Origin::Trial(name), "templates that work for every value".into());
+                    Evidence::new(Timestamp::now(), Outcome::Inconclusive, origin, expected, cause.into())
+                }
+            };
+            round.answered(&evidence);
+            findings.push((Claim::Skill(id.clone()), evidence));
+        }
+        findings
+    }
+
+    /// The send that asks a skill this question.
+    pub fn request_for(&self, skill: &Text, question: &Question) -> SendRequest {
+        let mut request = trial::request(question.parts.clone());
+        // Callers need not name an agent's only skill, so doing that could give a probe away.
+        request.message.metadata = (self.card.skills.len() > 1).then(|| Json::of(&json!({"skillId": skill})));
+        request
+    }
+
+    fn judge(
+        &self,
+        trial: &Trial,
+        ran: Result<(), Failure>,
+        question: &Question,
+        contract: &Contract,
+        now: Timestamp,
+    ) -> (Outcome, Text) {
+        match (ran, trial.state()) {
+            (Err(failure), _) if !trial.has_task() && turns_down(&failure) => (Outcome::Fail, describe(&failure)),
+            (Err(failure), _) => (Outcome::Inconclusive, describe(&failure)),
+            (Ok(()), TaskState::Completed) => {
+                let outputs = trial.outputs();
+                let wrong = (outputs.iter().try_for_each(|parts| contract.check(parts)))
+                    .and_then(|()| question.judge(outputs.last().copied().unwrap_or_default(), self.quote));
+                match wrong.err().map(Text::from).or_else(|| trial.watch.too_slow(now)) {
+                    Some(seen) => (Outcome::Fail, seen),
+                    None => (Outcome::Pass, "the right answer".into()),
+                }
+            }
+            (Ok(()), state) => {
+                let unable = matches!(state, TaskState::Failed | TaskState::Rejected);
+                (if unable { Outcome::Fail } else { Outcome::Inconclusive }, format!("the task is {state}").into())
+            }
+        }
+    }
+}
+
+/// Whether the agent says that it does not do this, rather than that it cannot just now.
+fn turns_down(failure: &Failure) -> bool {
+    use ErrorKind::{ContentTypeNotSupported, InvalidParams, UnsupportedOperation};
+
+    matches!(failure, Failure::Refused(error) if matches!(error.kind, InvalidParams | UnsupportedOperation | ContentTypeNotSupported))
+}

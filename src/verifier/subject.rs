@@ -1,0 +1,100 @@
+//! An agent under examination, and how it is called.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::a2a::{AgentCard, Failure, GetTask, Request, Response, Task, Text};
+use crate::config::{self, Mode};
+use crate::directory::Listing;
+use crate::trust::{Claim, Evidence, Finding, Origin, Outcome, Profile, Readback};
+use crate::units::{Span, Timestamp};
+use crate::upstream::{Client, Context};
+
+/// How long a call that starts no work may take.
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a task of our own may take, unless the agent's deadline is shorter.
+const PATIENCE: Duration = Duration::from_mins(2);
+/// How far an agent's store may lag behind its stream.
+const STORE_LAG: Duration = Duration::from_secs(1);
+
+/// Who the gateway says it calls for, when it calls for itself.
+const PRINCIPAL: &str = "gateway";
+
+pub(super) struct Subject {
+    pub client: Client,
+    pub card: Arc<AgentCard>,
+    pub profile: Arc<Profile>,
+    pub mode: Mode,
+    /// Whether evidence may quote the agent's answers: no view would hide them.
+    pub quote: bool,
+    pub patience: Duration,
+    pub principal: Text,
+}
+
+impl Subject {
+    pub fn new(client: Client, card: Arc<AgentCard>, profile: Arc<Profile>, settings: &config::Agent) -> Self {
+        let (quote, patience) = (settings.view.is_none(), settings.deadline.min(PATIENCE));
+        Self { client, card, profile, mode: settings.mode, quote, patience, principal: PRINCIPAL.into() }
+    }
+
+    /// `None` while the agent has no card.
+    pub fn listed(listing: &Listing, profile: Arc<Profile>) -> Option<Self> {
+        Some(Self::new(listing.client.clone()?, listing.card.clone()?, profile, &listing.settings))
+    }
+
+    /// Calls as a caller's task did, since an agent may show a task only to whoever started it.
+    pub fn on_behalf_of(self, principal: Text) -> Self {
+        Self { principal, ..self }
+    }
+
+    /// What goes with a call. Like a caller's, it has a trace of its own, and the extensions that the agent demands.
+    pub fn context(&self) -> Context {
+        let required = self.card.capabilities.extensions.iter().filter(|extension| extension.required);
+        Context {
+            principal: Some(self.principal.clone()),
+            extensions: required.map(|extension| extension.uri.clone()).collect(),
+            headers: Vec::new(),
+        }
+    }
+
+    /// Makes one call that starts no work.
+    pub async fn call(&self, client: &Client, request: Request) -> Result<Response, Failure> {
+        briefly(client.call(&request, &self.context())).await.map(|answer| answer.response)
+    }
+
+    /// Makes a call whose result is a task.
+    pub async fn task(&self, request: Request) -> Result<Task, Failure> {
+        match self.call(&self.client, request).await? {
+            Response::Task(task) => Ok(task),
+            _ => Err(Failure::Invalid("the answer is not a task".into())),
+        }
+    }
+
+    /// Fetches a task that has ended. An agent may forget those, so a failed call shows nothing.
+    pub async fn read_back(&self, readback: &Readback, origin: Origin) -> Option<Finding> {
+        let look = async || self.task(get_task(readback.task_id.clone())).await.ok().map(|task| readback.check(&task));
+        look().await?.err()?;
+        tokio::time::sleep(STORE_LAG).await;
+        let seen = look().await?.err()?;
+        Some((Claim::Lifecycle, Evidence::new(Timestamp::now(), Outcome::Fail, origin, readback.expected(), seen)))
+    }
+}
+
+pub(super) fn get_task(id: Text) -> Request {
+    Request::GetTask(GetTask { id, ..GetTask::default() })
+}
+
+/// An id like those of ordinary traffic, which names nothing yet.
+pub(super) fn fresh_id() -> Text {
+    uuid::Uuid::new_v4().to_string().into()
+}
+
+/// Bounds a call that starts no work.
+pub(super) async fn briefly<T>(call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    within(CALL_TIMEOUT, call).await
+}
+
+pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let late = || Failure::Interrupted(format!("no answer within {}", Span(limit)));
+    tokio::time::timeout(limit, call).await.map_err(|_| late())?
+}

@@ -1,0 +1,148 @@
+//! The verifier's own work: storing what was learned, acting on it, and probing when that is due.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::sync::broadcast;
+use tokio::time::MissedTickBehavior;
+
+use super::Verifier;
+use super::account::{Account, LEDGERS};
+use super::subject::Subject;
+use crate::a2a::Text;
+use crate::directory::Listing;
+use crate::store::{self, Wake};
+use crate::trust::{Claim, Due, Evidence, Ledger, Origin, Outcome, Profile};
+use crate::units::Timestamp;
+
+/// How often counts are stored, and how late another replica's news can be when its hint is lost.
+const TICK: Duration = Duration::from_secs(1);
+
+impl Verifier {
+    pub(super) async fn upkeep(self, mut wakes: broadcast::Receiver<Wake>) {
+        let mut changes = self.0.directory.changes();
+        let mut tick = tokio::time::interval(TICK);
+        tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            // News from another replica is never answered with a write, or two busy ones would not stop.
+            let (reload, flush) = tokio::select! {
+                () = self.0.stopping.cancelled() => return,
+                () = self.0.urgent.notified() => (false, true),
+                Ok(()) = changes.changed() => (false, false),
+                Ok(wake) = wakes.recv() => match wake {
+                    Wake::Documents(kind) if kind == LEDGERS => (true, false),
+                    _ => continue,
+                },
+                _ = tick.tick() => (self.0.store.is_shared(), true),
+            };
+            if reload && let Err(error) = self.load().await {
+                tracing::debug!(%error, "verdicts could not be read");
+            }
+            for listing in self.0.directory.agents() {
+                self.note_interfaces(&listing);
+                self.withdraw(&listing);
+                self.schedule(&listing);
+            }
+            if flush {
+                self.flush().await;
+            }
+        }
+    }
+
+    pub(super) async fn flush(&self) {
+        let accounts: Vec<_> = self.0.accounts.read().values().cloned().collect();
+        let written = join_all(accounts.iter().map(|account| account.flush(&self.0.store))).await;
+        if let Some(error) = written.into_iter().find_map(Result::err) {
+            tracing::debug!(%error, "verdicts could not be stored, and wait in memory");
+        }
+    }
+
+    /// Keeps contradicted skills out of the agent's published card.
+    pub(super) fn withdraw(&self, listing: &Arc<Listing>) {
+        let account = self.account(&listing.name);
+        // The lock is kept while the directory is told, so that older news cannot overtake newer.
+        let state = account.following(listing);
+        self.0.directory.withdraw_skills(&listing.name, state.ledger.contradicted_skills().cloned());
+    }
+
+    /// Records which interface live traffic goes to, and which it had to route around, when that is news.
+    fn note_interfaces(&self, listing: &Arc<Listing>) {
+        let (account, Some(client)) = (self.account(&listing.name), &listing.client) else { return };
+        let answering = client.current().map(|it| (Claim::from(it), (Outcome::Pass, "an answer")));
+        let refusing = client.refusals().into_iter().map(|it| (Claim::from(&it), (Outcome::Fail, "a refusal")));
+        // Of two addresses for one claim, the one that answers counts.
+        for (claim, (outcome, seen)) in refusing.chain(answering).collect::<BTreeMap<_, _>>() {
+            let mut state = account.following(listing);
+            if state.interfaces.insert(claim.clone(), outcome) == Some(outcome) {
+                continue;
+            }
+            let profile = state.profile.clone();
+            drop(state);
+            // This is about the dialect and not the work, so it weighs the same as a harmless probe.
+            let (origin, expected) =
+                (Origin::Probe("a call in live traffic".into()), "an answer in this dialect".into());
+            account
+                .record(&profile, [(claim, Evidence::new(Timestamp::now(), outcome, origin, expected, seen.into()))]);
+        }
+    }
+
+    /// Starts the probes that are due, unless another replica does so first.
+    fn schedule(&self, listing: &Arc<Listing>) {
+        let (account, every) = (self.account(&listing.name), listing.settings.probe_every);
+        let due = move |ledger: &Ledger, profile: &Profile| ledger.due(profile, every, Timestamp::now());
+        let idle = {
+            let state = account.following(listing);
+            listing.client.is_none() || due(&state.ledger, &state.profile).is_none()
+        };
+        let Some(probing) = (!idle).then(|| account.probing.clone().try_lock_owned().ok()).flatten() else { return };
+        let (verifier, security) = (self.clone(), listing.settings.probe_security);
+        self.0.jobs.spawn(async move {
+            let _probing = probing;
+            let Some(_permit) = verifier.0.stopping.run_until_cancelled(verifier.0.rounds.acquire()).await else {
+                return;
+            };
+            let claimed = account.save(&verifier.0.store, |ledger, profile| {
+                due(ledger, profile).inspect(|due| ledger.begin(profile, due, Timestamp::now()))
+            });
+            let outcome = match claimed.await {
+                Ok(Some(due)) => verifier.probe(&account, &due, security).await,
+                other => other.map(drop),
+            };
+            if let Err(error) = outcome {
+                tracing::debug!(agent = %account.name, %error, "a round of probes could not be stored");
+            }
+        });
+    }
+
+    /// Runs a round that has been begun, and stores how it went.
+    pub(super) async fn probe(&self, account: &Account, due: &Due, security: bool) -> store::Result<()> {
+        let reached = self.0.stopping.run_until_cancelled(self.ask(account, due, security)).await.unwrap_or(false);
+        let end = |ledger: &mut Ledger, _: &Profile| ledger.end(due, reached, Timestamp::now());
+        let saved = account.save(&self.0.store, end).await;
+        self.0.directory.agent(&account.name).inspect(|listing| self.withdraw(listing));
+        saved
+    }
+
+    /// Whether the agent could be reached.
+    async fn ask(&self, account: &Account, due: &Due, security: bool) -> bool {
+        let Some(listing) = self.0.directory.agent(&account.name) else { return false };
+        let profile = account.following(&listing).profile.clone();
+        let Some(subject) = Subject::listed(&listing, profile.clone()) else { return false };
+        if *due == Due::Everything {
+            let (findings, reached) = subject.probe_harmlessly(security).await;
+            account.record(&profile, findings);
+            if !reached {
+                return false;
+            }
+        }
+        let wanted = |id: &Text| !matches!(due, Due::Skills(ids) if !ids.contains(id));
+        for (id, contract) in profile.probed_skills().filter(|(id, _)| wanted(id)) {
+            let ledger = account.state().ledger.clone();
+            // All at once, so that a skill is not restored by some probes only to be contradicted by the next.
+            account.record(&profile, subject.probe_skill(id, contract, &ledger).await);
+        }
+        true
+    }
+}
