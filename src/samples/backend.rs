@@ -24,8 +24,8 @@ use crate::a2a::{
 };
 use crate::access::Peer;
 use crate::config::Limits;
+use crate::runtime::{Frame, Reply};
 use crate::server::{Arrival, Backend, BodyLimits, Card};
-use crate::server::{Frame, Reply};
 
 /// How many calls and finished tasks an agent remembers, so that it can run for ever.
 const MEMORY: usize = 10_000;

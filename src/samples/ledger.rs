@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 
 use crate::a2a::{Artifact, Error, Event, Message, PushConfig, Role, StatusUpdate, Task, TaskState, TaskStatus, Text};
-use crate::server::Frame;
+use crate::runtime::Frame;
 
 type Item = Result<Frame, Error>;
 

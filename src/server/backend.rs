@@ -9,6 +9,7 @@ use super::Dialect;
 use crate::a2a::{Error, Request, Text};
 use crate::access::Peer;
 use crate::config::Limits;
+use crate::runtime::Reply;
 
 /// Carries out A2A operations, whichever dialect they arrive in.
 pub trait Backend: Send + Sync + 'static {
@@ -78,21 +79,4 @@ pub struct Card {
     pub modified: SystemTime,
     /// Shown only to some callers, so shared caches must not keep it.
     pub private: bool,
-}
-
-/// What a call gives back.
-#[expect(clippy::large_enum_variant, reason = "short-lived, and the large case is the usual one")]
-pub enum Reply {
-    Ready(crate::a2a::Answer),
-    Waiting(futures_util::future::BoxFuture<'static, Result<crate::a2a::Answer, Error>>),
-    Events(futures_util::stream::BoxStream<'static, Result<Frame, Error>>),
-}
-
-/// One event of a stream.
-#[derive(Clone)]
-pub struct Frame {
-    pub id: u64,
-    pub event: crate::a2a::Event,
-    pub last: bool,
-    pub extensions: Vec<Text>,
 }

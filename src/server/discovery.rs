@@ -47,11 +47,12 @@ fn check_method(head: &Parts) -> Result<(), Rejection> {
     if matches!(head.method, Method::GET | Method::HEAD) { Ok(()) } else { Err(Rejection::wrong_method("GET, HEAD")) }
 }
 
-/// Whether the client's copy is current. A tag outranks a date, and may have been weakened by a proxy.
+/// Whether the client's copy is current. A tag outranks a date, and is compared weakly.
 fn is_unchanged(card: &Card, headers: &HeaderMap) -> bool {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
     if let Some(tags) = header(IF_NONE_MATCH) {
-        return tags.split(',').map(str::trim).any(|tag| tag == "*" || tag.trim_start_matches("W/") == card.etag);
+        let ours = card.etag.trim_start_matches("W/");
+        return tags.split(',').map(str::trim).any(|tag| tag == "*" || tag.trim_start_matches("W/") == ours);
     }
     let since = header(IF_MODIFIED_SINCE).and_then(|date| date.parse::<HttpDate>().ok());
     since.is_some_and(|since| HttpDate::from(card.modified) <= since)

@@ -15,7 +15,7 @@ use super::bindings::Inbound;
 use super::reply::{self, Rejection, Response};
 use super::{Arrival, Backend, BodyLimits, Dialect};
 use crate::a2a::{Binding, Error, ErrorKind, Operation, Request, Text, Version, pb};
-use crate::server::Reply;
+use crate::runtime::Reply;
 
 const GRPC: HeaderValue = HeaderValue::from_static(pb::MEDIA_TYPE);
 

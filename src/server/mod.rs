@@ -15,7 +15,7 @@ mod rest;
 mod route;
 mod stream;
 
-pub use backend::{Arrival, Backend, BodyLimits, Card, Frame, Reply};
+pub use backend::{Arrival, Backend, BodyLimits, Card};
 pub use bindings::Bindings;
 pub use dialect::Dialect;
 pub use jsonrpc::read_request;

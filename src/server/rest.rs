@@ -10,7 +10,7 @@ use super::reply::{self, JSON, Rejection, Response, write_json, written};
 use super::stream::{self, EventData};
 use super::{Arrival, Backend, Dialect};
 use crate::a2a::{Binding, Error, Json, Version, rest};
-use crate::server::{Frame, Reply};
+use crate::runtime::{Frame, Reply};
 
 pub(super) async fn serve<B: Backend>(backend: &B, path: &str, inbound: Inbound) -> Response {
     let media_type = media_type(&inbound.head.headers);

@@ -15,7 +15,7 @@ use tokio::time::{MissedTickBehavior, interval_at};
 
 use super::reply::{self, Response, written};
 use crate::a2a::{Error, Version};
-use crate::server::Frame;
+use crate::runtime::Frame;
 
 /// The longest silence in a response. The official Python client gives up after twice as long.
 pub(super) const KEEP_ALIVE: Duration = Duration::from_millis(2500);

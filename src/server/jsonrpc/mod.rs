@@ -13,7 +13,7 @@ use super::reply::{self, JSON, Rejection, Response, write_json, written};
 use super::stream::{self, EventData, KEEP_ALIVE};
 use super::{Arrival, Backend, Dialect};
 use crate::a2a::{self, Answer, Binding, Error, ErrorKind, Json, Request, Text, Version, rest, v03};
-use crate::server::{Frame, Reply};
+use crate::runtime::{Frame, Reply};
 
 pub(super) async fn serve<B: Backend>(backend: &B, inbound: Inbound) -> Response {
     let mut responder = Responder { id: Text::new_static("null"), version: Version::V1, streams: false };
