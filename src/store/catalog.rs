@@ -4,11 +4,12 @@ use uuid::Uuid;
 
 use super::sql::{Row, Sql, Value, sql};
 use super::{Result, StoreError};
-use crate::tasks::{Kind, Lineage, Owner, Remote, Summary, TaskId, Usage};
+use crate::a2a::Json;
+use crate::tasks::{Kind, Owner, Remote, Summary, TaskId, Usage};
 use crate::units::Amount;
 
 /// The columns of `tasks` that both databases have, each with its type.
-pub(super) const COLUMNS: [(&str, &str); 23] = [
+pub(super) const COLUMNS: [(&str, &str); 22] = [
     ("key", "bigint"),
     ("tail", "bigint"),
     ("class", "bigint"),
@@ -30,8 +31,7 @@ pub(super) const COLUMNS: [(&str, &str); 23] = [
     ("parent_tail", "bigint"),
     ("root_key", "bigint"),
     ("root_tail", "bigint"),
-    ("depth", "bigint"),
-    ("branch", "text"),
+    ("lineage", "text"),
 ];
 
 /// The values of [`COLUMNS`].
@@ -60,16 +60,14 @@ pub(super) fn encode(task: &Summary, class: i64) -> [Value; COLUMNS.len()] {
         lineage.map(|lineage| tail(lineage.parent)).into(),
         lineage.map(|lineage| lineage.root.key()).into(),
         lineage.map(|lineage| tail(lineage.root)).into(),
-        lineage.map(|lineage| lineage.depth).into(),
-        lineage.map(|lineage| &lineage.branch).into(),
+        lineage.map(Json::of).as_ref().map(Json::get).into(),
     ]
 }
 
 /// What [`decode`] reads, from a task `t` and its class `c`.
 pub(super) const SUMMARY: &str = "t.key, t.tail, c.caller, c.principal, c.anonymous, c.agent, c.flow, c.state, \
     c.reason, t.version, t.open, t.undelivered, t.created_at, t.status_at, t.progress_at, t.cost, t.bytes_before, \
-    t.bytes_after, t.context_id, t.message_id, t.remote_task_id, t.remote_context_id, t.parent_key, t.parent_tail, \
-    t.root_key, t.root_tail, t.depth, t.branch";
+    t.bytes_after, t.context_id, t.message_id, t.remote_task_id, t.remote_context_id, t.lineage";
 
 /// Tasks with their classes. SQLite takes `CROSS JOIN` as an order to start from the tasks.
 pub(super) const TASKS: &str = "tasks t CROSS JOIN classes c WHERE c.id = t.class";
@@ -99,13 +97,10 @@ pub(super) fn decode(mut row: Row) -> Result<Summary> {
         context_id: row.text()?,
         message_id: row.text()?,
         remote: Remote { task_id: row.text()?, context_id: row.text()? },
-        lineage: Some(Lineage {
-            parent: task_id(&mut row)?,
-            root: task_id(&mut row)?,
-            depth: row.int()?,
-            branch: row.text()?,
-        })
-        .filter(|lineage| !lineage.parent.0.is_nil()),
+        lineage: match row.text()?.as_str() {
+            "" => None,
+            json => serde_json::from_str(json).map_err(|_| StoreError::damaged("a task's lineage"))?,
+        },
     })
 }
 

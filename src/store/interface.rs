@@ -2,14 +2,10 @@
 
 use std::error::Error;
 use std::sync::Arc;
-use std::time::Duration;
 
 use crate::a2a::{Json, TaskState, Text};
 use crate::tasks::{Entry, Reason, Summary, TaskId, Ticket};
 use crate::units::Timestamp;
-
-/// How long a send counts as a repeat of an earlier one.
-pub const REPEAT_WINDOW: Duration = Duration::from_secs(3600);
 
 /// Why the store did not do what was asked.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -49,7 +45,7 @@ pub struct Commit<'a> {
     /// Never empty. The commit expects the version just before the first; `seq` 1 makes the task.
     pub entries: &'a [Arc<Entry>],
     /// With a new task: make it only if no send with this ticket made one within
-    /// [`REPEAT_WINDOW`], not counting those that ended `undelivered`.
+    /// [`REPEAT_WINDOW`](crate::tasks::REPEAT_WINDOW), not counting those that ended `undelivered`.
     pub repeat: Option<Ticket>,
 }
 

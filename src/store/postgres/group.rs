@@ -4,12 +4,12 @@ use std::sync::LazyLock;
 
 use super::session::Session;
 use super::{Postgres, hints};
+use crate::store::Result;
 use crate::store::backend::Write;
 use crate::store::catalog::{self, COLUMNS, tail};
 use crate::store::ledger::{Ledger, changed_state};
 use crate::store::sql::{Sql, Value, sql};
-use crate::store::{REPEAT_WINDOW, Result};
-use crate::tasks::{Summary, Ticket};
+use crate::tasks::{REPEAT_WINDOW, Summary, Ticket};
 use crate::units::Timestamp;
 
 /// The advisory lock for the end of a transaction. It keeps `changes` in order and the shared

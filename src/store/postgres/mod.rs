@@ -24,10 +24,10 @@ use super::backend::{Alias, Backend, Chunk, Durability, Removal, Write};
 use super::catalog::{tail, task_id, task_ids};
 use super::ledger::Ledger;
 use super::sql::{Row, Sql, Value, sql};
-use super::{REPEAT_WINDOW, Result, StoreError, Wake, bounded};
+use super::{Result, StoreError, Wake, bounded};
 use crate::a2a::Json;
 use crate::config::File;
-use crate::tasks::{TaskId, Ticket};
+use crate::tasks::{REPEAT_WINDOW, TaskId, Ticket};
 use crate::units::Timestamp;
 
 /// How long a replica may be silent before it loses its tasks.

@@ -15,7 +15,7 @@ CREATE TABLE tasks (
     -- The context's fingerprint, unless the task opened the context.
     joined bigint,
     message_id text NOT NULL, remote_task_id text NOT NULL, remote_context_id text NOT NULL,
-    parent_key bigint, parent_tail bigint, root_key bigint, root_tail bigint, depth bigint, branch text,
+    parent_key bigint, parent_tail bigint, root_key bigint, root_tail bigint, lineage text,
     -- The lease: it lasts while this replica has its row in `replicas`. With `version`, it fences commits.
     holder bigint,
     ticket bytea,

@@ -8,10 +8,9 @@ use uuid::Uuid;
 use super::connection::{self, run};
 use super::digests;
 use super::writer::{Head, Writer, read_log};
-use crate::store::REPEAT_WINDOW;
 use crate::store::sql::{scalar, sql};
 use crate::store::{Result, StoreError, catalog, log};
-use crate::tasks::{Record, TaskId, Ticket};
+use crate::tasks::{REPEAT_WINDOW, Record, TaskId, Ticket};
 use crate::units::Timestamp;
 
 impl Writer {

@@ -30,7 +30,7 @@ CREATE TABLE tasks (
     -- The context's fingerprint, unless the task opened the context.
     joined INTEGER,
     message_id TEXT, remote_task_id TEXT, remote_context_id TEXT,
-    parent_key INTEGER, parent_tail INTEGER, root_key INTEGER, root_tail INTEGER, depth INTEGER, branch TEXT,
+    parent_key INTEGER, parent_tail INTEGER, root_key INTEGER, root_tail INTEGER, lineage TEXT,
     -- The task's last commit, and its page of `digests`.
     head INTEGER, page INTEGER
 );

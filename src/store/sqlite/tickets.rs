@@ -4,8 +4,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::store::REPEAT_WINDOW;
-use crate::tasks::Ticket;
+use crate::tasks::{REPEAT_WINDOW, Ticket};
 use crate::units::Timestamp;
 
 /// A slot holds a page, counted from the table's first, under 18 bits of the ticket. 0 is empty.

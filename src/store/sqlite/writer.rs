@@ -12,13 +12,12 @@ use super::connection::run;
 use super::digests::{self, Digest, Pages};
 use super::tickets::Tickets;
 use crate::a2a::TaskState;
-use crate::store::REPEAT_WINDOW;
 use crate::store::Result;
 use crate::store::backend::{Chunk, Durability, Write};
 use crate::store::catalog::{self, COLUMNS, SUMMARY, TASKS};
 use crate::store::ledger::Ledger;
 use crate::store::sql::{Row, Sql, sql};
-use crate::tasks::{Summary, TaskId, Ticket};
+use crate::tasks::{REPEAT_WINDOW, Summary, TaskId, Ticket};
 use crate::units::Timestamp;
 
 /// The catalog is brought up to date once this many tasks have changed. Most tasks have finished

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use a2a_gateway::a2a::{Json, TaskState};
-use a2a_gateway::store::REPEAT_WINDOW;
 use a2a_gateway::store::{Committed, Filter, StoreError};
-use a2a_gateway::tasks::TaskId;
+use a2a_gateway::tasks::{REPEAT_WINDOW, TaskId};
 use a2a_gateway::units::{Amount, Timestamp};
 use futures_util::future::join_all;
 
