@@ -156,6 +156,15 @@ impl<'a> Fields<'a> {
         self.nested(key, self.get(key)?)
     }
 
+    /// The object of one case of a oneof. The JavaScript SDK serves these as `{"scheme": {"$case", "value"}}`.
+    pub fn case(&self, key: &str) -> Option<Self> {
+        self.object(key).or_else(|| {
+            let tagged = self.map.values().find(|value| value["$case"] == key)?;
+            self.note("", "written with $case, as the JavaScript SDK holds it in memory");
+            self.nested(key, &tagged["value"])
+        })
+    }
+
     /// `value`, found under `key`, as an object.
     pub fn nested(&self, key: &str, value: &'a Value) -> Option<Self> {
         let Some(map) = value.as_object() else {

@@ -5,6 +5,8 @@ mod interfaces;
 mod payload;
 mod read;
 mod security;
+#[cfg(test)]
+mod tests;
 mod write;
 
 use indexmap::IndexMap;

@@ -46,14 +46,21 @@ impl Recipe {
         if self == Self::SdkWithoutSchemes {
             fields.shift_remove("securitySchemes");
         }
-        let without_defaults = || project(&covered, &Node::Object(schema), Keep::Set);
-        let signed = match self {
-            Self::Verbatim => &covered,
-            Self::Specification => &without_defaults(),
-            _ => &without_empties(without_defaults())?,
+        let mut signed = match self {
+            Self::Verbatim => covered.clone(),
+            _ => project(&covered, &Node::Object(schema), Keep::Set),
         };
-        let canonical = serde_json_canonicalizer::to_string(signed).ok()?;
-        let bytes = if self == Self::Legacy { ascii(&canonical) } else { canonical }.into_bytes();
+        if !matches!(self, Self::Verbatim | Self::Specification) {
+            signed = without_empties(signed)?;
+            // An extension's parameters have free keys, and one with an empty value is unsigned text.
+            if let Some(capabilities) = covered.get_mut("capabilities") {
+                *capabilities = without_empties(capabilities.take()).unwrap_or_else(|| Map::new().into());
+            }
+        }
+        let bytes = match self {
+            Self::Legacy => as_python_writes(signed).into_bytes(),
+            _ => serde_json_canonicalizer::to_vec(&signed).ok()?,
+        };
         Some(Payload { covered, bytes })
     }
 }
@@ -139,8 +146,10 @@ fn without_empties(value: Value) -> Option<Value> {
     (!is_empty(&cleaned)).then_some(cleaned)
 }
 
-/// JSON text with everything but printable ASCII escaped, as Python writes it.
-fn ascii(json: &str) -> String {
+/// Unlike RFC 8785, Python keeps `1.0` apart from `1` and escapes everything but printable ASCII.
+fn as_python_writes(mut value: Value) -> String {
+    value.sort_all_objects();
+    let json = value.to_string();
     let mut escaped = String::with_capacity(json.len());
     for unit in json.encode_utf16() {
         match u8::try_from(unit) {
@@ -216,4 +225,31 @@ mod legacy {
     ];
     const SKILL: &[Field] =
         &[Field("id name description tags examples inputModes outputModes security", Always, Node::Leaf)];
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn signed(recipe: Recipe, card: &Value) -> String {
+        String::from_utf8(recipe.payload(card).unwrap().bytes).unwrap()
+    }
+
+    #[test]
+    fn the_specification_keeps_required_fields_that_the_sdks_drop() {
+        let card = json!({"name": "a", "description": "", "skills": [], "url": "x", "signatures": [1],
+            "capabilities": {"streaming": false, "extensions": []}});
+        let expected = r#"{"capabilities":{"streaming":false},"description":"","name":"a","skills":[]}"#;
+        assert_eq!(signed(Recipe::Specification, &card), expected);
+        assert_eq!(signed(Recipe::Sdk, &card), r#"{"capabilities":{"streaming":false},"name":"a"}"#);
+    }
+
+    #[test]
+    fn the_legacy_recipe_writes_as_python_does() {
+        let card = json!({"name": "é🚚", "protocolVersion": "0.3.0", "capabilities": {"extensions": [{"params": {"n": 2.0}}]}});
+        let expected = r#"{"capabilities":{"extensions":[{"params":{"n":2.0}}]},"name":"\u00e9\ud83d\ude9a"}"#;
+        assert_eq!(signed(Recipe::Legacy, &card), expected);
+    }
 }

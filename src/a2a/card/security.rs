@@ -96,7 +96,7 @@ impl SecurityScheme {
     }
 
     pub(super) fn read(scheme: &Fields) -> Option<Self> {
-        let wrapped = SchemeKind::ALL.into_iter().find_map(|kind| Some((kind, scheme.object(kind.names().0)?)));
+        let wrapped = SchemeKind::ALL.into_iter().find_map(|kind| Some((kind, scheme.case(kind.names().0)?)));
         if let Some((kind, inner)) = wrapped {
             return Some(Self::read_details(kind, &inner));
         }
@@ -147,7 +147,7 @@ fn text_fields(object: &Fields, keys: &[&str]) -> Map<String, Value> {
 }
 
 fn read_flow(flows: &Fields) -> Option<Value> {
-    let mut offered = FLOWS.into_iter().filter_map(|name| Some((name, flows.object(name)?)));
+    let mut offered = FLOWS.into_iter().filter_map(|name| Some((name, flows.case(name)?)));
     let (name, flow) = offered.next()?;
     if offered.next().is_some() {
         flows.note("", format!("1.0 has room for one flow; kept {name}"));
