@@ -7,7 +7,10 @@ use url::Url;
 
 use super::fields::{Fields, Notes, quote};
 use super::{AgentCard, Capabilities, Extension, Finding, Provider, Requirement, SecurityScheme, Skill, interfaces};
-use crate::a2a::{Interface, Text};
+use crate::a2a::{Interface, Text, json};
+
+/// Well under the parser's own limit, so that a card can still be read inside the record that pins it.
+const MAX_DEPTH: usize = 64;
 
 /// Why a document is not an Agent Card.
 #[derive(Debug, thiserror::Error)]
@@ -18,6 +21,8 @@ pub enum NotACard {
     Encoding,
     #[error("not an Agent Card: it is not valid JSON ({0})")]
     Syntax(serde_json::Error),
+    #[error("not an Agent Card: it is nested more than {MAX_DEPTH} levels deep")]
+    TooDeep,
     #[error("not an Agent Card: it is not a JSON object")]
     NotAnObject,
     #[error("not an Agent Card: it wraps one under {0}, and a card must be the whole document")]
@@ -43,6 +48,9 @@ impl Reading {
         let text = str::from_utf8(bytes).map_err(|_| NotACard::Encoding)?.trim_start_matches('\u{feff}');
         if text.trim_start().starts_with('<') {
             return Err(NotACard::Markup);
+        }
+        if json::too_deep(bytes, MAX_DEPTH) {
+            return Err(NotACard::TooDeep);
         }
         serde_json::from_str(text).map_err(NotACard::Syntax)
     }

@@ -131,7 +131,7 @@ fn a_refusal_names_its_cause() {
         ("<!doctype html>", "HTML"),
         ("{\n// note\n}", "line 2"),
         ("[]", "not a JSON object"),
-        (&"[".repeat(100_000), "recursion limit"),
+        (&"[".repeat(100_000), "nested"),
         (r#"{"skills": [], "url": "https://a.example"}"#, "no name"),
         (r#"{"name": "a", "url": "https://a.example"}"#, "too few"),
         (&wrapped, "\"agentCard\""),
