@@ -10,7 +10,8 @@ use super::{Json, Text};
 
 // A few bytes of JSON can stand for hundreds in memory, so counts are limited as well as sizes.
 const MAX_UNKNOWN_FIELDS: usize = 256;
-const MAX_ITEMS: usize = 200_000;
+/// The longest list that an object may hold.
+pub const MAX_ITEMS: usize = 200_000;
 
 /// The fields of an object that the model does not know, in the order they came.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]

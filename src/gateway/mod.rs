@@ -1,1 +1,130 @@
+//! The whole gateway: puts the parts together, reloads them, and stops them in order.
 
+mod serve;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+pub use self::serve::serve;
+use crate::access::Access;
+use crate::access::tls::Acceptor;
+use crate::config::Config;
+use crate::directory::Directory;
+use crate::keys::GatewayKey;
+use crate::runtime::{Runtime, Services, Settings};
+use crate::server::Listener;
+use crate::verifier::Verifier;
+use crate::{admin, server, store};
+
+/// How long the last replies get to leave, once the runtime has let go of its tasks.
+const FLUSH: Duration = Duration::from_secs(2);
+
+/// A running gateway.
+pub struct Gateway {
+    runtime: Runtime,
+    addr: SocketAddr,
+    admin_addr: SocketAddr,
+    /// Of the A2A listener and of the admin listener.
+    tls: [Option<Acceptor>; 2],
+    closing: CancellationToken,
+    listeners: JoinSet<()>,
+}
+
+impl Gateway {
+    /// Opens the store and both listeners. Partners that are down do not hold it up.
+    pub async fn start(config: Config) -> Result<Self> {
+        let config = Arc::new(config);
+        config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        let settings = Settings::new(config.clone())?;
+        let store = store::open(&config.store).await?;
+        let key = GatewayKey::load_or_create(&config.server.signing_key)?;
+        let [server_tls, admin_tls] = [&config.server.tls, &config.admin.tls].map(|tls| tls.as_ref().map(Acceptor::new).transpose());
+        let tls = [server_tls?, admin_tls?];
+        let bind = async |addr, tls: &Option<Acceptor>, setting| {
+            let listener = Listener::bind(addr, tls.clone()).await.with_context(|| format!("cannot listen on {addr} ({setting})"))?;
+            anyhow::Ok(listener.header_timeout(config.limits.header_timeout))
+        };
+        let listener = bind(config.server.listen, &tls[0], "server.listen").await?;
+        let admin_listener = bind(config.admin.listen, &tls[1], "admin.listen").await?;
+        let (addr, admin_addr) = (listener.local_addr(), admin_listener.local_addr());
+
+        let directory = Directory::start(config.clone(), bound_url(&config, addr)?, store.clone(), key.clone()).await?;
+        let access = Access::start(&config, store.clone()).await?;
+        let verifier = Verifier::start(directory.clone(), store.clone()).await?;
+        let runtime = Runtime::start(settings, Services { store, key, directory, access, verifier });
+
+        let (closing, mut listeners) = (CancellationToken::new(), JoinSet::new());
+        listeners.spawn(listener.serve(server::service(runtime.clone()), closing.clone()));
+        listeners.spawn(admin_listener.serve(admin::service(runtime.clone(), closing.clone()), closing.clone()));
+        tracing::info!(%addr, %admin_addr, "listening");
+        Ok(Self { runtime, addr, admin_addr, tls, closing, listeners })
+    }
+
+    /// Where callers reach it.
+    pub fn addr(&self) -> SocketAddr {
+        self.addr
+    }
+
+    /// Where operators reach it.
+    pub fn admin_addr(&self) -> SocketAddr {
+        self.admin_addr
+    }
+
+    /// Applies a new config without dropping a task or a stream. After an error the old one runs on.
+    pub async fn reload(&self, config: Config) -> Result<()> {
+        let (old, config) = (self.runtime.config(), Arc::new(config));
+        let fixed = [
+            ("server.listen", old.server.listen != config.server.listen),
+            ("admin.listen", old.admin.listen != config.admin.listen),
+            ("server.signing_key", old.server.signing_key != config.server.signing_key),
+            ("store.url", old.store.url != config.store.url),
+            ("whether server.tls is set", old.server.tls.is_some() != config.server.tls.is_some()),
+            ("whether admin.tls is set", old.admin.tls.is_some() != config.admin.tls.is_some()),
+        ];
+        if let Some((setting, _)) = fixed.iter().find(|(_, changed)| *changed) {
+            bail!("{setting} can change only with a restart");
+        }
+        let settings = Settings::new(config.clone())?;
+        let certificates = self.tls.iter().flatten().zip([&config.server.tls, &config.admin.tls].into_iter().flatten());
+        for (_, tls) in certificates.clone() {
+            Acceptor::new(tls)?;
+        }
+        self.runtime.access().reload(&config).await?;
+        if let Err(error) = self.runtime.directory().reload(config.clone()).await {
+            self.runtime.access().reload(&old).await?;
+            return Err(error);
+        }
+        self.runtime.reload(settings);
+        for (acceptor, tls) in certificates {
+            acceptor.reload(tls)?;
+        }
+        config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(())
+    }
+
+    /// Stops accepting, lets sends in flight learn their task's id, ends streams, and lets go of the store.
+    pub async fn stop(mut self) {
+        self.closing.cancel();
+        self.runtime.stop(self.runtime.config().server.shutdown_timeout).await;
+        tokio::time::timeout(FLUSH, async { while self.listeners.join_next().await.is_some() {} }).await.ok();
+        self.listeners.shutdown().await;
+        self.runtime.directory().stop();
+        self.runtime.verifier().stop().await;
+        self.runtime.store().close().await;
+    }
+}
+
+/// The address that cards name where the config has no `public_url`.
+fn bound_url(config: &Config, mut addr: SocketAddr) -> Result<Url> {
+    if addr.ip().is_unspecified() {
+        addr.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+    }
+    let scheme = if config.server.tls.is_some() { "https" } else { "http" };
+    Ok(format!("{scheme}://{addr}").parse()?)
+}

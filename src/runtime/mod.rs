@@ -1,3 +1,252 @@
-mod call;
+//! Runs the pure parts: commits what they decide, then carries out their effects.
+//!
+//! Each open task has one driver, which holds its `Journal`. Everyone else reads the committed log
+//! through a `Reader`, and asks for changes with a [`Command`](crate::tasks::Command).
 
-pub use call::{Call, Frame, Reply};
+mod admission;
+mod answer;
+mod budget;
+mod builtin;
+mod call;
+mod cancel;
+mod courier;
+mod driver;
+mod fanout;
+mod gate;
+mod headers;
+mod journal;
+mod query;
+mod reader;
+mod remote;
+mod slot;
+mod upkeep;
+mod webhooks;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use quick_cache::sync::Cache;
+use tokio::sync::{Notify, Semaphore};
+use tokio::task::JoinSet;
+
+pub use self::call::{Call, Frame, Reply};
+use self::gate::Gate;
+pub use self::query::{page_token, read_page_token};
+use self::slot::Slot;
+use crate::a2a::{Error, ErrorKind, Request, Response, Text};
+use crate::access::Access;
+use crate::config::Config;
+use crate::directory::Directory;
+use crate::keys::GatewayKey;
+use crate::store::{Store, StoreError};
+use crate::tasks::{Record, TaskId, Ticket};
+use crate::verifier::Verifier;
+use crate::{push, upstream};
+
+/// The memory for finished tasks that callers are reading.
+const FINISHED_CACHE_BYTES: u64 = 32 << 20;
+/// How many contexts have their name at the agent kept in memory.
+const CONTEXT_CACHE_ITEMS: usize = 16 * 1024;
+
+/// The running gateway, without its listeners. Cheap to clone.
+#[derive(Clone)]
+pub struct Runtime(Arc<Inner>);
+
+/// What the runtime stands on.
+pub struct Services {
+    pub store: Store,
+    pub key: GatewayKey,
+    pub directory: Directory,
+    pub access: Access,
+    pub verifier: Verifier,
+}
+
+struct Inner {
+    services: Services,
+    settings: ArcSwap<Settings>,
+    /// The tasks that this replica drives.
+    driven: Mutex<HashMap<TaskId, Arc<Slot>>>,
+    /// The tasks that are read here and driven elsewhere, or not yet again.
+    followed: Mutex<HashMap<TaskId, Arc<Slot>>>,
+    /// Locks, picked by id, under which a stored task gets its one driver.
+    adopting: [tokio::sync::Mutex<()>; 64],
+    finished: Cache<TaskId, Arc<Record>, query::BySize>,
+    /// Counts changes to finished tasks, so that a read which raced one is not cached.
+    finished_changes: AtomicU64,
+    contexts: Cache<Ticket, Text>,
+    stopping: AtomicBool,
+    /// No task is driven any more.
+    idle: Notify,
+    orphans: Notify,
+    inbox: Notify,
+    upkeep: Mutex<JoinSet<()>>,
+}
+
+/// A config, and what is built from it. It is swapped whole on a reload.
+pub struct Settings {
+    config: Arc<Config>,
+    gates: HashMap<Text, Arc<Gate>>,
+    admitting: Arc<Semaphore>,
+    sender: push::Sender,
+}
+
+impl Settings {
+    /// Builds all that can fail, so that a reload either applies whole or changes nothing.
+    pub fn new(config: Arc<Config>) -> anyhow::Result<Self> {
+        Ok(Self {
+            gates: config.agents.iter().map(|(name, agent)| (name.clone(), Gate::new(name.clone(), agent.clone()))).collect(),
+            admitting: Arc::new(Semaphore::new(config.limits.admitting.min(Semaphore::MAX_PERMITS))),
+            sender: push::Sender::new(&config)?,
+            config,
+        })
+    }
+}
+
+impl Runtime {
+    /// Starts the runtime, which at once begins to take up the tasks that the store holds open.
+    pub fn start(settings: Settings, services: Services) -> Self {
+        let runtime = Self(Arc::new(Inner {
+            services,
+            settings: ArcSwap::from_pointee(settings),
+            driven: Mutex::default(),
+            followed: Mutex::default(),
+            adopting: std::array::from_fn(|_| tokio::sync::Mutex::default()),
+            finished: Cache::with_weighter(4096, FINISHED_CACHE_BYTES, query::BySize),
+            finished_changes: AtomicU64::default(),
+            contexts: Cache::new(CONTEXT_CACHE_ITEMS),
+            stopping: AtomicBool::default(),
+            idle: Notify::new(),
+            orphans: Notify::new(),
+            inbox: Notify::new(),
+            upkeep: Mutex::default(),
+        }));
+        let mut upkeep = JoinSet::new();
+        upkeep.spawn(runtime.clone().recover());
+        upkeep.spawn(runtime.clone().listen());
+        upkeep.spawn(runtime.clone().read_inbox());
+        upkeep.spawn(runtime.clone().expire());
+        *runtime.0.upkeep.lock() = upkeep;
+        runtime
+    }
+
+    /// Applies new settings to tasks from now on. Running tasks keep their timeouts and views.
+    pub fn reload(&self, mut settings: Settings) {
+        for (name, gate) in &mut settings.gates {
+            if let Some(old) = self.gate(name).filter(|old| old.settings == gate.settings) {
+                *gate = old;
+            }
+        }
+        self.0.settings.store(Arc::new(settings));
+    }
+
+    /// Lets sends in flight learn their task's id, for at most `patience`, then lets go of every task.
+    pub async fn stop(&self, patience: Duration) {
+        self.0.stopping.store(true, Ordering::SeqCst);
+        self.0.upkeep.lock().abort_all();
+        self.0.followed.lock().values().for_each(|slot| slot.retire());
+        self.0.driven.lock().values().for_each(|slot| slot.ring());
+        let idle = async {
+            loop {
+                let idle = self.0.idle.notified();
+                if self.0.driven.lock().is_empty() {
+                    return;
+                }
+                idle.await;
+            }
+        };
+        if tokio::time::timeout(patience, idle).await.is_err() {
+            let driven = self.0.driven.lock();
+            tracing::warn!(tasks = driven.len(), "stopping with sends still in flight");
+            driven.values().for_each(|slot| slot.retire());
+        }
+    }
+
+    /// Carries out one operation for a caller. Every binding comes through here.
+    pub async fn call(&self, call: Call, request: Request) -> Result<Reply, Error> {
+        self.access().authorize(&call.principal, &call.agent)?;
+        // The rarer operations are boxed, so that the common ones need only a small future.
+        let response = match request {
+            Request::Send(request) => return self.send(call, request).await,
+            Request::SendStreaming(request) => return self.send_streaming(call, request).await,
+            Request::GetTask(request) => Response::Task(self.get_task(&call, &request).await?),
+            Request::Subscribe(request) => return Box::pin(self.subscribe(call, request)).await,
+            Request::ListTasks(request) => Response::Tasks(Box::pin(self.list_tasks(&call, &request)).await?),
+            Request::CancelTask(request) => Response::Task(Box::pin(self.cancel_task(&call, request)).await?),
+            Request::CreatePushConfig(config) => Response::PushConfig(Box::pin(self.create_webhook(&call, config)).await?),
+            Request::GetPushConfig(id) => Response::PushConfig(Box::pin(self.get_webhook(&call, &id)).await?),
+            Request::ListPushConfigs(list) => Response::PushConfigs(Box::pin(self.list_webhooks(&call, &list)).await?),
+            Request::DeletePushConfig(id) => Box::pin(self.delete_webhook(&call, &id)).await.map(|()| Response::Empty)?,
+            Request::GetExtendedCard(_) => {
+                let context = upstream::Context {
+                    principal: Some(call.principal.owner().principal.clone()),
+                    extensions: headers::extensions(&call.headers),
+                    headers: headers::trace(&call.headers).headers(self.hops(&call)?).into(),
+                };
+                Response::Card(Box::pin(self.directory().extended_card(&call.agent, &context, call.version)).await?)
+            }
+        };
+        Ok(Reply::Ready(response.into()))
+    }
+
+    /// The config in force.
+    pub fn config(&self) -> Arc<Config> {
+        self.0.settings.load().config.clone()
+    }
+
+    /// The store.
+    pub fn store(&self) -> &Store {
+        &self.0.services.store
+    }
+
+    /// The agents' cards.
+    pub fn directory(&self) -> &Directory {
+        &self.0.services.directory
+    }
+
+    /// The callers.
+    pub fn access(&self) -> &Access {
+        &self.0.services.access
+    }
+
+    /// The agents' claims and standing.
+    pub fn verifier(&self) -> &Verifier {
+        &self.0.services.verifier
+    }
+
+    /// The gateway's own key.
+    pub fn key(&self) -> &GatewayKey {
+        &self.0.services.key
+    }
+
+    /// Whether new work is welcome: the store takes writes, and every card has been tried once.
+    pub fn ready(&self) -> bool {
+        !self.is_stopping() && self.store().is_healthy() && self.directory().ready()
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.0.stopping.load(Ordering::SeqCst)
+    }
+
+    fn gate(&self, agent: &str) -> Option<Arc<Gate>> {
+        self.0.settings.load().gates.get(agent).cloned()
+    }
+
+    fn check_store(&self) -> Result<(), Error> {
+        if self.store().is_healthy() { Ok(()) } else { Err(store_down()) }
+    }
+}
+
+fn store_down() -> Error {
+    Error::new(ErrorKind::Unavailable, "The gateway cannot reach its store; try again").retry_after(Duration::from_secs(1))
+}
+
+/// The store logs its own faults; callers learn nothing of them.
+impl From<StoreError> for Error {
+    fn from(_: StoreError) -> Self {
+        store_down()
+    }
+}

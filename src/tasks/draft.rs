@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Brief, Cancel, Change, Delivery, Entry, Reason, Record, Ticket, Turn, TurnRecord, WebhookChange};
-use crate::a2a::{Json, Message, Part, Role, StatusUpdate, TaskState, TaskStatus, Text};
+use crate::a2a::{Json, MAX_ITEMS, Message, Part, Role, StatusUpdate, TaskState, TaskStatus, Text};
 use crate::units::Timestamp;
 
 /// How long a send counts as a repeat of an earlier one.
@@ -104,6 +104,11 @@ impl Draft {
             | Change::Note(_) => true,
         };
         if !allowed {
+            return false;
+        }
+        // What is stored must be readable again.
+        if matches!(&change, Change::Artifact(update) if update.artifact.parts.len() > MAX_ITEMS) {
+            self.end(Reason::TooLarge, format!("An artifact has more than {MAX_ITEMS} parts."), now);
             return false;
         }
         let answers = state.is_interrupted() && matches!(change, Change::Turn(_) | Change::Sending);

@@ -1,9 +1,8 @@
 //! The entries of a task's log. Their serde form is the stored form.
 
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
-use super::{Reason, TaskId, Ticket};
+use super::{Reason, TaskId, Ticket, Trace};
 use crate::a2a::{ArtifactUpdate, Error, Extra, Json, Message, SendRequest, StatusUpdate, TaskState, Text, Version};
 use crate::units::{Amount, Timestamp};
 
@@ -16,7 +15,7 @@ pub struct Entry {
     pub change: Change,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -137,17 +136,6 @@ pub struct Lineage {
     /// The flows above that have a budget for their run, with those budgets.
     #[serde(default, skip_serializing_if = "is_default")]
     pub budgets: Vec<(TaskId, Amount)>,
-}
-
-/// The task's place in a W3C trace.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Trace {
-    pub trace_id: Uuid,
-    pub span_id: u64,
-    /// The span of the caller or of the flow; 0 for none.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub parent_span_id: u64,
-    pub sampled: bool,
 }
 
 /// A message from the caller, with all that is needed to send it after a restart.

@@ -92,10 +92,10 @@ impl Ticket {
     }
 
     /// The ticket of whatever these fields identify.
-    pub fn of(fields: &[&[u8]]) -> Self {
+    pub fn of(fields: &[impl AsRef<[u8]>]) -> Self {
         let mut hash = digest::Context::new(&digest::SHA256);
-        for field in fields {
-            hash.update(&(field.len() as u64).to_le_bytes());
+        for field in fields.iter().map(AsRef::as_ref) {
+            hash.update(&(field.len() as u32).to_le_bytes());
             hash.update(field);
         }
         let mut bytes = [0; 16];

@@ -11,14 +11,16 @@ mod reason;
 mod record;
 mod relay;
 mod summary;
+mod trace;
 mod turn;
 
 pub use draft::{Command, Draft, MAX_PENDING_TURNS, MAX_WEBHOOKS, REPEAT_WINDOW};
-pub use entry::{Brief, Change, Entry, Kind, Lineage, Owner, Remote, Source, Trace, Turn, Usage, WebhookChange};
+pub use entry::{Brief, Change, Entry, Kind, Lineage, Owner, Remote, Source, Turn, Usage, WebhookChange};
 pub use ids::{TaskId, Ticket, is_usable_id};
 pub use mirror::Screen;
 pub use reason::Reason;
 pub use record::{Cancel, Record, Webhook};
 pub use relay::{Action, Clearance, Mode, Policy, Relay};
 pub use summary::Summary;
+pub use trace::Trace;
 pub use turn::{Delivery, TurnRecord};

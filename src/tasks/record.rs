@@ -102,6 +102,11 @@ impl Record {
         }
     }
 
+    /// The task as it was made: enough for [`event`](Self::event), at no cost in memory.
+    pub fn blank(&self) -> Self {
+        Self::new(self.brief.clone(), self.summary.created_at)
+    }
+
     /// Takes in the next entry. What may be written is decided before, by the writer.
     pub fn apply(&mut self, entry: &Arc<Entry>) {
         self.summary.version = entry.seq;

@@ -152,6 +152,18 @@ impl Relay {
         self.policy.mode
     }
 
+    /// Tells whether the agent is believed to stream. Once it is not, this task polls for good.
+    pub fn allow_streams(&mut self, allowed: bool) {
+        if !allowed && self.policy.mode == Mode::Stream {
+            self.policy.mode = Mode::Poll;
+        }
+    }
+
+    /// Whether a poll, a subscription or a cancel is due.
+    pub fn wants_agent(&self, record: &Record, now: Timestamp) -> bool {
+        now >= self.next_cancel(record).min(self.next_watch(record))
+    }
+
     /// The bytes that the view took in and let out.
     pub fn viewed(&self) -> Usage {
         self.mirror.viewed

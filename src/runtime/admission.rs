@@ -1,0 +1,271 @@
+//! Whether a message may become a task or a turn, and the making of both.
+
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::journal::{Birth, Journal};
+use super::reader::{Reader, stopping};
+use super::slot::Slot;
+use super::{Call, Runtime, driver, headers};
+use crate::a2a::{Content, Error, ErrorKind, Extra, Json, Message, Role, SendConfiguration, SendRequest, Text};
+use crate::access::Permit;
+use crate::store::{Committed, Filter};
+use crate::tasks::{Brief, Command, Draft, Kind, Lineage, MAX_PENDING_TURNS, Record, TaskId, Ticket, Turn, is_usable_id};
+use crate::units::Timestamp;
+
+const MAX_REFERENCES: usize = 100;
+
+/// A message that is on record, and where to read what comes of it.
+pub(super) struct Admitted {
+    pub reader: Box<Reader>,
+    /// The number of its turn.
+    pub turn: usize,
+}
+
+impl Runtime {
+    /// Records a caller's message, as a new task or as a turn of one.
+    pub(super) async fn admit(&self, call: &Call, mut request: SendRequest) -> Result<Admitted, Error> {
+        check_message(&request.message)?;
+        let hops = self.hops(call)?;
+        if !request.message.reference_task_ids.is_empty() {
+            Box::pin(self.check_references(call, &request.message)).await?;
+        }
+        let webhook = request.configuration.task_push_notification_config.take();
+        let owner = call.principal.owner();
+        let repeats = self.access().detects_repeats(&call.principal);
+        let ticket = if repeats { ticket(&owner.principal, &call.agent, &request) } else { Ticket::unique() };
+        let (task_id, context_id) = (request.message.task_id.clone(), request.message.context_id.clone());
+        let turn = self.turn(&call.agent, ticket, request, &call.headers)?;
+
+        if !task_id.is_empty() {
+            return Box::pin(async {
+                let reader = self.own_reader(call, &task_id).await?;
+                if !context_id.is_empty() && context_id != reader.record().summary().context_id {
+                    return Err(Error::invalid("message.contextId is not the context of the task"));
+                }
+                if let Some(config) = webhook {
+                    self.create_webhook(call, crate::a2a::PushConfig { task_id, ..*config }).await?;
+                }
+                self.follow_up(reader, turn).await
+            })
+            .await;
+        }
+
+        if owner.anonymous && !context_id.is_empty() {
+            Box::pin(self.check_anonymous_context(call, &context_id)).await?;
+        }
+        let now = Timestamp::now();
+        let id = TaskId::generate(now);
+        let opens_context = context_id.is_empty();
+        let brief = Brief {
+            id,
+            owner: owner.clone(),
+            agent: call.agent.clone(),
+            kind: self.kind_of(&call.agent),
+            context_id: if opens_context { id.new_context() } else { context_id },
+            opens_context,
+            lineage: None,
+            trace: headers::trace(&call.headers),
+            hops,
+        };
+        let mut draft = Draft::create(brief, turn, now);
+        if let Some(config) = webhook {
+            let (id, change) = Box::pin(self.seal_webhook(*config, id, call.version)).await?;
+            draft.obey(Command::Webhook(id, change), now);
+        }
+        let permit = self.access().task_permit(&call.principal)?;
+        Ok(Admitted { reader: self.start(draft, repeats.then_some(ticket), Some(permit)).await?, turn: 0 })
+    }
+
+    /// Starts a branch of a flow, in a context of its own. Its id must be on record in the flow
+    /// first, so that recovery can tell a branch that was never made from one that was.
+    pub(super) async fn start_branch(&self, flow: &Brief, id: TaskId, agent: &str, lineage: Lineage, request: SendRequest) -> Result<Box<Reader>, Error> {
+        let turn = self.turn(agent, Ticket::unique(), request, &http::HeaderMap::new())?;
+        let brief = Brief {
+            id,
+            owner: flow.owner.clone(),
+            agent: agent.into(),
+            kind: self.kind_of(agent),
+            context_id: id.new_context(),
+            opens_context: true,
+            lineage: Some(lineage),
+            trace: flow.trace.child(),
+            hops: flow.hops,
+        };
+        let principal = self.access().principal_of(&flow.owner);
+        let permit = principal.map(|principal| self.access().task_permit(&principal)).transpose()?;
+        self.start(Draft::create(brief, turn, Timestamp::now()), None, permit).await
+    }
+
+    /// How many gateways a call has passed, unless that is too many.
+    pub(super) fn hops(&self, call: &Call) -> Result<u32, Error> {
+        let hops = headers::hops(&call.headers);
+        if hops >= self.0.settings.load().config.limits.hops {
+            let error = Error::new(ErrorKind::InvalidRequest, format!("The call has passed {hops} gateways, which looks like a loop"));
+            return Err(self.access().deny(&call.principal, Some(&call.agent), error));
+        }
+        Ok(hops)
+    }
+
+    fn kind_of(&self, agent: &str) -> Kind {
+        if self.gate(agent).is_some() { Kind::Remote } else { Kind::Flow }
+    }
+
+    /// A message as it is stored for `agent`: cut by its `request_view`, and without ids or
+    /// anything that only concerns how the caller is answered.
+    pub(super) fn turn(&self, agent: &str, ticket: Ticket, mut request: SendRequest, headers: &http::HeaderMap) -> Result<Turn, Error> {
+        let extensions = headers::extensions(headers);
+        let mut sealed_headers = Text::default();
+        if let Some(listing) = self.directory().agent(agent) {
+            let declared = listing.card.iter().flat_map(|card| &card.capabilities.extensions);
+            if let Some(missing) = declared.filter(|extension| extension.required).find(|extension| !extensions.iter().any(|uri| *uri == extension.uri)) {
+                return Err(Error::new(ErrorKind::ExtensionRequired, format!("The agent requires the extension {}", missing.uri)));
+            }
+            if let Some(view) = &listing.settings.request_view {
+                request = view.request(request);
+            }
+            sealed_headers = headers::seal(self.key(), headers, &listing.settings.forward_headers);
+        }
+        let SendConfiguration { accepted_output_modes, mut extra, .. } = request.configuration;
+        // 0.3's names for what the gateway itself decides must not reach a 0.3 agent as unknown fields.
+        extra.0.retain(|(key, _)| !["blocking", "pushnotificationconfig"].contains(&key.replace('_', "").to_lowercase().as_str()));
+        request.configuration = SendConfiguration { accepted_output_modes, extra, ..SendConfiguration::default() };
+        (request.tenant, request.message.task_id, request.message.context_id) = Default::default();
+        Ok(Turn { ticket, request, extensions, sealed_headers })
+    }
+
+    /// Hands a new task to a driver and waits for its first commit. The reader of a repeat is
+    /// the first task's, caught up.
+    async fn start(&self, draft: Draft, repeat: Option<Ticket>, permit: Option<Permit>) -> Result<Box<Reader>, Error> {
+        let brief = draft.record().brief();
+        let (id, agent) = (brief.id, &brief.agent);
+        if self.is_stopping() {
+            return Err(stopping());
+        }
+        self.check_store()?;
+        let seat = match self.gate(agent) {
+            Some(_) if self.verifier().quarantined(agent) => {
+                return Err(Error::new(ErrorKind::Unavailable, format!("Agent {agent} is quarantined, and gets no new tasks")));
+            }
+            Some(gate) => Some(gate.admit()?),
+            None if self.config().is_callable(agent) => None,
+            None => return Err(Error::new(ErrorKind::AgentNotFound, "Agent not found")),
+        };
+        // The branches of a flow that was let in are not shed.
+        let admitting = brief.lineage.is_none().then(|| self.0.settings.load().admitting.clone().try_acquire_owned()).transpose().map_err(|_| {
+            Error::new(ErrorKind::Unavailable, "The gateway is overloaded; try again").retry_after(Duration::from_secs(1))
+        })?;
+
+        let (outcome, born) = oneshot::channel();
+        let slot = Slot::new(Vec::new());
+        let birth = Birth { repeat, outcome, _admitting: admitting };
+        driver::spawn(Journal::open(self, draft, slot.clone(), Some(birth), permit), seat);
+        let reader = match born.await.unwrap_or_else(|_| Err(stopping()))? {
+            Committed::Done => Reader::new(self.clone(), id, slot),
+            Committed::Repeat(first) => Box::pin(self.follow(first)).await?.map(|mut reader| {
+                reader.catch_up();
+                reader
+            }),
+        };
+        reader.ok_or_else(|| Error::new(ErrorKind::Unavailable, "The task was erased as it was repeated; try again"))
+    }
+
+    /// Queues a turn, unless it repeats one.
+    pub(super) async fn follow_up(&self, mut reader: Box<Reader>, turn: Turn) -> Result<Admitted, Error> {
+        let (ticket, size, now) = (turn.ticket, turn.request.message.size(), Timestamp::now());
+        let outcome = |record: &Record| {
+            let state = record.summary().state;
+            match record.turn_with(ticket, now) {
+                Some(number) => Some(Ok(number)),
+                None if state.is_terminal() => {
+                    Some(Err(Error::new(ErrorKind::UnsupportedOperation, format!("The task is {state}, and takes no more messages"))))
+                }
+                None if record.pending_turns().len() >= MAX_PENDING_TURNS => {
+                    let error = Error::new(ErrorKind::RateLimited, "Too many messages are waiting for this task's agent");
+                    Some(Err(error.retry_after(Duration::from_secs(1))))
+                }
+                None => self.check_room(record, size).err().map(Err),
+            }
+        };
+        let turn = self.command(&mut reader, Command::FollowUp(Box::new(turn)), outcome).await??;
+        Ok(Admitted { reader, turn })
+    }
+
+    /// Refuses to add `size` bytes to a task that they would take past its limit.
+    pub(super) fn check_room(&self, record: &Record, size: usize) -> Result<(), Error> {
+        let limit = self.config().limits.task;
+        if record.size() + size > limit {
+            return Err(Error::new(ErrorKind::TooLarge, format!("The task would grow past the limit of {limit} bytes")));
+        }
+        Ok(())
+    }
+
+    async fn check_references(&self, call: &Call, message: &Message) -> Result<(), Error> {
+        if message.reference_task_ids.len() > MAX_REFERENCES {
+            return Err(Error::invalid(format!("message.referenceTaskIds may name at most {MAX_REFERENCES} tasks")));
+        }
+        for id in &message.reference_task_ids {
+            let task = match id.parse() {
+                Ok(id) => self.store().summary(id).await?,
+                Err(_) => None,
+            };
+            if !task.is_some_and(|task| task.owner == *call.principal.owner() && self.access().may_call(&call.principal, &task.agent)) {
+                return Err(Error::new(ErrorKind::TaskNotFound, "A task in message.referenceTaskIds was not found"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Strangers share a principal, so a context that one of them could choose would be open to all.
+    async fn check_anonymous_context(&self, call: &Call, context_id: &Text) -> Result<(), Error> {
+        let principal = Some(call.principal.owner().principal.clone());
+        let filter = Filter { principal, context_id: Some(context_id.clone()), ..Filter::default() };
+        if self.store().list(&filter, None, 1).await?.is_empty() {
+            return Err(Error::invalid("Without a credential, message.contextId must be one that the gateway gave out"));
+        }
+        Ok(())
+    }
+}
+
+fn check_message(message: &Message) -> Result<(), Error> {
+    let problem = if message.message_id.is_empty() {
+        "message.messageId is required"
+    } else if message.role == Role::Unspecified {
+        "message.role is required"
+    } else if message.parts.is_empty() {
+        "message.parts needs at least one part"
+    } else if !is_usable_id(&message.message_id) || !is_usable_id(&message.context_id) {
+        "message.messageId and message.contextId may have at most 1024 bytes, and no control characters"
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(problem))
+}
+
+/// What makes two sends the same: the principal, the agent, the ids and the content.
+fn ticket(principal: &str, agent: &str, request: &SendRequest) -> Ticket {
+    fn json(json: &Option<Json>) -> &str {
+        json.as_ref().map_or("", Json::get)
+    }
+    fn unknown(extra: &Extra) -> impl Iterator<Item = &str> {
+        extra.0.iter().flat_map(|(key, value)| [key.as_str(), value.get()]).chain([""])
+    }
+    let message = &request.message;
+    let mut fields = vec![principal, agent, &message.message_id, &message.task_id, &message.context_id];
+    fields.extend([json(&message.metadata), json(&request.metadata)]);
+    for list in [&message.reference_task_ids, &message.extensions, &request.configuration.accepted_output_modes] {
+        fields.extend(list.iter().map(Text::as_str).chain([""]));
+    }
+    fields.extend(unknown(&message.extra).chain(unknown(&request.extra)));
+    for part in &message.parts {
+        fields.extend(match &part.content {
+            Content::Text(text) => ["t", text],
+            Content::Raw(base64) => ["r", base64],
+            Content::Url(url) => ["u", url],
+            Content::Data(data) => ["d", data.get()],
+        });
+        fields.extend([&part.filename, &part.media_type, json(&part.metadata)].into_iter().chain(unknown(&part.extra)));
+    }
+    Ticket::of(&fields)
+}

@@ -1,0 +1,190 @@
+//! Answers a send or a subscription from the committed log.
+
+use std::sync::Arc;
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
+
+use super::admission::Admitted;
+use super::query::history_length;
+use super::reader::{Reader, Tail};
+use super::{Call, Frame, Reply, Runtime, headers};
+use crate::a2a::{Answer, Error, ErrorKind, Event, Response, SendRequest, Subscribe, TaskState, Text, Version};
+use crate::access::{Permit, Principal};
+use crate::tasks::{Change, Entry, Record};
+
+impl Runtime {
+    pub(super) async fn send(&self, call: Call, request: SendRequest) -> Result<Reply, Error> {
+        let history = history_length(request.configuration.history_length)?;
+        let immediately = request.configuration.return_immediately;
+        let Admitted { mut reader, turn } = self.admit(&call, request).await?;
+        if immediately {
+            reader.catch_up();
+            return Ok(Reply::Ready(Response::Event(Event::Task(reader.record().task(history))).into()));
+        }
+        let (runtime, Call { principal, agent, .. }) = (self.clone(), call);
+        let answer = async move {
+            let at_rest = |record: &Record| {
+                let state = record.summary().state;
+                let answered = record.turns().get(turn).is_some_and(|turn| turn.is_done() && !turn.awaits_reply());
+                (state.is_terminal() || answered && (state.is_settled() || is_taskless(record, turn))).then_some(())
+            };
+            tokio::select! {
+                biased;
+                error = runtime.access().revoked(&principal, &agent) => return Err(error),
+                waited = reader.until(at_rest) => ignore_stop(waited)?,
+            }
+            let (event, extensions) = first_event(reader.record(), turn, history)?;
+            Ok(Answer { response: Response::Event(event), extensions })
+        };
+        Ok(Reply::Waiting(answer.boxed()))
+    }
+
+    pub(super) async fn send_streaming(&self, call: Call, request: SendRequest) -> Result<Reply, Error> {
+        let history = history_length(request.configuration.history_length)?;
+        let permit = self.access().stream_permit(&call.principal)?;
+        let Admitted { mut reader, turn } = self.admit(&call, request).await?;
+        let opening = async move {
+            ignore_stop(until_answered(&mut reader, turn).await)?;
+            let (event, extensions) = first_event(reader.record(), turn, history)?;
+            Ok((reader, event, extensions))
+        };
+        Ok(Reply::Events(self.viewer(call, permit).frames(opening.boxed())))
+    }
+
+    pub(super) async fn subscribe(&self, call: Call, request: Subscribe) -> Result<Reply, Error> {
+        let permit = self.access().stream_permit(&call.principal)?;
+        let mut reader = self.own_reader(&call, &request.id).await?;
+        if let Some(id) = headers::last_event_id(&call.headers) {
+            let seq = id.parse().ok();
+            while Some(reader.record().summary().version) != seq {
+                reader.step().ok_or_else(|| Error::invalid("Last-Event-ID is not the id of an event of this task"))?;
+            }
+        } else {
+            reader.catch_up();
+            let state = reader.record().summary().state;
+            if state.is_terminal() {
+                return Err(Error::new(ErrorKind::UnsupportedOperation, format!("The task is {state}, so it has no more events")));
+            }
+        }
+        // A 0.3 client stops reading at `final`, which the next question carries.
+        let ends = if call.version == Version::V03 { TaskState::is_settled } else { TaskState::is_terminal };
+        let event = Event::Task(reader.record().task(None));
+        let opening = std::future::ready(Ok((reader, event, Vec::new())));
+        let viewer = Viewer { opens_settled: false, ends, ..self.viewer(call, permit) };
+        Ok(Reply::Events(viewer.frames(opening.boxed())))
+    }
+
+    fn viewer(&self, call: Call, _permit: Permit) -> Viewer {
+        let Call { principal, agent, .. } = call;
+        Viewer { runtime: self.clone(), principal, agent, _permit, ends: TaskState::is_settled, opens_settled: true }
+    }
+}
+
+/// When the gateway stops, a caller who waits gets the task as it stands, and so its id.
+fn ignore_stop(waited: Result<(), Error>) -> Result<(), Error> {
+    waited.or_else(|error| if error.kind == ErrorKind::Unavailable { Ok(()) } else { Err(error) })
+}
+
+/// Whether a turn was answered with an error or a bare Message.
+fn is_taskless(record: &Record, turn: usize) -> bool {
+    record.turns().get(turn).is_some_and(|turn| turn.refusal().is_some() || turn.reply().is_some())
+}
+
+/// Reads on until the agent has answered the turn, but not past an end that comes first: a stream
+/// shows that as an event.
+async fn until_answered(reader: &mut Reader, turn: usize) -> Result<(), Error> {
+    let is_end = |entry: Arc<Entry>| matches!(&entry.change, Change::Status { update, .. } if update.status.state.is_terminal());
+    loop {
+        let record = reader.record();
+        let turn = record.turns().get(turn);
+        let awaits_reply = turn.is_some_and(|turn| turn.awaits_reply());
+        if record.summary().state.is_terminal() || turn.is_some_and(|turn| turn.is_done()) && !awaits_reply {
+            return Ok(());
+        }
+        reader.tail.wait().await?;
+        if !awaits_reply && reader.tail.peek().is_some_and(is_end) {
+            return Ok(());
+        }
+        reader.step();
+    }
+}
+
+/// What a caller is told first about its turn: the agent's error, its bare Message, or the task.
+fn first_event(record: &Record, turn: usize, history: Option<usize>) -> Result<(Event, Vec<Text>), Error> {
+    let turn = record.turns().get(turn);
+    if let Some(error) = turn.and_then(|turn| turn.refusal()) {
+        return Err(error.clone());
+    }
+    let event = match turn.and_then(|turn| turn.reply()) {
+        Some(reply) => {
+            let mut reply = record.address(reply.clone());
+            if record.summary().remote.task_id.is_empty() {
+                // A client that saw a task id would try to continue a task that is over.
+                reply.task_id = Text::default();
+            }
+            Event::Message(reply)
+        }
+        None => Event::Task(record.task(history)),
+    };
+    Ok((event, turn.map(|turn| turn.activated().to_vec()).unwrap_or_default()))
+}
+
+/// Gives the first event of a stream, with the reader that stands just past it.
+type Opening = futures_util::future::BoxFuture<'static, Result<(Box<Reader>, Event, Vec<Text>), Error>>;
+
+/// The caller at the end of a stream. It owns the stream's permit.
+struct Viewer {
+    runtime: Runtime,
+    principal: Principal,
+    agent: Text,
+    _permit: Permit,
+    /// The states whose events end the stream.
+    ends: fn(TaskState) -> bool,
+    /// Whether a first Task that waits for its caller ends the stream too.
+    opens_settled: bool,
+}
+
+enum Stage {
+    Opening(Opening),
+    /// The record holds the task's ids alone, so that a stream's memory does not grow with its task.
+    Following(Tail, Box<Record>),
+}
+
+impl Viewer {
+    fn frames(self, opening: Opening) -> BoxStream<'static, Result<Frame, Error>> {
+        let frames = stream::unfold(Some((self, Stage::Opening(opening))), |state| async move {
+            let (viewer, stage) = state?;
+            let next = tokio::select! {
+                biased;
+                error = viewer.runtime.access().revoked(&viewer.principal, &viewer.agent) => Err(error),
+                next = viewer.next(stage) => next,
+            };
+            Some(match next {
+                Ok((frame, _)) if frame.last => (Ok(frame), None),
+                Ok((frame, stage)) => (Ok(frame), Some((viewer, stage))),
+                Err(error) => (Err(error), None),
+            })
+        });
+        frames.boxed()
+    }
+
+    async fn next(&self, stage: Stage) -> Result<(Frame, Stage), Error> {
+        match stage {
+            Stage::Opening(opening) => {
+                let (reader, event, extensions) = opening.await?;
+                let last = event.status().is_none_or(|status| status.state.is_terminal() || self.opens_settled && status.state.is_settled());
+                let frame = Frame { id: reader.record().summary().version, event, last, extensions };
+                let ids = Box::new(reader.record().blank());
+                Ok((frame, Stage::Following(reader.tail, ids)))
+            }
+            Stage::Following(mut tail, ids) => loop {
+                tail.wait().await?;
+                if let Some((id, event)) = tail.take().and_then(|entry| Some((entry.seq, ids.event(&entry)?))) {
+                    let last = event.status().is_some_and(|status| (self.ends)(status.state));
+                    return Ok((Frame { id, event, last, extensions: Vec::new() }, Stage::Following(tail, ids)));
+                }
+            },
+        }
+    }
+}

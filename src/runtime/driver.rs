@@ -1,0 +1,145 @@
+//! Giving every open task one driver, and getting commands to it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::gate::Seat;
+use super::journal::{Halt, Journal};
+use super::reader::Reader;
+use super::slot::Slot;
+use super::{Runtime, budget, fanout, remote};
+use crate::a2a::{Error, ErrorKind, Json};
+use crate::store::Adoption;
+use crate::tasks::{Command, Draft, Kind, Record, TaskId};
+use crate::units::Timestamp;
+
+/// How long a command may go unanswered before it is sent again: a driver can end or move at any time.
+const RESEND: Duration = Duration::from_millis(500);
+/// How many times. A lease takes up to 15 s to pass to another replica.
+const SENDS: u32 = 40;
+
+/// Drives a task for as long as it is open here.
+pub(super) fn spawn(mut journal: Box<Journal>, seat: Option<Seat>) {
+    tokio::spawn(async move {
+        if work(&mut journal, seat).await.is_ok() {
+            journal.close().await.ok();
+        }
+    });
+}
+
+async fn work(journal: &mut Journal, seat: Option<Seat>) -> Result<(), Halt> {
+    let runtime = journal.runtime().clone();
+    let (store, config) = (runtime.store(), runtime.config());
+    let summary = journal.record().summary();
+    // A flow keeps the accounts of its branches.
+    let accounted = summary.lineage.is_none()
+        && !summary.state.is_terminal()
+        && config.callers.get(&summary.owner.caller).is_some_and(|caller| caller.budget.is_some());
+    let created_at: Timestamp = summary.created_at;
+    if accounted
+        && !journal.is_stored()
+        && let Err(error) = Box::pin(budget::reserve(store, &config, &summary.owner, &summary.agent, created_at)).await
+    {
+        return Err(journal.abort(Err(error)));
+    }
+
+    let outcome = match journal.record().brief().kind {
+        Kind::Remote => remote::drive(journal, seat).await,
+        Kind::Flow if journal.record().summary().open => Box::pin(fanout::drive(journal)).await,
+        Kind::Flow => Ok(()),
+    };
+
+    let summary = journal.record().summary();
+    if accounted && !journal.is_stored() {
+        Box::pin(budget::release(store, &config, &summary.owner, &summary.agent, created_at)).await;
+    } else if accounted && outcome.is_ok() {
+        Box::pin(budget::settle(store, &config, summary)).await;
+    }
+    outcome
+}
+
+impl Runtime {
+    /// Takes up a stored task, with a command for it if given. False if another replica drives it.
+    pub(super) async fn adopt(&self, id: TaskId, command: Option<Command>) -> Result<bool, Error> {
+        let runtime = self.clone();
+        // Spawned, so that a caller who hangs up cannot leave a lease without a driver.
+        let adoption = tokio::spawn(async move {
+            let _only_one = runtime.0.adopting[usize::from(id.0.as_bytes()[15]) % runtime.0.adopting.len()].lock().await;
+            if let Some(slot) = runtime.driven(id) {
+                command.map(|command| slot.offer(command));
+                return Ok(true);
+            }
+            let entries = match runtime.store().adopt(id).await? {
+                Adoption::Ours(entries) => entries,
+                Adoption::Elsewhere => return Ok(false),
+                Adoption::Missing => return Err(Error::task_not_found()),
+            };
+            let mut draft = Draft::resume(Record::fold(&entries).ok_or_else(Error::task_not_found)?);
+            if let Some(command) = command {
+                draft.obey(command, Timestamp::now());
+            }
+            let access = runtime.access();
+            let principal = access.principal_of(&draft.record().summary().owner);
+            let permit = principal.and_then(|principal| access.task_permit(&principal).ok());
+            spawn(Journal::open(&runtime, draft, Slot::new(entries), None, permit), None);
+            runtime.poke_follower(id);
+            Ok(true)
+        });
+        adoption.await.unwrap_or_else(|_| Err(super::reader::stopping()))
+    }
+
+    /// Hands a command to the task's driver, wherever that is. It may be lost on the way.
+    async fn post(&self, id: TaskId, command: Command) -> Result<(), Error> {
+        if self.driven(id).is_some_and(|slot| slot.offer(command.clone())) {
+            return Ok(());
+        }
+        if self.is_stopping() {
+            return Err(super::reader::stopping());
+        }
+        if !self.adopt(id, Some(command.clone())).await? {
+            self.store().post(id, Json::of(&command)).await?;
+        }
+        Ok(())
+    }
+
+    /// Sends a command until `outcome` sees, in the committed log, what came of it. Sends nothing
+    /// if that is clear from the start.
+    pub(super) async fn command<T>(
+        &self,
+        reader: &mut Reader,
+        command: Command,
+        mut outcome: impl FnMut(&Record) -> Option<T>,
+    ) -> Result<T, Error> {
+        reader.catch_up();
+        if let Some(known) = outcome(reader.record()) {
+            return Ok(known);
+        }
+        for _ in 0..SENDS {
+            self.check_store()?;
+            self.post(reader.record().summary().id, command.clone()).await?;
+            if let Ok(seen) = tokio::time::timeout(RESEND, reader.until(&mut outcome)).await {
+                return seen;
+            }
+        }
+        Err(Error::new(ErrorKind::Unavailable, "The task's driver did not answer; try again"))
+    }
+
+    pub(super) fn driven(&self, id: TaskId) -> Option<Arc<Slot>> {
+        self.0.driven.lock().get(&id).cloned()
+    }
+
+    pub(super) fn undrive(&self, id: TaskId) {
+        let mut driven = self.0.driven.lock();
+        driven.remove(&id);
+        if driven.is_empty() {
+            self.0.idle.notify_waiters();
+        }
+    }
+
+    /// Has the readers of a task that is not driven here look at the store.
+    pub(super) fn poke_follower(&self, id: TaskId) {
+        if let Some(slot) = self.0.followed.lock().get(&id) {
+            slot.ring();
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! What travels beside a message: extensions, the trace, the hop count and forwarded headers.
+
+use http::{HeaderMap, HeaderName};
+use uuid::Uuid;
+
+use crate::a2a::{Text, Version};
+use crate::keys::GatewayKey;
+use crate::tasks::{Brief, Trace, Turn};
+use crate::upstream::Context;
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok().map(str::trim)
+}
+
+/// The extensions that the caller asks for, under either version's header.
+pub(super) fn extensions(headers: &HeaderMap) -> Vec<Text> {
+    let lists = [Version::V1, Version::V03].into_iter().flat_map(|version| headers.get_all(version.extensions_header()));
+    let uris = lists.filter_map(|list| list.to_str().ok()).flat_map(|list| list.split(',')).map(str::trim);
+    uris.filter(|uri| !uri.is_empty()).map(Text::new).collect()
+}
+
+pub(super) fn hops(headers: &HeaderMap) -> u32 {
+    text(headers, Trace::HOPS).and_then(|count| count.parse().ok()).unwrap_or(0)
+}
+
+pub(super) fn last_event_id(headers: &HeaderMap) -> Option<&str> {
+    text(headers, "last-event-id").filter(|id| !id.is_empty())
+}
+
+/// A span for a new task: in the caller's trace if it sent a valid one, else in a new trace.
+pub(super) fn trace(headers: &HeaderMap) -> Trace {
+    text(headers, "traceparent").and_then(Trace::read).unwrap_or_else(|| Trace::root(Uuid::new_v4())).child()
+}
+
+/// The headers on the agent's allow-list, encrypted: they often identify a person.
+pub(super) fn seal(key: &GatewayKey, headers: &HeaderMap, allowed: &[HeaderName]) -> Text {
+    let values = |name| headers.get_all(name).iter().filter_map(|value| value.to_str().ok());
+    let chosen: Vec<_> = allowed.iter().flat_map(|name| values(name).map(|value| (name.as_str(), value))).collect();
+    if chosen.is_empty() { Text::default() } else { key.seal(crate::a2a::Json::of(&chosen).get().as_bytes()) }
+}
+
+/// Reads what [`seal`] gave.
+pub(super) fn unseal(key: &GatewayKey, sealed: &str) -> Vec<(Text, Text)> {
+    let plain = Some(sealed).filter(|sealed| !sealed.is_empty()).and_then(|sealed| key.open(sealed).ok());
+    plain.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+}
+
+/// What goes with every call to the agent for this turn.
+pub(super) fn context(key: &GatewayKey, brief: &Brief, turn: &Turn) -> Context {
+    let mut headers = unseal(key, &turn.sealed_headers);
+    headers.extend(brief.trace.headers(brief.hops));
+    Context { principal: Some(brief.owner.principal.clone()), extensions: turn.extensions.clone(), headers }
+}

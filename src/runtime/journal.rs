@@ -1,0 +1,166 @@
+//! A driver's hold on its task: decide in the draft, commit, and only then let anyone see.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use super::Runtime;
+use super::courier::Couriers;
+use super::slot::Slot;
+use crate::a2a::Error;
+use crate::access::Permit;
+use crate::store::{Commit, Committed, StoreError};
+use crate::tasks::{Draft, Record, Ticket};
+use crate::telemetry;
+use crate::units::Timestamp;
+
+/// The pause between tries of a commit while the store is down.
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// The driver must stop: the gateway is stopping, the task is someone else's, or it never came to be.
+#[derive(Debug)]
+pub(super) struct Halt;
+
+/// What a new task's first commit needs, and who waits for it.
+pub(super) struct Birth {
+    pub repeat: Option<Ticket>,
+    pub outcome: oneshot::Sender<Result<Committed, Error>>,
+    /// Counts the task against `limits.admitting`.
+    pub _admitting: Option<OwnedSemaphorePermit>,
+}
+
+/// The write side of one open task.
+pub(super) struct Journal {
+    /// What has been decided. Nobody else sees it before [`commit`](Self::commit).
+    pub draft: Draft,
+    runtime: Runtime,
+    slot: Arc<Slot>,
+    birth: Option<Birth>,
+    /// Counts the task against its caller's `max_tasks` until it ends.
+    permit: Option<Permit>,
+    couriers: Couriers,
+    /// The store holds a lease for us that no commit has given back.
+    leased: bool,
+    /// The task came from the store, so it may have been cached as finished.
+    adopted: bool,
+    /// How long commits have kept the task waiting.
+    waited: Duration,
+}
+
+impl Journal {
+    /// Registers the task as driven here. `birth` is given for a task that is not stored yet.
+    pub fn open(runtime: &Runtime, draft: Draft, slot: Arc<Slot>, birth: Option<Birth>, permit: Option<Permit>) -> Box<Self> {
+        runtime.0.driven.lock().insert(draft.record().summary().id, slot.clone());
+        let (leased, couriers) = (birth.is_none(), Couriers::default());
+        Box::new(Self { draft, runtime: runtime.clone(), slot, birth, permit, couriers, leased, adopted: leased, waited: Duration::ZERO })
+    }
+
+    pub fn runtime(&self) -> &Runtime {
+        &self.runtime
+    }
+
+    /// The task, with what has been decided but not yet committed.
+    pub fn record(&self) -> &Record {
+        self.draft.record()
+    }
+
+    /// Whether the task has been stored.
+    pub fn is_stored(&self) -> bool {
+        self.slot.version() > 0
+    }
+
+    /// Stores what has been decided, then shows it to readers and webhooks.
+    ///
+    /// While the store is down this waits for it, except for a new task, whose caller gets the error.
+    pub async fn commit(&mut self) -> Result<(), Halt> {
+        if !self.draft.pending().is_empty() {
+            let started = Instant::now();
+            self.store_pending().await?;
+            let took = started.elapsed();
+            self.waited += took;
+            telemetry::committed(self.draft.record(), self.draft.pending(), took, self.waited);
+            self.leased = self.record().summary().open;
+            if self.draft.state().is_terminal() {
+                self.permit = None;
+            }
+            self.slot.publish(self.draft.committed());
+            if let Some(birth) = self.birth.take() {
+                birth.outcome.send(Ok(Committed::Done)).ok();
+            }
+        }
+        self.couriers.sync(&self.runtime, &self.slot, self.draft.record());
+        Ok(())
+    }
+
+    async fn store_pending(&mut self) -> Result<(), Halt> {
+        loop {
+            let repeat = self.birth.as_ref().and_then(|birth| birth.repeat);
+            let commit = Commit { summary: self.record().summary(), entries: self.draft.pending(), repeat };
+            match self.runtime.store().commit(commit).await {
+                Ok(Committed::Done) => return Ok(()),
+                Err(StoreError::Unavailable(_)) if self.birth.is_none() && !self.slot.is_retired() => {
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                }
+                outcome => {
+                    // A commit that failed may have been stored all the same. Letting go has it recovered.
+                    self.leased |= outcome.is_err();
+                    return Err(self.abort(outcome.map_err(Error::from)));
+                }
+            }
+        }
+    }
+
+    /// Tells the caller of a new task why it is not to be.
+    pub fn abort(&mut self, outcome: Result<Committed, Error>) -> Halt {
+        if let Some(birth) = self.birth.take() {
+            birth.outcome.send(outcome).ok();
+        }
+        Halt
+    }
+
+    /// Waits for commands, and carries them out in the draft. It also returns when the gateway
+    /// begins to stop. Safe to cancel.
+    pub async fn commands(&mut self) -> Result<(), Halt> {
+        self.slot.rung().await;
+        if self.slot.is_retired() {
+            return Err(Halt);
+        }
+        let now = Timestamp::now();
+        self.slot.take_commands().into_iter().for_each(|command| self.draft.obey(command, now));
+        Ok(())
+    }
+
+    /// Fails once the gateway is stopping. Drivers ask after a commit, where it is safe to leave off.
+    pub fn go_on(&self) -> Result<(), Halt> {
+        if self.runtime.is_stopping() { Err(Halt) } else { Ok(()) }
+    }
+
+    /// Stays with a task that has ended until its webhooks have had everything.
+    pub async fn close(&mut self) -> Result<(), Halt> {
+        loop {
+            let now = Timestamp::now();
+            self.slot.take_commands().into_iter().for_each(|command| self.draft.obey(command, now));
+            self.commit().await?;
+            if !self.record().summary().open {
+                return Ok(());
+            }
+            self.go_on()?;
+            self.commands().await?;
+        }
+    }
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        let id = self.record().summary().id;
+        if self.leased {
+            self.runtime.store().release(id);
+        }
+        if self.adopted {
+            self.runtime.forget(id);
+        }
+        self.runtime.undrive(id);
+        self.slot.retire();
+    }
+}

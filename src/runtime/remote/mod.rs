@@ -1,0 +1,206 @@
+//! Drives a task at a remote agent: runs a [`Relay`], and makes the calls that it asks for.
+
+mod calls;
+mod names;
+mod screen;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use self::calls::{Calls, Heard};
+use self::names::Context;
+use super::budget::Meter;
+use super::gate::Seat;
+use super::journal::{Halt, Journal};
+use crate::config;
+use crate::directory::Listing;
+use crate::tasks::{Action, Change, Clearance, Delivery, Draft, Mode, Policy, Reason, Relay, Source, Usage};
+use crate::units::Timestamp;
+use crate::verifier::Observer;
+
+/// How many events that are already there may share one commit.
+const BATCH: usize = 512;
+/// How often a task looks whether the one that opened its context has been named.
+const CONTEXT_PAUSE: Duration = Duration::from_millis(100);
+
+/// Returns once the task has ended and nothing is owed to its agent.
+pub(super) async fn drive(journal: &mut Journal, seat: Option<Seat>) -> Result<(), Halt> {
+    let Some(listing) = journal.runtime().directory().agent(&journal.record().brief().agent) else {
+        let now = Timestamp::now();
+        journal.draft.end(Reason::AgentUnavailable, "The agent is no longer in the gateway's config.", now);
+        journal.draft.write(Change::LateOutcome(None), now);
+        return journal.commit().await;
+    };
+    Driver::new(journal, listing, seat).run(journal).await
+}
+
+struct Driver {
+    listing: Arc<Listing>,
+    relay: Relay,
+    calls: Calls,
+    seat: Option<Seat>,
+    context: Context,
+    /// Gone once the task has ended.
+    observer: Option<Observer>,
+    meter: Meter,
+    /// The task began by streaming, so a plain send that works shows the agent's claim false.
+    tried_streaming: bool,
+}
+
+impl Driver {
+    fn new(journal: &mut Journal, listing: Arc<Listing>, seat: Option<Seat>) -> Self {
+        let (runtime, record, settings) = (journal.runtime(), journal.record(), &listing.settings);
+        let first = &record.turns()[0];
+        let observer = runtime.verifier().observe(&listing, record.summary().id, &first.turn().request);
+        let unsent = first.delivery == Delivery::Queued && !record.summary().state.is_terminal();
+        let seat = seat.or_else(|| Some(runtime.gate(&listing.name).filter(|_| unsent)?.enqueue(None)));
+        let context = Context::of(record);
+        let policy = Policy {
+            mode: match settings.mode {
+                config::Mode::Blocking => Mode::Blocking,
+                config::Mode::Poll => Mode::Poll,
+                config::Mode::Auto => Mode::Stream,
+            },
+            start_timeout: settings.start_timeout,
+            deadline: settings.deadline,
+            input_timeout: settings.input_timeout,
+            idempotent: settings.idempotent,
+            max_size: runtime.config().limits.task,
+        };
+        let screen = screen::of(settings, observer.contract());
+        let observer = Some(observer).filter(|_| !record.summary().state.is_terminal());
+        let relay = Relay::new(&mut journal.draft, policy, screen, Timestamp::now());
+        Self { listing, relay, calls: Calls::default(), seat, context, observer, meter: Meter::default(), tried_streaming: false }
+    }
+
+    async fn run(&mut self, journal: &mut Journal) -> Result<(), Halt> {
+        let mut actions = Vec::new();
+        loop {
+            if self.context == Context::Unknown {
+                self.context = Box::pin(names::context(journal.runtime(), journal.record().brief())).await;
+            }
+            let now = Timestamp::now();
+            let clearance = self.clearance(journal, now);
+            while let Some(action) = self.relay.advance(&mut journal.draft, now, &clearance) {
+                actions.push(action);
+            }
+            self.account(&mut journal.draft, now);
+            journal.commit().await?;
+            if self.relay.is_done(journal.record()) {
+                return Ok(());
+            }
+            actions.drain(..).for_each(|action| self.act(journal, action));
+            if !self.relay.is_sending() {
+                journal.go_on()?;
+            }
+
+            let mut pause = self.relay.wake_at(journal.record(), now).since(now);
+            if self.context == Context::Unknown {
+                pause = pause.min(CONTEXT_PAUSE);
+            }
+            let queued = self.seat.as_mut().filter(|seat| seat.is_queued());
+            tokio::select! {
+                biased;
+                commands = journal.commands() => commands?,
+                heard = self.calls.next() => self.hear_all(&mut journal.draft, heard),
+                Some(()) = futures_util::future::OptionFuture::from(queued.map(Seat::reached)) => {}
+                () = tokio::time::sleep(pause) => {}
+            }
+        }
+    }
+
+    /// Whether a message may leave, by what is known of the agent now.
+    fn clearance(&mut self, journal: &mut Journal, now: Timestamp) -> Clearance {
+        let runtime = journal.runtime();
+        if journal.record().pending_turns().is_empty() && !self.relay.wants_agent(journal.record(), now) {
+            return Clearance::Wait;
+        }
+        if let Some(listing) = runtime.directory().agent(&self.listing.name) {
+            self.listing = listing;
+        }
+        if self.listing.client.is_none() {
+            runtime.directory().refresh_soon(&self.listing.name);
+            return Clearance::Blocked("its card has not been read".into());
+        }
+        self.relay.allow_streams(runtime.verifier().may_stream(&self.listing.name));
+        if runtime.is_stopping() || self.context == Context::Unknown || self.seat.as_ref().is_some_and(Seat::is_queued) {
+            return Clearance::Wait;
+        }
+        if journal.record().turns()[0].delivery == Delivery::Queued && runtime.verifier().quarantined(&self.listing.name) {
+            journal.draft.end(Reason::AgentUnavailable, "The agent was quarantined before the task could start.", now);
+        }
+        Clearance::Go
+    }
+
+    fn act(&mut self, journal: &Journal, action: Action) {
+        match action {
+            Action::HangUp => self.calls.hang_up(),
+            Action::Forget => self.calls.forget(),
+            Action::Call(source) => {
+                if let (Source::Send | Source::SendStream, Some(observer)) = (source, &mut self.observer) {
+                    observer.sent();
+                }
+                self.tried_streaming |= source == Source::SendStream && !journal.record().turns()[0].is_done();
+                let request = names::request(journal.record(), &self.context, source, self.relay.mode());
+                self.calls.start(journal, &self.listing, source, request);
+            }
+        }
+    }
+
+    /// Takes in what was heard, and whatever else has already arrived.
+    fn hear_all(&mut self, draft: &mut Draft, first: (Source, Heard)) {
+        let now = Timestamp::now();
+        self.hear(draft, first, now);
+        for _ in 1..BATCH {
+            let Some(next) = Some(()).filter(|()| !draft.state().is_terminal()).and_then(|()| self.calls.next().now_or_never()) else { break };
+            self.hear(draft, next, now);
+        }
+    }
+
+    fn hear(&mut self, draft: &mut Draft, (source, heard): (Source, Heard), now: Timestamp) {
+        match heard {
+            Heard::Event { event, extensions, plain } => {
+                if let Some(observer) = &mut self.observer {
+                    if plain && std::mem::take(&mut self.tried_streaming) {
+                        observer.streaming_refused();
+                    }
+                    observer.event(source, &event);
+                }
+                self.tried_streaming = false;
+                if let Some(seat) = self.seat.as_ref().filter(|_| self.relay.is_sending()) {
+                    seat.answered();
+                }
+                if let Some(path) = &self.listing.settings.usage_path {
+                    self.meter.see(path, &event);
+                }
+                self.relay.event(draft, source, event, extensions, now);
+            }
+            Heard::Failure(failure) => {
+                if let Some(observer) = &mut self.observer {
+                    observer.failure(source, &failure);
+                }
+                self.relay.failure(draft, source, failure, now);
+            }
+            Heard::Closed => self.relay.closed(draft, now),
+        }
+    }
+
+    /// Frees the seat of a task that has come to rest, and closes the books of one that has ended.
+    fn account(&mut self, draft: &mut Draft, now: Timestamp) {
+        let summary = draft.record().summary();
+        if let Some(seat) = self.seat.take_if(|_| summary.state.is_settled()) {
+            seat.leave(summary.reason);
+        }
+        let mut usage = Usage { cost: summary.usage.cost, ..self.relay.viewed() };
+        if let Some(observer) = self.observer.take_if(|_| summary.state.is_terminal()) {
+            let rest = if self.relay.is_done(draft.record()) { self.calls.take_stream() } else { None };
+            observer.finish(summary, rest);
+            usage.cost = self.meter.cost(&self.listing.settings, draft.record());
+        }
+        if usage != summary.usage && summary.state.is_settled() {
+            draft.write(Change::Usage(usage), now);
+        }
+    }
+}

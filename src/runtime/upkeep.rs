@@ -1,0 +1,89 @@
+//! The runtime's standing jobs: recovering tasks, hearing other replicas, and retention.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tokio::sync::broadcast::error::RecvError;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::Runtime;
+use crate::store::{Adoption, Wake};
+use crate::units::Timestamp;
+
+/// How often the tables are read when no hint comes.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// Recovery takes a tenth of its rate in each of these.
+const RECOVERY_STEP: Duration = Duration::from_millis(100);
+
+impl Runtime {
+    /// Takes up open tasks that nobody drives, no faster than `limits.recovery_rate`.
+    pub(super) async fn recover(self) {
+        loop {
+            let (step, batch) = (Instant::now() + RECOVERY_STEP, self.config().limits.recovery_rate.div_ceil(10) as usize);
+            let claimed = self.store().claim(batch).await.unwrap_or_default();
+            if claimed.is_empty() {
+                timeout(LOOK_EVERY, self.0.orphans.notified()).await.ok();
+            } else {
+                tracing::info!(tasks = claimed.len(), "recovering tasks");
+            }
+            let runtime = &self;
+            let adopt = |id| async move {
+                if runtime.adopt(id, None).await.is_err() {
+                    runtime.store().release(id);
+                }
+            };
+            stream::iter(claimed).for_each_concurrent(8, adopt).await;
+            sleep_until(step).await;
+        }
+    }
+
+    /// Acts on hints from the store.
+    pub(super) async fn listen(self) {
+        let mut wakes = self.store().wakes();
+        loop {
+            match wakes.recv().await {
+                Ok(Wake::Task(id)) => {
+                    self.poke_follower(id);
+                    if let Some(slot) = self.driven(id) {
+                        // Hints can be late, so only the store can say that another replica has taken over.
+                        let runtime = self.clone();
+                        tokio::spawn(async move {
+                            let seen = slot.version();
+                            let stored = runtime.store().summary(id).await;
+                            let moved = stored.is_ok_and(|task| task.is_none_or(|task| task.version > seen));
+                            if moved && matches!(runtime.store().adopt(id).await, Ok(Adoption::Elsewhere | Adoption::Missing)) {
+                                slot.retire();
+                            }
+                        });
+                    }
+                }
+                Ok(Wake::Inbox) | Err(RecvError::Lagged(_)) => self.0.inbox.notify_one(),
+                Ok(Wake::Orphans) => self.0.orphans.notify_one(),
+                Ok(Wake::Documents(_)) => {}
+                Err(RecvError::Closed) => return,
+            }
+        }
+    }
+
+    /// Passes on the commands that other replicas have left for tasks driven here.
+    pub(super) async fn read_inbox(self) {
+        while self.store().is_shared() {
+            timeout(LOOK_EVERY, self.0.inbox.notified()).await.ok();
+            for (id, command) in self.store().take_commands().await.unwrap_or_default() {
+                if let (Some(slot), Ok(command)) = (self.driven(id), command.parse()) {
+                    slot.offer(command);
+                }
+            }
+        }
+    }
+
+    /// Removes finished tasks once they are older than `store.retention`.
+    pub(super) async fn expire(self) {
+        loop {
+            let retention = self.config().store.retention;
+            if !matches!(self.store().expire(Timestamp::now() - retention).await, Ok(1..)) {
+                sleep((retention / 10).clamp(Duration::from_millis(100), Duration::from_secs(5))).await;
+            }
+        }
+    }
+}

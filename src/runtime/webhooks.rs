@@ -1,0 +1,74 @@
+//! The four operations on push notification configs.
+
+use super::{Call, Runtime};
+use crate::a2a::{Error, ErrorKind, Json, ListPushConfigs, PushConfig, PushConfigId, PushConfigPage, Text, Version};
+use crate::tasks::{Command, MAX_WEBHOOKS, Record, TaskId, Ticket, Webhook, WebhookChange, is_usable_id};
+
+/// The most that a config may take as JSON.
+const MAX_SIZE: usize = 32 * 1024;
+
+impl Runtime {
+    /// Checks a config, and gives it an id and the form in which it is stored.
+    pub(super) async fn seal_webhook(&self, mut config: PushConfig, task: TaskId, version: Version) -> Result<(Text, WebhookChange), Error> {
+        config.tenant = Text::default();
+        config.task_id = task.text();
+        if config.id.is_empty() {
+            // 0.3 names the default config after its task; in 1.0 a repeated create must add nothing.
+            config.id = if version == Version::V03 { task.text() } else { Ticket::of(&[task.0.as_bytes().as_slice(), config.url.as_bytes()]).text() };
+        }
+        let json = Json::of(&config);
+        if !is_usable_id(&config.id) || json.get().len() > MAX_SIZE {
+            return Err(Error::invalid("The push notification config is over 32 KiB, or its id is not a short line of text"));
+        }
+        let sender = self.0.settings.load().sender.clone();
+        sender.check(&config).await?;
+        Ok((config.id, WebhookChange::Set { sealed: self.key().seal(json.get().as_bytes()), version }))
+    }
+
+    pub(super) fn open_webhook(&self, webhook: &Webhook) -> Result<PushConfig, Error> {
+        let plain = self.key().open(&webhook.sealed).ok();
+        plain.and_then(|json| serde_json::from_slice(&json).ok()).ok_or_else(|| {
+            tracing::error!("a webhook cannot be decrypted: server.signing_key is not the key that stored it");
+            Error::new(ErrorKind::Internal, "The push notification config was stored under another gateway key")
+        })
+    }
+
+    pub(super) async fn create_webhook(&self, call: &Call, config: PushConfig) -> Result<PushConfig, Error> {
+        let mut reader = self.own_reader(call, &config.task_id).await?;
+        let (id, change) = self.seal_webhook(config, reader.record().summary().id, call.version).await?;
+        let outcome = |record: &Record| match (record.webhooks().get(&id), &change) {
+            (Some(webhook), WebhookChange::Set { sealed, .. }) if webhook.sealed == *sealed => Some(self.open_webhook(webhook)),
+            (None, _) if record.webhooks().len() >= MAX_WEBHOOKS => {
+                Some(Err(Error::invalid(format!("A task may have at most {MAX_WEBHOOKS} push notification configs"))))
+            }
+            _ => self.check_room(record, 0).err().map(Err),
+        };
+        self.command(&mut reader, Command::Webhook(id.clone(), change.clone()), outcome).await?
+    }
+
+    pub(super) async fn get_webhook(&self, call: &Call, wanted: &PushConfigId) -> Result<PushConfig, Error> {
+        let record = self.own_record(call, &wanted.task_id).await?;
+        let webhooks = record.webhooks();
+        let webhook = if wanted.id.is_empty() { webhooks.values().next() } else { webhooks.get(&wanted.id) };
+        self.open_webhook(webhook.ok_or_else(|| Error::new(ErrorKind::TaskNotFound, "Push notification config not found"))?)
+    }
+
+    pub(super) async fn list_webhooks(&self, call: &Call, list: &ListPushConfigs) -> Result<PushConfigPage, Error> {
+        let record = self.own_record(call, &list.task_id).await?;
+        let start = match list.page_token.as_str() {
+            "" => 0,
+            token => token.parse().map_err(|_| Error::invalid("pageToken is not one that the gateway gave out"))?,
+        };
+        let size = usize::try_from(list.page_size).ok().filter(|size| *size > 0).unwrap_or(MAX_WEBHOOKS);
+        let page = record.webhooks().values().skip(start).take(size);
+        let configs: Vec<_> = page.map(|webhook| self.open_webhook(webhook)).collect::<Result<_, _>>()?;
+        let end = Some(start.saturating_add(size)).filter(|end| *end < record.webhooks().len());
+        Ok(PushConfigPage { configs, next_page_token: end.map(|end| end.to_string().into()).unwrap_or_default(), ..PushConfigPage::default() })
+    }
+
+    pub(super) async fn delete_webhook(&self, call: &Call, unwanted: &PushConfigId) -> Result<(), Error> {
+        let mut reader = self.own_reader(call, &unwanted.task_id).await?;
+        let gone = |record: &Record| (!record.webhooks().contains_key(&unwanted.id)).then_some(());
+        self.command(&mut reader, Command::Webhook(unwanted.id.clone(), WebhookChange::Deleted), gone).await
+    }
+}
