@@ -17,7 +17,7 @@ use crate::access::tls::Acceptor;
 use crate::config::Config;
 use crate::directory::Directory;
 use crate::keys::GatewayKey;
-use crate::runtime::{Runtime, Services, Settings};
+use crate::runtime::{Runtime, Services};
 use crate::server::Listener;
 use crate::verifier::Verifier;
 use crate::{admin, server, store};
@@ -41,7 +41,6 @@ impl Gateway {
     pub async fn start(config: Config) -> Result<Self> {
         let config = Arc::new(config);
         config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
-        let settings = Settings::new(config.clone())?;
         let store = store::open(&config.store).await?;
         let key = GatewayKey::load_or_create(&config.server.signing_key)?;
         let [server_tls, admin_tls] = [&config.server.tls, &config.admin.tls].map(|tls| tls.as_ref().map(Acceptor::new).transpose());
@@ -57,7 +56,7 @@ impl Gateway {
         let directory = Directory::start(config.clone(), bound_url(&config, addr)?, store.clone(), key.clone()).await?;
         let access = Access::start(&config, store.clone()).await?;
         let verifier = Verifier::start(directory.clone(), store.clone()).await?;
-        let runtime = Runtime::start(settings, Services { store, key, directory, access, verifier });
+        let runtime = Runtime::start(config, Services { store, key, directory, access, verifier });
 
         let (closing, mut listeners) = (CancellationToken::new(), JoinSet::new());
         listeners.spawn(listener.serve(server::service(runtime.clone()), closing.clone()));
@@ -90,7 +89,6 @@ impl Gateway {
         if let Some((setting, _)) = fixed.iter().find(|(_, changed)| *changed) {
             bail!("{setting} can change only with a restart");
         }
-        let settings = Settings::new(config.clone())?;
         let certificates = self.tls.iter().flatten().zip([&config.server.tls, &config.admin.tls].into_iter().flatten());
         for (_, tls) in certificates.clone() {
             Acceptor::new(tls)?;
@@ -100,7 +98,7 @@ impl Gateway {
             self.runtime.access().reload(&old).await?;
             return Err(error);
         }
-        self.runtime.reload(settings);
+        self.runtime.reload(config.clone());
         for (acceptor, tls) in certificates {
             acceptor.reload(tls)?;
         }

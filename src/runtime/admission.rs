@@ -75,7 +75,7 @@ impl Runtime {
             draft.obey(Command::Webhook(id, change), now);
         }
         let permit = self.access().task_permit(&call.principal)?;
-        Ok(Admitted { reader: self.start(draft, repeats.then_some(ticket), Some(permit)).await?, turn: 0 })
+        Ok(Admitted { reader: self.launch(draft, repeats.then_some(ticket), Some(permit)).await?, turn: 0 })
     }
 
     /// Starts a branch of a flow, in a context of its own. Its id must be on record in the flow
@@ -95,7 +95,7 @@ impl Runtime {
         };
         let principal = self.access().principal_of(&flow.owner);
         let permit = principal.map(|principal| self.access().task_permit(&principal)).transpose()?;
-        self.start(Draft::create(brief, turn, Timestamp::now()), None, permit).await
+        self.launch(Draft::create(brief, turn, Timestamp::now()), None, permit).await
     }
 
     /// How many gateways a call has passed, unless that is too many.
@@ -137,7 +137,7 @@ impl Runtime {
 
     /// Hands a new task to a driver and waits for its first commit. The reader of a repeat is
     /// the first task's, caught up.
-    async fn start(&self, draft: Draft, repeat: Option<Ticket>, permit: Option<Permit>) -> Result<Box<Reader>, Error> {
+    async fn launch(&self, draft: Draft, repeat: Option<Ticket>, permit: Option<Permit>) -> Result<Box<Reader>, Error> {
         let brief = draft.record().brief();
         let (id, agent) = (brief.id, &brief.agent);
         if self.is_stopping() {

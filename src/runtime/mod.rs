@@ -87,7 +87,7 @@ struct Inner {
 }
 
 /// A config, and what is built from it. It is swapped whole on a reload.
-pub struct Settings {
+struct Settings {
     config: Arc<Config>,
     gates: HashMap<Text, Arc<Gate>>,
     admitting: Arc<Semaphore>,
@@ -95,23 +95,22 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Builds all that can fail, so that a reload either applies whole or changes nothing.
-    pub fn new(config: Arc<Config>) -> anyhow::Result<Self> {
-        Ok(Self {
+    fn new(config: Arc<Config>) -> Self {
+        Self {
             gates: config.agents.iter().map(|(name, agent)| (name.clone(), Gate::new(name.clone(), agent.clone()))).collect(),
             admitting: Arc::new(Semaphore::new(config.limits.admitting.min(Semaphore::MAX_PERMITS))),
-            sender: push::Sender::new(&config)?,
+            sender: push::Sender::new(&config),
             config,
-        })
+        }
     }
 }
 
 impl Runtime {
     /// Starts the runtime, which at once begins to take up the tasks that the store holds open.
-    pub fn start(settings: Settings, services: Services) -> Self {
+    pub fn start(config: Arc<Config>, services: Services) -> Self {
         let runtime = Self(Arc::new(Inner {
             services,
-            settings: ArcSwap::from_pointee(settings),
+            settings: ArcSwap::from_pointee(Settings::new(config)),
             driven: Mutex::default(),
             followed: Mutex::default(),
             adopting: std::array::from_fn(|_| tokio::sync::Mutex::default()),
@@ -133,8 +132,9 @@ impl Runtime {
         runtime
     }
 
-    /// Applies new settings to tasks from now on. Running tasks keep their timeouts and views.
-    pub fn reload(&self, mut settings: Settings) {
+    /// Applies a new config to tasks from now on. Running tasks keep their timeouts and views.
+    pub fn reload(&self, config: Arc<Config>) {
+        let mut settings = Settings::new(config);
         for (name, gate) in &mut settings.gates {
             if let Some(old) = self.gate(name).filter(|old| old.settings == gate.settings) {
                 *gate = old;

@@ -1,16 +1,18 @@
 //! The gateway as the backend of the bindings.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http::HeaderMap;
 
-use super::{Arrival, Backend, Bindings, BodyLimits, Card, Reply, Service};
+use super::{Arrival, Backend, Bindings, BodyLimits, Card, Service};
 use crate::a2a::{Error, ErrorKind, Request};
 use crate::access::{Peer, Principal};
-use crate::runtime::{Call, Runtime};
+use crate::runtime::{Call, Reply, Runtime};
 
 /// What the A2A listener serves.
 pub fn service(runtime: Runtime) -> impl Service {
-    Bindings::new(runtime)
+    Bindings(Arc::new(runtime))
 }
 
 impl Backend for Runtime {
