@@ -13,6 +13,7 @@ mod listener;
 mod reply;
 mod rest;
 mod route;
+mod gateway;
 mod stream;
 
 pub use backend::{Arrival, Backend, BodyLimits, Card};
@@ -20,3 +21,4 @@ pub use bindings::Bindings;
 pub use dialect::Dialect;
 pub use jsonrpc::read_request;
 pub use listener::{Listener, Service};
+pub use gateway::service;
