@@ -43,10 +43,13 @@ impl Gateway {
         config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         let store = store::open(&config.store).await?;
         let key = GatewayKey::load_or_create(&config.server.signing_key)?;
-        let [server_tls, admin_tls] = [&config.server.tls, &config.admin.tls].map(|tls| tls.as_ref().map(Acceptor::new).transpose());
+        let [server_tls, admin_tls] =
+            [&config.server.tls, &config.admin.tls].map(|tls| tls.as_ref().map(Acceptor::new).transpose());
         let tls = [server_tls?, admin_tls?];
         let bind = async |addr, tls: &Option<Acceptor>, setting| {
-            let listener = Listener::bind(addr, tls.clone()).await.with_context(|| format!("cannot listen on {addr} ({setting})"))?;
+            let listener = Listener::bind(addr, tls.clone())
+                .await
+                .with_context(|| format!("cannot listen on {addr} ({setting})"))?;
             anyhow::Ok(listener.header_timeout(config.limits.header_timeout))
         };
         let listener = bind(config.server.listen, &tls[0], "server.listen").await?;

@@ -11,7 +11,9 @@ use super::{Call, Runtime, driver, headers};
 use crate::a2a::{Content, Error, ErrorKind, Extra, Json, Message, Role, SendConfiguration, SendRequest, Text};
 use crate::access::Permit;
 use crate::store::{Committed, Filter};
-use crate::tasks::{Brief, Command, Draft, Kind, Lineage, MAX_PENDING_TURNS, Record, TaskId, Ticket, Turn, is_usable_id};
+use crate::tasks::{
+    Brief, Command, Draft, Kind, Lineage, MAX_PENDING_TURNS, Record, TaskId, Ticket, Turn, is_usable_id,
+};
 use crate::units::Timestamp;
 
 const MAX_REFERENCES: usize = 100;
@@ -80,7 +82,14 @@ impl Runtime {
 
     /// Starts a branch of a flow, in a context of its own. Its id must be on record in the flow
     /// first, so that recovery can tell a branch that was never made from one that was.
-    pub(super) async fn start_branch(&self, flow: &Brief, id: TaskId, agent: &str, lineage: Lineage, request: SendRequest) -> Result<Box<Reader>, Error> {
+    pub(super) async fn start_branch(
+        &self,
+        flow: &Brief,
+        id: TaskId,
+        agent: &str,
+        lineage: Lineage,
+        request: SendRequest,
+    ) -> Result<Box<Reader>, Error> {
         let turn = self.turn(agent, Ticket::unique(), request, &http::HeaderMap::new())?;
         let brief = Brief {
             id,
@@ -102,7 +111,10 @@ impl Runtime {
     pub(super) fn hops(&self, call: &Call) -> Result<u32, Error> {
         let hops = headers::hops(&call.headers);
         if hops >= self.0.settings.load().config.limits.hops {
-            let error = Error::new(ErrorKind::InvalidRequest, format!("The call has passed {hops} gateways, which looks like a loop"));
+            let error = Error::new(
+                ErrorKind::InvalidRequest,
+                format!("The call has passed {hops} gateways, which looks like a loop"),
+            );
             return Err(self.access().deny(&call.principal, Some(&call.agent), error));
         }
         Ok(hops)
@@ -114,13 +126,25 @@ impl Runtime {
 
     /// A message as it is stored for `agent`: cut by its `request_view`, and without ids or
     /// anything that only concerns how the caller is answered.
-    pub(super) fn turn(&self, agent: &str, ticket: Ticket, mut request: SendRequest, headers: &http::HeaderMap) -> Result<Turn, Error> {
+    pub(super) fn turn(
+        &self,
+        agent: &str,
+        ticket: Ticket,
+        mut request: SendRequest,
+        headers: &http::HeaderMap,
+    ) -> Result<Turn, Error> {
         let extensions = headers::extensions(headers);
         let mut sealed_headers = Text::default();
         if let Some(listing) = self.directory().agent(agent) {
             let declared = listing.card.iter().flat_map(|card| &card.capabilities.extensions);
-            if let Some(missing) = declared.filter(|extension| extension.required).find(|extension| !extensions.iter().any(|uri| *uri == extension.uri)) {
-                return Err(Error::new(ErrorKind::ExtensionRequired, format!("The agent requires the extension {}", missing.uri)));
+            if let Some(missing) = declared
+                .filter(|extension| extension.required)
+                .find(|extension| !extensions.iter().any(|uri| *uri == extension.uri))
+            {
+                return Err(Error::new(
+                    ErrorKind::ExtensionRequired,
+                    format!("The agent requires the extension {}", missing.uri),
+                ));
             }
             if let Some(view) = &listing.settings.request_view {
                 request = view.request(request);
@@ -129,7 +153,9 @@ impl Runtime {
         }
         let SendConfiguration { accepted_output_modes, mut extra, .. } = request.configuration;
         // 0.3's names for what the gateway itself decides must not reach a 0.3 agent as unknown fields.
-        extra.0.retain(|(key, _)| !["blocking", "pushnotificationconfig"].contains(&key.replace('_', "").to_lowercase().as_str()));
+        extra.0.retain(|(key, _)| {
+            !["blocking", "pushnotificationconfig"].contains(&key.replace('_', "").to_lowercase().as_str())
+        });
         request.configuration = SendConfiguration { accepted_output_modes, extra, ..SendConfiguration::default() };
         (request.tenant, request.message.task_id, request.message.context_id) = Default::default();
         Ok(Turn { ticket, request, extensions, sealed_headers })
@@ -146,16 +172,25 @@ impl Runtime {
         self.check_store()?;
         let seat = match self.gate(agent) {
             Some(_) if self.verifier().quarantined(agent) => {
-                return Err(Error::new(ErrorKind::Unavailable, format!("Agent {agent} is quarantined, and gets no new tasks")));
+                return Err(Error::new(
+                    ErrorKind::Unavailable,
+                    format!("Agent {agent} is quarantined, and gets no new tasks"),
+                ));
             }
             Some(gate) => Some(gate.admit()?),
             None if self.config().is_callable(agent) => None,
             None => return Err(Error::new(ErrorKind::AgentNotFound, "Agent not found")),
         };
         // The branches of a flow that was let in are not shed.
-        let admitting = brief.lineage.is_none().then(|| self.0.settings.load().admitting.clone().try_acquire_owned()).transpose().map_err(|_| {
-            Error::new(ErrorKind::Unavailable, "The gateway is overloaded; try again").retry_after(Duration::from_secs(1))
-        })?;
+        let admitting = brief
+            .lineage
+            .is_none()
+            .then(|| self.0.settings.load().admitting.clone().try_acquire_owned())
+            .transpose()
+            .map_err(|_| {
+                Error::new(ErrorKind::Unavailable, "The gateway is overloaded; try again")
+                    .retry_after(Duration::from_secs(1))
+            })?;
 
         let (outcome, born) = oneshot::channel();
         let slot = Slot::new(Vec::new());
@@ -178,11 +213,13 @@ impl Runtime {
             let state = record.summary().state;
             match record.turn_with(ticket, now) {
                 Some(number) => Some(Ok(number)),
-                None if state.is_terminal() => {
-                    Some(Err(Error::new(ErrorKind::UnsupportedOperation, format!("The task is {state}, and takes no more messages"))))
-                }
+                None if state.is_terminal() => Some(Err(Error::new(
+                    ErrorKind::UnsupportedOperation,
+                    format!("The task is {state}, and takes no more messages"),
+                ))),
                 None if record.pending_turns().len() >= MAX_PENDING_TURNS => {
-                    let error = Error::new(ErrorKind::RateLimited, "Too many messages are waiting for this task's agent");
+                    let error =
+                        Error::new(ErrorKind::RateLimited, "Too many messages are waiting for this task's agent");
                     Some(Err(error.retry_after(Duration::from_secs(1))))
                 }
                 None => self.check_room(record, size).err().map(Err),
@@ -196,7 +233,10 @@ impl Runtime {
     pub(super) fn check_room(&self, record: &Record, size: usize) -> Result<(), Error> {
         let limit = self.config().limits.task;
         if record.size() + size > limit {
-            return Err(Error::new(ErrorKind::TooLarge, format!("The task would grow past the limit of {limit} bytes")));
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                format!("The task would grow past the limit of {limit} bytes"),
+            ));
         }
         Ok(())
     }
@@ -210,7 +250,9 @@ impl Runtime {
                 Ok(id) => self.store().summary(id).await?,
                 Err(_) => None,
             };
-            if !task.is_some_and(|task| task.owner == *call.principal.owner() && self.access().may_call(&call.principal, &task.agent)) {
+            if !task.is_some_and(|task| {
+                task.owner == *call.principal.owner() && self.access().may_call(&call.principal, &task.agent)
+            }) {
                 return Err(Error::new(ErrorKind::TaskNotFound, "A task in message.referenceTaskIds was not found"));
             }
         }
@@ -222,7 +264,9 @@ impl Runtime {
         let principal = Some(call.principal.owner().principal.clone());
         let filter = Filter { principal, context_id: Some(context_id.clone()), ..Filter::default() };
         if self.store().list(&filter, None, 1).await?.is_empty() {
-            return Err(Error::invalid("Without a credential, message.contextId must be one that the gateway gave out"));
+            return Err(Error::invalid(
+                "Without a credential, message.contextId must be one that the gateway gave out",
+            ));
         }
         Ok(())
     }

@@ -64,7 +64,10 @@ impl Runtime {
             reader.catch_up();
             let state = reader.record().summary().state;
             if state.is_terminal() {
-                return Err(Error::new(ErrorKind::UnsupportedOperation, format!("The task is {state}, so it has no more events")));
+                return Err(Error::new(
+                    ErrorKind::UnsupportedOperation,
+                    format!("The task is {state}, so it has no more events"),
+                ));
             }
         }
         // A 0.3 client stops reading at `final`, which the next question carries.
@@ -94,7 +97,8 @@ fn is_taskless(record: &Record, turn: usize) -> bool {
 /// Reads on until the agent has answered the turn, but not past an end that comes first: a stream
 /// shows that as an event.
 async fn until_answered(reader: &mut Reader, turn: usize) -> Result<(), Error> {
-    let is_end = |entry: Arc<Entry>| matches!(&entry.change, Change::Status { update, .. } if update.status.state.is_terminal());
+    let is_end =
+        |entry: Arc<Entry>| matches!(&entry.change, Change::Status { update, .. } if update.status.state.is_terminal());
     loop {
         let record = reader.record();
         let turn = record.turns().get(turn);
@@ -173,7 +177,9 @@ impl Viewer {
         match stage {
             Stage::Opening(opening) => {
                 let (reader, event, extensions) = opening.await?;
-                let last = event.status().is_none_or(|status| status.state.is_terminal() || self.opens_settled && status.state.is_settled());
+                let last = event
+                    .status()
+                    .is_none_or(|status| status.state.is_terminal() || self.opens_settled && status.state.is_settled());
                 let frame = Frame { id: reader.record().summary().version, event, last, extensions };
                 let ids = Box::new(reader.record().blank());
                 Ok((frame, Stage::Following(reader.tail, ids)))

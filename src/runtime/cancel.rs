@@ -32,7 +32,8 @@ impl Runtime {
 
     /// Records the wish to cancel a task, and does not wait for the agent.
     pub(super) async fn wish_cancel(&self, reader: &mut Reader, metadata: Option<Json>) -> Result<(), Error> {
-        let recorded = |record: &Record| (record.summary().state.is_terminal() || *record.cancel() != Cancel::No).then_some(());
+        let recorded =
+            |record: &Record| (record.summary().state.is_terminal() || *record.cancel() != Cancel::No).then_some(());
         self.command(reader, Command::Cancel(metadata), recorded).await
     }
 
@@ -59,7 +60,9 @@ impl Runtime {
     /// Removes a finished task with its descendants, and says how many tasks that was.
     pub async fn erase(&self, id: TaskId) -> Result<usize, Error> {
         let erased = self.store().erase(id).await.map_err(|error| match error {
-            StoreError::Conflict => Error::new(ErrorKind::UnsupportedOperation, "The task, or its flow, is still live; cancel it first"),
+            StoreError::Conflict => {
+                Error::new(ErrorKind::UnsupportedOperation, "The task, or its flow, is still live; cancel it first")
+            }
             other => other.into(),
         })?;
         for id in &erased {

@@ -31,7 +31,8 @@ impl Couriers {
             if !self.0.iter().any(|(set_at, _)| *set_at == webhook.set_at)
                 && let Some(reader) = Reader::new(runtime.clone(), record.summary().id, slot.clone())
             {
-                let courier = Courier { runtime: runtime.clone(), slot: slot.clone(), id: id.clone(), webhook: webhook.clone() };
+                let courier =
+                    Courier { runtime: runtime.clone(), slot: slot.clone(), id: id.clone(), webhook: webhook.clone() };
                 let round = tokio::spawn(async move { drop(courier.run(reader).await) });
                 self.0.push((webhook.set_at, AbortOnDropHandle::new(round)));
             }

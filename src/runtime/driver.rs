@@ -7,7 +7,7 @@ use super::gate::Seat;
 use super::journal::{Halt, Journal};
 use super::reader::Reader;
 use super::slot::Slot;
-use super::{Runtime, budget, fanout, remote};
+use super::{Runtime, fanout, remote};
 use crate::a2a::{Error, ErrorKind, Json};
 use crate::store::Adoption;
 use crate::tasks::{Command, Draft, Kind, Record, TaskId};
@@ -28,34 +28,11 @@ pub(super) fn spawn(mut journal: Box<Journal>, seat: Option<Seat>) {
 }
 
 async fn work(journal: &mut Journal, seat: Option<Seat>) -> Result<(), Halt> {
-    let runtime = journal.runtime().clone();
-    let (store, config) = (runtime.store(), runtime.config());
-    let summary = journal.record().summary();
-    // A flow keeps the accounts of its branches.
-    let accounted = summary.lineage.is_none()
-        && !summary.state.is_terminal()
-        && config.callers.get(&summary.owner.caller).is_some_and(|caller| caller.budget.is_some());
-    let created_at: Timestamp = summary.created_at;
-    if accounted
-        && !journal.is_stored()
-        && let Err(error) = Box::pin(budget::reserve(store, &config, &summary.owner, &summary.agent, created_at)).await
-    {
-        return Err(journal.abort(Err(error)));
-    }
-
-    let outcome = match journal.record().brief().kind {
+    match journal.record().brief().kind {
         Kind::Remote => remote::drive(journal, seat).await,
         Kind::Flow if journal.record().summary().open => Box::pin(fanout::drive(journal)).await,
         Kind::Flow => Ok(()),
-    };
-
-    let summary = journal.record().summary();
-    if accounted && !journal.is_stored() {
-        Box::pin(budget::release(store, &config, &summary.owner, &summary.agent, created_at)).await;
-    } else if accounted && outcome.is_ok() {
-        Box::pin(budget::settle(store, &config, summary)).await;
     }
-    outcome
 }
 
 impl Runtime {
@@ -64,7 +41,8 @@ impl Runtime {
         let runtime = self.clone();
         // Spawned, so that a caller who hangs up cannot leave a lease without a driver.
         let adoption = tokio::spawn(async move {
-            let _only_one = runtime.0.adopting[usize::from(id.0.as_bytes()[15]) % runtime.0.adopting.len()].lock().await;
+            let _only_one =
+                runtime.0.adopting[usize::from(id.0.as_bytes()[15]) % runtime.0.adopting.len()].lock().await;
             if let Some(slot) = runtime.driven(id) {
                 command.map(|command| slot.offer(command));
                 return Ok(true);

@@ -54,7 +54,9 @@ impl Gate {
             if let Some(until) = health.closed_until {
                 let now = Instant::now();
                 if now < until {
-                    return Err(unavailable("keeps failing, and gets no new tasks for a moment").retry_after(until - now));
+                    return Err(
+                        unavailable("keeps failing, and gets no new tasks for a moment").retry_after(until - now)
+                    );
                 }
                 // This task is the trial; the others wait for how it goes.
                 health.closed_until = Some(now + self.settings.breaker.cooldown);
@@ -103,7 +105,10 @@ impl Seat {
             let Breaker { failures, cooldown } = self.gate.settings.breaker;
             let mut health = self.gate.health.lock();
             health.failures = health.failures.saturating_add(1);
-            if failures > 0 && health.failures >= failures && health.closed_until.replace(Instant::now() + cooldown).is_none() {
+            if failures > 0
+                && health.failures >= failures
+                && health.closed_until.replace(Instant::now() + cooldown).is_none()
+            {
                 tracing::warn!(agent = %self.gate.name, failures, "circuit breaker opened");
             }
         }

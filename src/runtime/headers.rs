@@ -14,7 +14,8 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 
 /// The extensions that the caller asks for, under either version's header.
 pub(super) fn extensions(headers: &HeaderMap) -> Vec<Text> {
-    let lists = [Version::V1, Version::V03].into_iter().flat_map(|version| headers.get_all(version.extensions_header()));
+    let lists =
+        [Version::V1, Version::V03].into_iter().flat_map(|version| headers.get_all(version.extensions_header()));
     let uris = lists.filter_map(|list| list.to_str().ok()).flat_map(|list| list.split(',')).map(str::trim);
     uris.filter(|uri| !uri.is_empty()).map(Text::new).collect()
 }

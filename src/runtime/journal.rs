@@ -50,10 +50,26 @@ pub(super) struct Journal {
 
 impl Journal {
     /// Registers the task as driven here. `birth` is given for a task that is not stored yet.
-    pub fn open(runtime: &Runtime, draft: Draft, slot: Arc<Slot>, birth: Option<Birth>, permit: Option<Permit>) -> Box<Self> {
+    pub fn open(
+        runtime: &Runtime,
+        draft: Draft,
+        slot: Arc<Slot>,
+        birth: Option<Birth>,
+        permit: Option<Permit>,
+    ) -> Box<Self> {
         runtime.0.driven.lock().insert(draft.record().summary().id, slot.clone());
         let (leased, couriers) = (birth.is_none(), Couriers::default());
-        Box::new(Self { draft, runtime: runtime.clone(), slot, birth, permit, couriers, leased, adopted: leased, waited: Duration::ZERO })
+        Box::new(Self {
+            draft,
+            runtime: runtime.clone(),
+            slot,
+            birth,
+            permit,
+            couriers,
+            leased,
+            adopted: leased,
+            waited: Duration::ZERO,
+        })
     }
 
     pub fn runtime(&self) -> &Runtime {

@@ -5,7 +5,6 @@
 
 mod admission;
 mod answer;
-mod budget;
 mod builtin;
 mod call;
 mod cancel;
@@ -97,7 +96,11 @@ struct Settings {
 impl Settings {
     fn new(config: Arc<Config>) -> Self {
         Self {
-            gates: config.agents.iter().map(|(name, agent)| (name.clone(), Gate::new(name.clone(), agent.clone()))).collect(),
+            gates: config
+                .agents
+                .iter()
+                .map(|(name, agent)| (name.clone(), Gate::new(name.clone(), agent.clone())))
+                .collect(),
             admitting: Arc::new(Semaphore::new(config.limits.admitting.min(Semaphore::MAX_PERMITS))),
             sender: push::Sender::new(&config),
             config,
@@ -176,10 +179,14 @@ impl Runtime {
             Request::Subscribe(request) => return Box::pin(self.subscribe(call, request)).await,
             Request::ListTasks(request) => Response::Tasks(Box::pin(self.list_tasks(&call, &request)).await?),
             Request::CancelTask(request) => Response::Task(Box::pin(self.cancel_task(&call, request)).await?),
-            Request::CreatePushConfig(config) => Response::PushConfig(Box::pin(self.create_webhook(&call, config)).await?),
+            Request::CreatePushConfig(config) => {
+                Response::PushConfig(Box::pin(self.create_webhook(&call, config)).await?)
+            }
             Request::GetPushConfig(id) => Response::PushConfig(Box::pin(self.get_webhook(&call, &id)).await?),
             Request::ListPushConfigs(list) => Response::PushConfigs(Box::pin(self.list_webhooks(&call, &list)).await?),
-            Request::DeletePushConfig(id) => Box::pin(self.delete_webhook(&call, &id)).await.map(|()| Response::Empty)?,
+            Request::DeletePushConfig(id) => {
+                Box::pin(self.delete_webhook(&call, &id)).await.map(|()| Response::Empty)?
+            }
             Request::GetExtendedCard(_) => {
                 let context = upstream::Context {
                     principal: Some(call.principal.owner().principal.clone()),
@@ -241,7 +248,8 @@ impl Runtime {
 }
 
 fn store_down() -> Error {
-    Error::new(ErrorKind::Unavailable, "The gateway cannot reach its store; try again").retry_after(Duration::from_secs(1))
+    Error::new(ErrorKind::Unavailable, "The gateway cannot reach its store; try again")
+        .retry_after(Duration::from_secs(1))
 }
 
 /// The store logs its own faults; callers learn nothing of them.

@@ -50,7 +50,9 @@ impl Runtime {
             if let Some(slot) = self.driven(id) {
                 return Ok(Record::fold(&slot.entries()).map(Arc::new));
             }
-            let kept = |record: &Arc<Record>| Timestamp::now().since(record.summary().status_at) < self.config().store.retention;
+            let kept = |record: &Arc<Record>| {
+                Timestamp::now().since(record.summary().status_at) < self.config().store.retention
+            };
             if let Some(record) = self.0.finished.get(&id).filter(kept) {
                 return Ok(Some(record));
             }
@@ -97,12 +99,17 @@ impl Runtime {
     pub(super) async fn list_tasks(&self, call: &Call, request: &ListTasks) -> Result<TaskPage, Error> {
         let history = history_length(request.history_length)?;
         let page_size = request.page_size.unwrap_or(50);
-        let Ok(size @ 1..=100) = usize::try_from(page_size) else { return Err(Error::invalid("pageSize must be from 1 to 100")) };
+        let Ok(size @ 1..=100) = usize::try_from(page_size) else {
+            return Err(Error::invalid("pageSize must be from 1 to 100"));
+        };
         let cursor = given(&request.page_token)
-            .map(|token| read_page_token(&token).ok_or_else(|| Error::invalid("pageToken is not one that the gateway gave out")))
+            .map(|token| {
+                read_page_token(&token).ok_or_else(|| Error::invalid("pageToken is not one that the gateway gave out"))
+            })
             .transpose()?;
         let filter = filter(call, request)?;
-        let (rows, total) = tokio::try_join!(self.store().list(&filter, cursor, size + 1), self.store().count(&filter))?;
+        let (rows, total) =
+            tokio::try_join!(self.store().list(&filter, cursor, size + 1), self.store().count(&filter))?;
 
         let mut page = TaskPage { page_size, total_size: total.try_into().unwrap_or(i32::MAX), ..TaskPage::default() };
         let ids: Vec<_> = rows.iter().take(size).map(|row| row.id).collect();
@@ -113,7 +120,9 @@ impl Runtime {
         {
             read += 1;
             // A task may have been erased, or have left the state asked for, since it was listed.
-            if let Some(record) = record.filter(|record| filter.state.is_none_or(|state| state == record.summary().state)) {
+            if let Some(record) =
+                record.filter(|record| filter.state.is_none_or(|state| state == record.summary().state))
+            {
                 bytes += record.size();
                 let task = record.task(history);
                 page.tasks.push(if request.include_artifacts { task } else { Task { artifacts: Vec::new(), ..task } });

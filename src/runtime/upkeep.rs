@@ -19,7 +19,8 @@ impl Runtime {
     /// Takes up open tasks that nobody drives, no faster than `limits.recovery_rate`.
     pub(super) async fn recover(self) {
         loop {
-            let (step, batch) = (Instant::now() + RECOVERY_STEP, self.config().limits.recovery_rate.div_ceil(10) as usize);
+            let (step, batch) =
+                (Instant::now() + RECOVERY_STEP, self.config().limits.recovery_rate.div_ceil(10) as usize);
             let claimed = self.store().claim(batch).await.unwrap_or_default();
             if claimed.is_empty() {
                 timeout(LOOK_EVERY, self.0.orphans.notified()).await.ok();
@@ -51,7 +52,12 @@ impl Runtime {
                             let seen = slot.version();
                             let stored = runtime.store().summary(id).await;
                             let moved = stored.is_ok_and(|task| task.is_none_or(|task| task.version > seen));
-                            if moved && matches!(runtime.store().adopt(id).await, Ok(Adoption::Elsewhere | Adoption::Missing)) {
+                            if moved
+                                && matches!(
+                                    runtime.store().adopt(id).await,
+                                    Ok(Adoption::Elsewhere | Adoption::Missing)
+                                )
+                            {
                                 slot.retire();
                             }
                         });

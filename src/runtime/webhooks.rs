@@ -9,16 +9,27 @@ const MAX_SIZE: usize = 32 * 1024;
 
 impl Runtime {
     /// Checks a config, and gives it an id and the form in which it is stored.
-    pub(super) async fn seal_webhook(&self, mut config: PushConfig, task: TaskId, version: Version) -> Result<(Text, WebhookChange), Error> {
+    pub(super) async fn seal_webhook(
+        &self,
+        mut config: PushConfig,
+        task: TaskId,
+        version: Version,
+    ) -> Result<(Text, WebhookChange), Error> {
         config.tenant = Text::default();
         config.task_id = task.text();
         if config.id.is_empty() {
             // 0.3 names the default config after its task; in 1.0 a repeated create must add nothing.
-            config.id = if version == Version::V03 { task.text() } else { Ticket::of(&[task.0.as_bytes().as_slice(), config.url.as_bytes()]).text() };
+            config.id = if version == Version::V03 {
+                task.text()
+            } else {
+                Ticket::of(&[task.0.as_bytes().as_slice(), config.url.as_bytes()]).text()
+            };
         }
         let json = Json::of(&config);
         if !is_usable_id(&config.id) || json.get().len() > MAX_SIZE {
-            return Err(Error::invalid("The push notification config is over 32 KiB, or its id is not a short line of text"));
+            return Err(Error::invalid(
+                "The push notification config is over 32 KiB, or its id is not a short line of text",
+            ));
         }
         let sender = self.0.settings.load().sender.clone();
         sender.check(&config).await?;
@@ -37,7 +48,9 @@ impl Runtime {
         let mut reader = self.own_reader(call, &config.task_id).await?;
         let (id, change) = self.seal_webhook(config, reader.record().summary().id, call.version).await?;
         let outcome = |record: &Record| match (record.webhooks().get(&id), &change) {
-            (Some(webhook), WebhookChange::Set { sealed, .. }) if webhook.sealed == *sealed => Some(self.open_webhook(webhook)),
+            (Some(webhook), WebhookChange::Set { sealed, .. }) if webhook.sealed == *sealed => {
+                Some(self.open_webhook(webhook))
+            }
             (None, _) if record.webhooks().len() >= MAX_WEBHOOKS => {
                 Some(Err(Error::invalid(format!("A task may have at most {MAX_WEBHOOKS} push notification configs"))))
             }
@@ -50,7 +63,9 @@ impl Runtime {
         let record = self.own_record(call, &wanted.task_id).await?;
         let webhooks = record.webhooks();
         let webhook = if wanted.id.is_empty() { webhooks.values().next() } else { webhooks.get(&wanted.id) };
-        self.open_webhook(webhook.ok_or_else(|| Error::new(ErrorKind::TaskNotFound, "Push notification config not found"))?)
+        self.open_webhook(
+            webhook.ok_or_else(|| Error::new(ErrorKind::TaskNotFound, "Push notification config not found"))?,
+        )
     }
 
     pub(super) async fn list_webhooks(&self, call: &Call, list: &ListPushConfigs) -> Result<PushConfigPage, Error> {
@@ -63,7 +78,11 @@ impl Runtime {
         let page = record.webhooks().values().skip(start).take(size);
         let configs: Vec<_> = page.map(|webhook| self.open_webhook(webhook)).collect::<Result<_, _>>()?;
         let end = Some(start.saturating_add(size)).filter(|end| *end < record.webhooks().len());
-        Ok(PushConfigPage { configs, next_page_token: end.map(|end| end.to_string().into()).unwrap_or_default(), ..PushConfigPage::default() })
+        Ok(PushConfigPage {
+            configs,
+            next_page_token: end.map(|end| end.to_string().into()).unwrap_or_default(),
+            ..PushConfigPage::default()
+        })
     }
 
     pub(super) async fn delete_webhook(&self, call: &Call, unwanted: &PushConfigId) -> Result<(), Error> {

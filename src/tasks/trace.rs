@@ -30,7 +30,8 @@ impl Trace {
     pub fn read(header: &str) -> Option<Self> {
         let mut fields = header.split('-');
         let mut hex = |digits: usize| {
-            let field = fields.next().filter(|field| field.len() == digits && field.bytes().all(|b| b.is_ascii_hexdigit()));
+            let field =
+                fields.next().filter(|field| field.len() == digits && field.bytes().all(|b| b.is_ascii_hexdigit()));
             u128::from_str_radix(field?, 16).ok()
         };
         let (version, trace_id, span_id, flags) = (hex(2)?, hex(32)?, u64::try_from(hex(16)?).ok()?, hex(2)?);
@@ -45,7 +46,8 @@ impl Trace {
 
     /// The headers of a call to an agent from this span, for a message that has made `hops` before.
     pub fn headers(self, hops: u32) -> [(Text, Text); 2] {
-        let traceparent = format_smolstr!("00-{}-{:016x}-0{}", self.trace_id.simple(), self.span_id, u8::from(self.sampled));
+        let traceparent =
+            format_smolstr!("00-{}-{:016x}-0{}", self.trace_id.simple(), self.span_id, u8::from(self.sampled));
         [(Text::new_static("traceparent"), traceparent), (Text::new_static(Self::HOPS), (hops + 1).to_smolstr())]
     }
 }

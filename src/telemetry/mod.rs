@@ -37,7 +37,8 @@ pub struct Guard(());
 
 /// Sends logs to stderr.
 pub fn init(settings: &config::Telemetry) -> anyhow::Result<Guard> {
-    let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::try_new(&settings.level)?).with_writer(std::io::stderr);
+    let logs =
+        tracing_subscriber::fmt().with_env_filter(EnvFilter::try_new(&settings.level)?).with_writer(std::io::stderr);
     match settings.log {
         LogFormat::Json => logs.json().flatten_event(true).init(),
         LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
@@ -53,7 +54,9 @@ pub fn committed(record: &Record, entries: &[Arc<Entry>], took: Duration, waited
         METRICS.overhead.observe(waited.as_secs_f64());
         let (agent, caller) = (&task.agent, &task.owner.caller);
         match task.reason {
-            Some(reason) => tracing::info!(task = %task.id, %agent, %caller, state = %task.state, %reason, "task ended"),
+            Some(reason) => {
+                tracing::info!(task = %task.id, %agent, %caller, state = %task.state, %reason, "task ended")
+            }
             None => tracing::debug!(task = %task.id, %agent, %caller, state = %task.state, "task ended"),
         }
     }

@@ -21,7 +21,11 @@ const ASIDE_TIMEOUT: Duration = Duration::from_secs(30);
 #[expect(clippy::large_enum_variant, reason = "the large case is the usual one")]
 pub(super) enum Heard {
     /// `plain` if it came as one result rather than in a stream.
-    Event { event: Event, extensions: Vec<Text>, plain: bool },
+    Event {
+        event: Event,
+        extensions: Vec<Text>,
+        plain: bool,
+    },
     Failure(Failure),
     Closed,
 }

@@ -11,7 +11,6 @@ use futures_util::FutureExt;
 
 use self::calls::{Calls, Heard};
 use self::names::Context;
-use super::budget::Meter;
 use super::gate::Seat;
 use super::journal::{Halt, Journal};
 use crate::config;
@@ -44,7 +43,6 @@ struct Driver {
     context: Context,
     /// Gone once the task has ended.
     observer: Option<Observer>,
-    meter: Meter,
     /// The task began by streaming, so a plain send that works shows the agent's claim false.
     tried_streaming: bool,
 }
@@ -72,7 +70,7 @@ impl Driver {
         let screen = screen::of(settings, observer.contract());
         let observer = Some(observer).filter(|_| !record.summary().state.is_terminal());
         let relay = Relay::new(&mut journal.draft, policy, screen, Timestamp::now());
-        Self { listing, relay, calls: Calls::default(), seat, context, observer, meter: Meter::default(), tried_streaming: false }
+        Self { listing, relay, calls: Calls::default(), seat, context, observer, tried_streaming: false }
     }
 
     async fn run(&mut self, journal: &mut Journal) -> Result<(), Halt> {
@@ -125,10 +123,13 @@ impl Driver {
             return Clearance::Blocked("its card has not been read".into());
         }
         self.relay.allow_streams(runtime.verifier().may_stream(&self.listing.name));
-        if runtime.is_stopping() || self.context == Context::Unknown || self.seat.as_ref().is_some_and(Seat::is_queued) {
+        if runtime.is_stopping() || self.context == Context::Unknown || self.seat.as_ref().is_some_and(Seat::is_queued)
+        {
             return Clearance::Wait;
         }
-        if journal.record().turns()[0].delivery == Delivery::Queued && runtime.verifier().quarantined(&self.listing.name) {
+        if journal.record().turns()[0].delivery == Delivery::Queued
+            && runtime.verifier().quarantined(&self.listing.name)
+        {
             journal.draft.end(Reason::AgentUnavailable, "The agent was quarantined before the task could start.", now);
         }
         Clearance::Go
@@ -154,7 +155,11 @@ impl Driver {
         let now = Timestamp::now();
         self.hear(draft, first, now);
         for _ in 1..BATCH {
-            let Some(next) = Some(()).filter(|()| !draft.state().is_terminal()).and_then(|()| self.calls.next().now_or_never()) else { break };
+            let Some(next) =
+                Some(()).filter(|()| !draft.state().is_terminal()).and_then(|()| self.calls.next().now_or_never())
+            else {
+                break;
+            };
             self.hear(draft, next, now);
         }
     }
@@ -171,9 +176,6 @@ impl Driver {
                 self.tried_streaming = false;
                 if let Some(seat) = self.seat.as_ref().filter(|_| self.relay.is_sending()) {
                     seat.answered();
-                }
-                if let Some(path) = &self.listing.settings.usage_path {
-                    self.meter.see(path, &event);
                 }
                 self.relay.event(draft, source, event, extensions, now);
             }
@@ -193,11 +195,10 @@ impl Driver {
         if let Some(seat) = self.seat.take_if(|_| summary.state.is_settled()) {
             seat.leave(summary.reason);
         }
-        let mut usage = Usage { cost: summary.usage.cost, ..self.relay.viewed() };
+        let usage = Usage { cost: summary.usage.cost, ..self.relay.viewed() };
         if let Some(observer) = self.observer.take_if(|_| summary.state.is_terminal()) {
             let rest = if self.relay.is_done(draft.record()) { self.calls.take_stream() } else { None };
             observer.finish(summary, rest);
-            usage.cost = self.meter.cost(&self.listing.settings, draft.record());
         }
         if usage != summary.usage && summary.state.is_settled() {
             draft.write(Change::Usage(usage), now);

@@ -83,7 +83,11 @@ fn send(record: &Record, context: &Context, return_immediately: bool) -> SendReq
 
 /// The agent's ids for the tasks that a send refers to, if it refers to any. They were checked on
 /// admission. Tasks of other agents are left out: their ids would mean nothing to this one.
-pub(super) fn references(runtime: &Runtime, record: &Record, request: &Request) -> Option<BoxFuture<'static, Result<Vec<Text>, Failure>>> {
+pub(super) fn references(
+    runtime: &Runtime,
+    record: &Record,
+    request: &Request,
+) -> Option<BoxFuture<'static, Result<Vec<Text>, Failure>>> {
     let (Request::Send(send) | Request::SendStreaming(send)) = request else { return None };
     let ours = Some(&send.message.reference_task_ids).filter(|ids| !ids.is_empty())?.clone();
     let (store, agent) = (runtime.store().clone(), record.brief().agent.clone());
@@ -91,7 +95,9 @@ pub(super) fn references(runtime: &Runtime, record: &Record, request: &Request) 
         let mut theirs = Vec::new();
         for id in ours.iter().filter_map(|id| id.parse().ok()) {
             let task = store.summary(id).await.map_err(|_| Failure::not_sent("the store is unavailable"))?;
-            theirs.extend(task.filter(|task| task.agent == agent).map(|task| task.remote.task_id).filter(|id| !id.is_empty()));
+            theirs.extend(
+                task.filter(|task| task.agent == agent).map(|task| task.remote.task_id).filter(|id| !id.is_empty()),
+            );
         }
         Ok(theirs)
     };
