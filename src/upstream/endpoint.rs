@@ -63,7 +63,7 @@ impl Endpoint {
             let credential = credentials.zip(shown.clone()).filter(|_| encoded.named);
             let credential = credential.map(|(credentials, value)| (credentials.header(), value));
             let response = self.dispatch(&encoded, operation, context, credential).await?;
-            match (response.status(), credentials.zip(shown.as_ref())) {
+            match (status(&response), credentials.zip(shown.as_ref())) {
                 (StatusCode::UNAUTHORIZED, _) if !encoded.named && self.connector.credentials.is_some() => {
                     let cause = "the agent answered HTTP 401, at a host that gets no credentials as the config does not name it";
                     return Err(Failure::Denied(cause.into()));
@@ -190,6 +190,15 @@ impl Endpoint {
             set(ACCEPT_ENCODING, egress::ENCODINGS);
         }
         headers
+    }
+}
+
+/// The HTTP status, or 401 where gRPC says the same in its own way.
+fn status(response: &http::Response<Body>) -> StatusCode {
+    let is_grpc = response.version() == http::Version::HTTP_2;
+    match is_grpc.then(|| pb::read_status(response.headers())).flatten() {
+        Some(status) if status.code == tonic::Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+        _ => response.status(),
     }
 }
 

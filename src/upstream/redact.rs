@@ -16,7 +16,7 @@ const MIN_PRIVATE: usize = 4;
 
 static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r#"(?xi-u)
-          (?<url> \b [a-z][a-z0-9+.-]* :// [!-~&&[^"'<>]]* [a-z0-9/\]=] )
+          (?<url> \b [a-z][a-z0-9+.-]* :// [!\#-&(-;=?-~]* [a-z0-9/\]=] )
         | \b \d{1,3} (\.\d{1,3}){3} \b (:\d+)?
         | \[ (?<bracketed> [0-9a-f:.]+ ) \] (:\d+)?
         | (?<bare> \b [0-9a-f]{1,4} (:[0-9a-f]{0,4}){1,6} :[0-9a-f]{1,4} \b )

@@ -98,7 +98,9 @@ impl Route {
             self.operation.read(Value::Object(if has_body { Map::new() } else { read_query(query) }))
         };
         let mut request = read.map_err(|error| {
-            let kind = if error.is_data() { ErrorKind::InvalidParams } else { ErrorKind::Parse };
+            // The model's reader rewords syntax errors too, so the error's own category cannot tell.
+            let is_json = !has_body || serde_json::from_slice::<serde::de::IgnoredAny>(body).is_ok();
+            let kind = if is_json { ErrorKind::InvalidParams } else { ErrorKind::Parse };
             Error::new(kind, error.to_string())
         })?;
         match &mut request {
