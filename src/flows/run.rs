@@ -80,8 +80,8 @@ pub enum Action {
 pub enum Wish {
     /// It should exist.
     Exist,
-    /// It should have the caller's turn with this index.
-    Hear(usize),
+    /// It should have this many turns, the last of them the caller's turn with this index.
+Hear { turn: usize, turns: usize },
     /// It should end, if it exists.
     End(Reason),
 }
@@ -161,7 +161,7 @@ impl Run {
         // Until the task has dealt with the last answer, it may still show the question answered.
         let heard = turns >= slot.turns && task.pending_turns().is_empty();
         match slot.phase {
-            Phase::Pending | Phase::Ended(..) => None,
+            Phase::Pending | Phase::Ended(..) | Phase::Void => None,
             _ if summary.state.is_terminal() => {
                 Some(Step::Ended { branch, state: summary.state, cost: summary.usage.cost })
             }
@@ -184,9 +184,9 @@ impl Run {
         let wish = |branch: usize| {
             let slot = &self.slots[branch];
             let wish = match slot.phase {
-                Phase::Pending | Phase::Ended(..) => return None,
+                Phase::Pending | Phase::Ended(..) | Phase::Void => return None,
                 Phase::Dropped(reason) => Wish::End(reason),
-                Phase::Working | Phase::Asking(..) => slot.last_answer.map_or(Wish::Exist, Wish::Hear),
+                Phase::Working | Phase::Asking(..) => slot.last_answer.map_or(Wish::Exist, |turn| Wish::Hear { turn, turns: slot.turns }),
             };
             Some((branch, slot.child.clone()?, wish))
         };
@@ -198,7 +198,10 @@ impl Run {
         std::mem::take(&mut self.votes)
     }
 
-    /// The definition that this run follows.
+    /// Whether the outcome is fixed, though branches may have yet to end.
+pub fn is_decided(&self) -> bool { self.outcome.is_some() }
+
+/// The definition that this run follows.
     pub fn flow(&self) -> &Flow {
         &self.flow
     }

@@ -24,7 +24,9 @@ pub enum Step {
     Started { branch: usize, child: Child },
     /// The branch fails without a task.
     Refused { branch: usize, reason: Reason, cause: String },
-    /// The branch waits for the caller, after this many turns.
+    /// The task of a started branch could not be made, was not needed before it was, or is gone.
+Lost { branch: usize, reason: Reason, cause: String },
+/// The branch waits for the caller, after this many turns.
     Asked { branch: usize, turns: usize },
     /// The caller's message with this index is for the branch.
     Answered { branch: usize, turn: usize },
@@ -45,8 +47,8 @@ pub enum Step {
 pub struct Child {
     pub task: TaskId,
     pub agent: Text,
-    /// What was set aside from the budgets for it.
-    pub reserved: Amount,
+    /// What was set aside from the budgets for it, if any apply.
+pub reserved: Option<Amount>,
 }
 
 impl Step {

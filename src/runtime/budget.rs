@@ -35,7 +35,10 @@ impl<'a> Purse<'a> {
         Self { store, accounts: runs.chain(daily).collect() }
     }
 
-    /// Takes `amount` from every budget, or from none if one has too little left.
+    /// Whether no budget applies.
+pub fn is_unlimited(&self) -> bool { self.accounts.is_empty() }
+
+/// Takes `amount` from every budget, or from none if one has too little left.
     ///
     /// An amount of nothing stands for a cost that is not known yet, and needs something to be left.
     pub async fn reserve(&self, amount: Amount) -> Result<bool, StoreError> {

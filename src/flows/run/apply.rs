@@ -31,7 +31,8 @@ impl Run {
             | Step::Answered { branch, .. }
             | Step::Resumed { branch }
             | Step::TimedOut { branch } => slot(branch).is_some_and(Slot::is_live),
-            Step::Ended { branch, state, .. } => slot(branch).is_some_and(|slot| {
+            Step::Lost { branch, .. } => slot(branch).is_some_and(|slot| slot.is_live() || matches!(slot.phase, Phase::Dropped(_))),
+Step::Ended { branch, state, .. } => slot(branch).is_some_and(|slot| {
                 let readable = task.is_some() || *state != TaskState::Completed;
                 matches!(slot.phase, Phase::Dropped(_)) || (slot.is_live() && readable)
             }),
@@ -50,10 +51,13 @@ impl Run {
                 self.round.next += 1;
                 self.enter(branch, Phase::Working, now);
             }
-            Step::Refused { branch, reason, ref cause } => {
-                self.round.next += 1;
-                self.count(branch, Err(Fault { reason: Some(reason), cause: cause.clone() }));
-                self.enter(branch, Phase::Ended(TaskState::Failed, Default::default()), now);
+            Step::Refused { branch, reason, ref cause } | Step::Lost { branch, reason, ref cause } => {
+                let phase = &self.slots[branch].phase;
+                self.round.next += usize::from(*phase == Phase::Pending);
+                if !matches!(phase, Phase::Dropped(_)) {
+                  self.count(branch, Err(Fault { reason: Some(reason), cause: cause.clone() }));
+                }
+                self.enter(branch, Phase::Void, now);
             }
             Step::Asked { branch, .. } if self.stage().on_ask == OnAsk::Fail => {
                 self.abandon(branch, Reason::NotNeeded, "it asked back, and the stage has on_ask = \"fail\"", now);

@@ -53,18 +53,18 @@ impl<'a> From<&'a Slot> for Line<'a> {
         let reason = slot.fault.as_ref().and_then(|fault| fault.reason);
         let state = match slot.phase {
             Phase::Pending => "skipped",
-            Phase::Asking(state, _) => state.name(),
-            Phase::Ended(..) if reason == Some(Reason::NotNeeded) => TaskState::Canceled.name(),
-            // The task completed, but too late or with a value that the reducer cannot use.
-            Phase::Ended(TaskState::Completed, _) if slot.fault.is_some() => TaskState::Failed.name(),
-            Phase::Ended(state, _) => state.name(),
             Phase::Working | Phase::Dropped(_) => TaskState::Working.name(),
+            Phase::Asking(state, _) => state.name(),
+            _ if reason == Some(Reason::NotNeeded) => TaskState::Canceled.name(),
+            Phase::Ended(state, _) if slot.succeeded() || state == TaskState::Rejected => state.name(),
+            // Also a task that completed too late, or with a value that the reducer cannot use.
+            Phase::Ended(..) | Phase::Void => TaskState::Failed.name(),
         };
         Self {
             stage: slot.stage,
             name: &slot.plan.name,
             agent: slot.child.as_ref().map(|child| &child.agent),
-            task_id: slot.child.as_ref().map(|child| child.task),
+            task_id: slot.child.as_ref().filter(|_| slot.phase != Phase::Void).map(|child| child.task),
             state,
             duration_ms: if let Phase::Ended(_, took) = slot.phase { Some(took.as_millis()) } else { None },
             cost: slot.cost,
@@ -125,7 +125,7 @@ impl Run {
             // The caller's message has already put the task back to work.
             self.report.shown = None;
         }
-        let (Step::Started { branch, .. } | Step::Refused { branch, .. } | Step::Ended { branch, .. }) = *step else {
+        let (Step::Started { branch, .. } | Step::Refused { branch, .. } | Step::Lost { branch, .. } | Step::Ended { branch, .. }) = *step else {
             return;
         };
         let line = Line::from(&self.slots[branch]);

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::*;
 use crate::a2a::{Content, Role, SendRequest, StatusUpdate, TaskState, TaskStatus};
 use crate::tasks::{Brief, Change, Entry, Kind, Owner, TaskId, Ticket, Trace, Turn};
-use crate::units::Amount;
+
 
 /// A driver with no I/O: it grants every wish at once.
 struct Bench {
@@ -80,7 +80,7 @@ impl Bench {
                     let agent = self.run.branch(branch).0.agent.clone().unwrap();
                     Step::Started {
                         branch,
-                        child: Child { task: TaskId::generate(self.now), agent, reserved: Amount(0) },
+                        child: Child { task: TaskId::generate(self.now), agent, reserved: None },
                     }
                 }
                 Some(Action::Record(step)) => step,
@@ -98,9 +98,9 @@ impl Bench {
         for (branch, child, wish) in &wishes {
             let task = self.tasks.entry(*branch).or_insert_with(|| new_task(child));
             match wish {
-                Wish::Hear(_) if task.turns().len() < self.run.slots[*branch].turns => hear(task),
+                Wish::Hear { turns, .. } if task.turns().len() < *turns => hear(task),
                 Wish::End(reason) => push(task, status(TaskState::Canceled, Vec::new(), Some(*reason))),
-                Wish::Exist | Wish::Hear(_) => {}
+                Wish::Exist | Wish::Hear { .. } => {}
             }
             self.look_at(*branch);
         }
