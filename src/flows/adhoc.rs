@@ -21,7 +21,7 @@ const MAX_SETTING: usize = 256;
 
 impl Flow {
     /// The flow of the one stage that a caller wrote to run on `request`, or what is wrong with it.
-pub fn ad_hoc(stage: &Value, request: &Message) -> Result<Self, String> {
+    pub fn ad_hoc(stage: &Value, request: &Message) -> Result<Self, String> {
         let branches = stage.get("branches").map(Value::items).unwrap_or_default();
         if branches.len() > MAX_WIDTH {
             return Err(format!("a stage may have at most {MAX_WIDTH} branches"));
@@ -43,10 +43,12 @@ pub fn ad_hoc(stage: &Value, request: &Message) -> Result<Self, String> {
             branch.literal = match written.get("text") {
                 None => None,
                 Some(Value::String(text)) => Some(text.clone()),
-                Some(_) => return Err("a branch's `text` must be a string".to_owned()), };
- if request.parts.is_empty() && branch.literal.is_none() && branch.data.is_none() {
-   return Err("there is nothing to send: add a part to the message, or `text` or `data` to each branch".to_owned());
- }
+                Some(_) => return Err("a branch's `text` must be a string".to_owned()),
+            };
+            if request.parts.is_empty() && branch.literal.is_none() && branch.data.is_none() {
+                return Err("there is nothing to send: add a part to the message, or `text` or `data` to each branch"
+                    .to_owned());
+            }
         }
         check_stage(&stage, &[]).map_err(|(_, cause)| cause)?;
         Ok(Self { stages: vec![stage], ..Self::default() })
@@ -81,7 +83,7 @@ fn screen(key: &str, setting: &Value) -> Result<(), String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-use crate::a2a::{Part, Role};
+    use crate::a2a::{Part, Role};
 
     fn read(json: &str) -> Result<Flow, String> {
         Flow::ad_hoc(&Value::parse(json).unwrap(), &Message::new(Role::User, vec![Part::text("go")]))

@@ -81,7 +81,7 @@ pub enum Wish {
     /// It should exist.
     Exist,
     /// It should have this many turns, the last of them the caller's turn with this index.
-Hear { turn: usize, turns: usize },
+    Hear { turn: usize, turns: usize },
     /// It should end, if it exists.
     End(Reason),
 }
@@ -186,7 +186,9 @@ impl Run {
             let wish = match slot.phase {
                 Phase::Pending | Phase::Ended(..) | Phase::Void => return None,
                 Phase::Dropped(reason) => Wish::End(reason),
-                Phase::Working | Phase::Asking(..) => slot.last_answer.map_or(Wish::Exist, |turn| Wish::Hear { turn, turns: slot.turns }),
+                Phase::Working | Phase::Asking(..) => {
+                    slot.last_answer.map_or(Wish::Exist, |turn| Wish::Hear { turn, turns: slot.turns })
+                }
             };
             Some((branch, slot.child.clone()?, wish))
         };
@@ -199,9 +201,11 @@ impl Run {
     }
 
     /// Whether the outcome is fixed, though branches may have yet to end.
-pub fn is_decided(&self) -> bool { self.outcome.is_some() }
+    pub fn is_decided(&self) -> bool {
+        self.outcome.is_some()
+    }
 
-/// The definition that this run follows.
+    /// The definition that this run follows.
     pub fn flow(&self) -> &Flow {
         &self.flow
     }

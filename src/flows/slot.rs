@@ -38,8 +38,8 @@ pub(super) enum Phase {
     /// No longer counts, and its task has yet to end.
     Dropped(Reason),
     Ended(TaskState, Duration),
-/// Ended with no task.
-Void,
+    /// Ended with no task.
+    Void,
 }
 
 /// Why a branch does not count.

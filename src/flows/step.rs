@@ -25,8 +25,8 @@ pub enum Step {
     /// The branch fails without a task.
     Refused { branch: usize, reason: Reason, cause: String },
     /// The task of a started branch could not be made, was not needed before it was, or is gone.
-Lost { branch: usize, reason: Reason, cause: String },
-/// The branch waits for the caller, after this many turns.
+    Lost { branch: usize, reason: Reason, cause: String },
+    /// The branch waits for the caller, after this many turns.
     Asked { branch: usize, turns: usize },
     /// The caller's message with this index is for the branch.
     Answered { branch: usize, turn: usize },
@@ -48,7 +48,7 @@ pub struct Child {
     pub task: TaskId,
     pub agent: Text,
     /// What was set aside from the budgets for it, if any apply.
-pub reserved: Option<Amount>,
+    pub reserved: Option<Amount>,
 }
 
 impl Step {

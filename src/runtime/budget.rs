@@ -1,126 +1,118 @@
 //! What tasks cost, and the budgets that pay for them.
 //!
-//! A cost is reserved in the store before work starts, and corrected when it ends. A crash between
-//! a reservation and its commit leaves the reservation in place, which errs towards spending less.
+//! A cost is reserved in the store before work starts, and replaced by the real one when it ends.
+//! Both set the same item of an account, so either may be done twice.
 
+use super::Runtime;
 use crate::a2a::{Artifact, Error, ErrorKind, Event, Json, Message, Part};
 use crate::config::{Agent, Config};
 use crate::flows::MAX_DESCENDANTS;
 use crate::store::{Store, StoreError};
-use crate::tasks::{Owner, Record, Summary, TaskId};
+use crate::tasks::{Brief, Kind, Owner, Record, TaskId};
 use crate::units::{Amount, Timestamp};
 use crate::views::{Path, Value};
 
 const DAY_MS: i64 = 86_400_000;
 
+/// What is reserved for a cost that is not known yet: it fits unless the budget is used up.
+const LEAST: Amount = Amount(1);
+
 /// The budgets that one task draws on.
-pub(super) struct Purse<'a> {
-    store: &'a Store,
-    accounts: Vec<Account>,
+pub(super) struct Purse {
+    store: Store,
+    /// The name and the limit of each.
+    accounts: Vec<(String, Amount)>,
+    item: String,
 }
 
-struct Account {
-    name: String,
-    day: i64,
-    limit: Amount,
-}
-
-impl<'a> Purse<'a> {
-    /// The caller's budget for the day of `at`, and those of the flows above the task.
-    pub fn new(store: &'a Store, config: &Config, owner: &Owner, runs: &[(TaskId, Amount)], at: Timestamp) -> Self {
-        let daily = config.callers.get(&owner.caller).and_then(|caller| caller.budget);
-        let daily = daily.map(|limit| Account { name: format!("caller/{}", owner.caller), day: day(at), limit });
-        let runs =
-            runs.iter().map(|&(flow, limit)| Account { name: format!("run/{flow}"), day: day(born(flow)), limit });
-        Self { store, accounts: runs.chain(daily).collect() }
+impl Purse {
+    /// The budgets of `runs`, and the caller's for the day on which `task` was made, unless there are none.
+    /// `item` names the task in them.
+    pub fn new(
+        runtime: &Runtime,
+        owner: &Owner,
+        runs: &[(TaskId, Amount)],
+        task: TaskId,
+        item: impl FnOnce() -> String,
+    ) -> Option<Self> {
+        let daily = runtime.config().callers.get(&owner.caller).and_then(|caller| caller.budget);
+        let daily = daily.map(|limit| (format!("day/{}/{}", day(task), owner.caller), limit));
+        let accounts: Vec<_> = runs.iter().map(|(flow, limit)| (format!("run/{flow}"), *limit)).chain(daily).collect();
+        (!accounts.is_empty()).then(|| Self { store: runtime.store().clone(), accounts, item: item() })
     }
 
-    /// Whether no budget applies.
-pub fn is_unlimited(&self) -> bool { self.accounts.is_empty() }
+    /// The budget of a caller's own task. A flow keeps the accounts of its branches.
+    pub fn of_caller(runtime: &Runtime, task: &Brief) -> Option<Self> {
+        task.lineage.is_none().then(|| Self::new(runtime, &task.owner, &[], task.id, || task.id.to_string())).flatten()
+    }
 
-/// Takes `amount` from every budget, or from none if one has too little left.
-    ///
-    /// An amount of nothing stands for a cost that is not known yet, and needs something to be left.
+    /// Takes `amount` from every budget, or from none if one has too little left.
     pub async fn reserve(&self, amount: Amount) -> Result<bool, StoreError> {
-        let margin = Amount((amount == Amount::default()).into());
-        for (taken, Account { name, day, limit }) in self.accounts.iter().enumerate() {
-            let fits = self.store.spend(name, *day, amount, Some(*limit - margin)).await;
-            if fits != Ok(true) {
-                self.add(&self.accounts[..taken], Amount::default() - amount).await;
-                return fits;
+        for (account, limit) in &self.accounts {
+            if !self.store.charge(account, &self.item, amount, Some(*limit)).await? {
+                self.settle(Amount::default()).await;
+                return Ok(false);
             }
         }
         Ok(true)
     }
 
-    /// Replaces a reservation by the real cost.
-    pub async fn settle(&self, reserved: Amount, cost: Amount) {
-        self.add(&self.accounts, cost - reserved).await;
+    /// Replaces the reservation by the real cost, whatever the limits.
+    pub async fn settle(&self, cost: Amount) {
+        for (account, _) in &self.accounts {
+            if let Err(error) = self.store.charge(account, &self.item, cost, None).await {
+                tracing::warn!(account, %error, "a reservation stays in place of the real cost");
+            }
+        }
     }
 
-    async fn add(&self, accounts: &[Account], amount: Amount) {
-        for Account { name, day, .. } in accounts.iter().filter(|_| amount != Amount::default()) {
-            if let Err(error) = self.store.spend(name, *day, amount, None).await {
-                tracing::warn!(account = name, %error, "a reservation could not be corrected");
-            }
+    /// Reserves the cost of a caller's new task, or refuses the task. A flow needs only something to be left.
+    pub async fn admit(&self, config: &Config, task: &Brief) -> Result<(), Error> {
+        let is_flow = config.flows.contains_key(&task.agent);
+        let Some(amount) = estimate(config, &task.agent).or(is_flow.then_some(LEAST)) else { return Ok(()) };
+        if !self.reserve(amount).await? {
+            tracing::info!(target: "audit", caller = %task.owner.caller, agent = %task.agent, "denied: the daily budget is used up");
+            let midnight = Timestamp((day(task.id) + 1) * DAY_MS).since(Timestamp::now());
+            return Err(
+                Error::new(ErrorKind::RateLimited, "The caller's budget for today is used up").retry_after(midnight)
+            );
+        }
+        if is_flow {
+            self.settle(Amount::default()).await;
+        }
+        Ok(())
+    }
+
+    /// Settles a caller's task that has ended, or was not made after all.
+    pub async fn close(&self, config: &Config, task: &Record, made: bool) {
+        let cost = if made { task.summary().usage.cost } else { Amount::default() };
+        let may_cost = cost != Amount::default() || estimate(config, &task.brief().agent).is_some();
+        if task.brief().kind == Kind::Remote && may_cost {
+            self.settle(cost).await;
         }
     }
 }
 
-/// When a task was made.
-pub(super) fn born(task: TaskId) -> Timestamp {
-    Timestamp(task.key() >> 16)
-}
-
-fn day(at: Timestamp) -> i64 {
-    at.0.div_euclid(DAY_MS)
+/// The UTC day on which a task was made, counted from the epoch.
+fn day(task: TaskId) -> i64 {
+    (task.key() >> 16).div_euclid(DAY_MS)
 }
 
 /// What to reserve for a task of `agent`; `None` if it cannot cost anything itself.
 pub(super) fn estimate(config: &Config, agent: &str) -> Option<Amount> {
     let agent = config.agents.get(agent)?;
-    (agent.cost != Amount::default() || agent.usage_path.is_some()).then_some(agent.cost)
+    (agent.cost != Amount::default() || agent.usage_path.is_some()).then_some(agent.cost.max(LEAST))
 }
 
-/// Counts `more` tasks towards the limit on the descendants of `root`; false if they do not fit.
-pub(super) async fn count_descendants(store: &Store, root: TaskId, more: usize) -> Result<bool, StoreError> {
-    let count = |tasks: usize| Amount(tasks.try_into().unwrap_or(i64::MAX));
-    store.spend(&format!("tasks/{root}"), day(born(root)), count(more), Some(count(MAX_DESCENDANTS))).await
-}
-
-/// Reserves the cost of a caller's own task. A flow reserves for its branches as they start.
-pub(super) async fn reserve(
+/// Counts a stage's branches towards the limit on the descendants of `root`; false if they do not fit.
+pub(super) async fn count_descendants(
     store: &Store,
-    config: &Config,
-    owner: &Owner,
-    agent: &str,
-    now: Timestamp,
-) -> Result<(), Error> {
-    let unknown = || config.flows.contains_key(agent).then(Amount::default);
-    let Some(amount) = estimate(config, agent).or_else(unknown) else { return Ok(()) };
-    match Purse::new(store, config, owner, &[], now).reserve(amount).await {
-        Ok(true) => Ok(()),
-        Ok(false) => {
-            tracing::info!(target: "audit", caller = %owner.caller, agent, "denied: the daily budget is used up");
-            let midnight = Timestamp((day(now) + 1) * DAY_MS).since(now);
-            Err(Error::new(ErrorKind::RateLimited, "The caller's budget for today is used up").retry_after(midnight))
-        }
-        Err(_) => Err(Error::new(ErrorKind::Unavailable, "The caller's budget cannot be checked")),
-    }
-}
-
-/// Undoes [`reserve`] for a task that was not made after all.
-pub(super) async fn release(store: &Store, config: &Config, owner: &Owner, agent: &str, now: Timestamp) {
-    if let Some(reserved) = estimate(config, agent) {
-        Purse::new(store, config, owner, &[], now).settle(reserved, Amount::default()).await;
-    }
-}
-
-/// Corrects what [`reserve`] took, once the task's end is committed.
-pub(super) async fn settle(store: &Store, config: &Config, task: &Summary) {
-    if let Some(reserved) = estimate(config, &task.agent).filter(|_| task.lineage.is_none()) {
-        Purse::new(store, config, &task.owner, &[], task.created_at).settle(reserved, task.usage.cost).await;
-    }
+    root: TaskId,
+    stage: &str,
+    width: usize,
+) -> Result<bool, StoreError> {
+    let count = |tasks: usize| Amount(tasks.try_into().unwrap_or(i64::MAX));
+    store.charge(&format!("tasks/{root}"), stage, count(width), Some(count(MAX_DESCENDANTS))).await
 }
 
 /// Reads what an agent says that its task cost, before a view can cut that.

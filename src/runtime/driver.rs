@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::budget::Purse;
 use super::gate::Seat;
 use super::journal::{Halt, Journal};
 use super::reader::Reader;
@@ -28,11 +29,24 @@ pub(super) fn spawn(mut journal: Box<Journal>, seat: Option<Seat>) {
 }
 
 async fn work(journal: &mut Journal, seat: Option<Seat>) -> Result<(), Halt> {
-    match journal.record().brief().kind {
+    let purse = Purse::of_caller(journal.runtime(), journal.record().brief()).map(Box::new);
+    if let Some(purse) = purse.as_ref().filter(|_| !journal.is_stored())
+        && let Err(error) = Box::pin(purse.admit(&journal.runtime().config(), journal.record().brief())).await
+    {
+        return Err(journal.abort(Err(error)));
+    }
+
+    let outcome = match journal.record().brief().kind {
         Kind::Remote => remote::drive(journal, seat).await,
         Kind::Flow if journal.record().summary().open => Box::pin(fanout::drive(journal)).await,
         Kind::Flow => Ok(()),
+    };
+
+    let made = journal.is_stored();
+    if let Some(purse) = purse.filter(|_| outcome.is_ok() || !made) {
+        Box::pin(purse.close(&journal.runtime().config(), journal.record(), made)).await;
     }
+    outcome
 }
 
 impl Runtime {

@@ -5,6 +5,7 @@
 
 mod admission;
 mod answer;
+mod budget;
 mod builtin;
 mod call;
 mod cancel;

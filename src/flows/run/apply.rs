@@ -31,8 +31,10 @@ impl Run {
             | Step::Answered { branch, .. }
             | Step::Resumed { branch }
             | Step::TimedOut { branch } => slot(branch).is_some_and(Slot::is_live),
-            Step::Lost { branch, .. } => slot(branch).is_some_and(|slot| slot.is_live() || matches!(slot.phase, Phase::Dropped(_))),
-Step::Ended { branch, state, .. } => slot(branch).is_some_and(|slot| {
+            Step::Lost { branch, .. } => {
+                slot(branch).is_some_and(|slot| slot.is_live() || matches!(slot.phase, Phase::Dropped(_)))
+            }
+            Step::Ended { branch, state, .. } => slot(branch).is_some_and(|slot| {
                 let readable = task.is_some() || *state != TaskState::Completed;
                 matches!(slot.phase, Phase::Dropped(_)) || (slot.is_live() && readable)
             }),
@@ -55,7 +57,7 @@ Step::Ended { branch, state, .. } => slot(branch).is_some_and(|slot| {
                 let phase = &self.slots[branch].phase;
                 self.round.next += usize::from(*phase == Phase::Pending);
                 if !matches!(phase, Phase::Dropped(_)) {
-                  self.count(branch, Err(Fault { reason: Some(reason), cause: cause.clone() }));
+                    self.count(branch, Err(Fault { reason: Some(reason), cause: cause.clone() }));
                 }
                 self.enter(branch, Phase::Void, now);
             }

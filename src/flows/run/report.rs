@@ -125,7 +125,11 @@ impl Run {
             // The caller's message has already put the task back to work.
             self.report.shown = None;
         }
-        let (Step::Started { branch, .. } | Step::Refused { branch, .. } | Step::Lost { branch, .. } | Step::Ended { branch, .. }) = *step else {
+        let (Step::Started { branch, .. }
+        | Step::Refused { branch, .. }
+        | Step::Lost { branch, .. }
+        | Step::Ended { branch, .. }) = *step
+        else {
             return;
         };
         let line = Line::from(&self.slots[branch]);

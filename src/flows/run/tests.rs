@@ -12,7 +12,6 @@ use super::*;
 use crate::a2a::{Content, Role, SendRequest, StatusUpdate, TaskState, TaskStatus};
 use crate::tasks::{Brief, Change, Entry, Kind, Owner, TaskId, Ticket, Trace, Turn};
 
-
 /// A driver with no I/O: it grants every wish at once.
 struct Bench {
     run: Run,
@@ -78,10 +77,7 @@ impl Bench {
                 Some(Action::Start { branch }) => {
                     self.sent.insert(branch, self.run.parts(branch).unwrap());
                     let agent = self.run.branch(branch).0.agent.clone().unwrap();
-                    Step::Started {
-                        branch,
-                        child: Child { task: TaskId::generate(self.now), agent, reserved: None },
-                    }
+                    Step::Started { branch, child: Child { task: TaskId::generate(self.now), agent, reserved: None } }
                 }
                 Some(Action::Record(step)) => step,
                 Some(Action::Finish) | None if self.commit() => continue,

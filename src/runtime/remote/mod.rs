@@ -11,6 +11,7 @@ use futures_util::FutureExt;
 
 use self::calls::{Calls, Heard};
 use self::names::Context;
+use super::budget::Meter;
 use super::gate::Seat;
 use super::journal::{Halt, Journal};
 use crate::config;
@@ -43,6 +44,7 @@ struct Driver {
     context: Context,
     /// Gone once the task has ended.
     observer: Option<Observer>,
+    meter: Meter,
     /// The task began by streaming, so a plain send that works shows the agent's claim false.
     tried_streaming: bool,
 }
@@ -70,7 +72,16 @@ impl Driver {
         let screen = screen::of(settings, observer.contract());
         let observer = Some(observer).filter(|_| !record.summary().state.is_terminal());
         let relay = Relay::new(&mut journal.draft, policy, screen, Timestamp::now());
-        Self { listing, relay, calls: Calls::default(), seat, context, observer, tried_streaming: false }
+        Self {
+            listing,
+            relay,
+            calls: Calls::default(),
+            seat,
+            context,
+            observer,
+            meter: Meter::default(),
+            tried_streaming: false,
+        }
     }
 
     async fn run(&mut self, journal: &mut Journal) -> Result<(), Halt> {
@@ -177,6 +188,9 @@ impl Driver {
                 if let Some(seat) = self.seat.as_ref().filter(|_| self.relay.is_sending()) {
                     seat.answered();
                 }
+                if let Some(path) = &self.listing.settings.usage_path {
+                    self.meter.see(path, &event);
+                }
                 self.relay.event(draft, source, event, extensions, now);
             }
             Heard::Failure(failure) => {
@@ -195,10 +209,11 @@ impl Driver {
         if let Some(seat) = self.seat.take_if(|_| summary.state.is_settled()) {
             seat.leave(summary.reason);
         }
-        let usage = Usage { cost: summary.usage.cost, ..self.relay.viewed() };
+        let mut usage = Usage { cost: summary.usage.cost, ..self.relay.viewed() };
         if let Some(observer) = self.observer.take_if(|_| summary.state.is_terminal()) {
             let rest = if self.relay.is_done(draft.record()) { self.calls.take_stream() } else { None };
             observer.finish(summary, rest);
+            usage.cost = self.meter.cost(&self.listing.settings, draft.record());
         }
         if usage != summary.usage && summary.state.is_settled() {
             draft.write(Change::Usage(usage), now);

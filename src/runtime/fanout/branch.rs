@@ -1,0 +1,218 @@
+//! The tasks of a flow's branches. Each has a tender, which makes it, steers it and reports on it.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use tokio::sync::{mpsc, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::RETRY_PAUSE;
+use crate::a2a::{Error, ErrorKind, Part, SendRequest};
+use crate::flows::Child;
+use crate::runtime::Runtime;
+use crate::runtime::reader::Reader;
+use crate::tasks::{Brief, Command, Kind, Lineage, Reason, Record, Turn};
+
+/// What a branch's task should come to. Its tender works towards that, so repeating one is harmless.
+#[derive(Clone)]
+pub(super) enum Aim {
+    Exist,
+    /// It should have this many turns, the last of them this one.
+    Hear(Box<Turn>, usize),
+    End(Reason),
+}
+
+/// What it takes to make a branch's task.
+pub(super) struct Launch {
+    pub child: Child,
+    pub lineage: Lineage,
+    pub request: SendRequest,
+    /// The branch was started before a crash, so the store has to be asked first.
+    pub may_exist: bool,
+}
+
+/// What a tender reports. The last news is `Lost`, or a task that has ended.
+pub(super) enum News {
+    Stands(Box<Record>),
+    /// There is no task, and will be none.
+    Lost(Reason, String),
+}
+
+/// The tenders of one flow. They stop when this is dropped; their tasks go on.
+pub(super) struct Branches {
+    runtime: Runtime,
+    flow: Arc<Brief>,
+    /// The messages of branches that start with the next commit.
+    prepared: HashMap<usize, Vec<Part>>,
+    tenders: HashMap<usize, (watch::Sender<Aim>, AbortOnDropHandle<()>)>,
+    /// Bounded by the branches' turns: a tender reports only when its task comes to rest or goes on.
+    news: (mpsc::UnboundedSender<(usize, News)>, mpsc::UnboundedReceiver<(usize, News)>),
+}
+
+impl Branches {
+    pub fn new(runtime: Runtime, flow: Brief) -> Self {
+        let (prepared, tenders) = Default::default();
+        Self { runtime, flow: Arc::new(flow), prepared, tenders, news: mpsc::unbounded_channel() }
+    }
+
+    pub fn prepare(&mut self, branch: usize, parts: Vec<Part>) {
+        self.prepared.insert(branch, parts);
+    }
+
+    pub fn take_prepared(&mut self, branch: usize) -> Option<Vec<Part>> {
+        self.prepared.remove(&branch)
+    }
+
+    /// Gives the branch's tender a new aim, or gives the aim back if there is no tender.
+    pub fn steer(&self, branch: usize, aim: Aim) -> Result<(), Aim> {
+        let Some((aims, _)) = self.tenders.get(&branch) else { return Err(aim) };
+        aims.send_replace(aim);
+        Ok(())
+    }
+
+    pub fn tend(&mut self, branch: usize, launch: Launch, aim: Aim) {
+        let (aims, aim) = watch::channel(aim);
+        let tender =
+            Tender { runtime: self.runtime.clone(), flow: self.flow.clone(), branch, aim, news: self.news.0.clone() };
+        self.tenders.insert(branch, (aims, AbortOnDropHandle::new(tokio::spawn(tender.run(launch)))));
+    }
+
+    pub fn forget(&mut self, branch: usize) {
+        self.tenders.remove(&branch);
+    }
+
+    /// News that is already there.
+    pub fn ready(&mut self) -> Option<(usize, News)> {
+        self.news.1.try_recv().ok()
+    }
+
+    /// Waits for news. Safe to cancel.
+    pub async fn next(&mut self) -> (usize, News) {
+        self.news.1.recv().await.expect("this holds a sender")
+    }
+}
+
+struct Tender {
+    runtime: Runtime,
+    flow: Arc<Brief>,
+    branch: usize,
+    aim: watch::Receiver<Aim>,
+    news: mpsc::UnboundedSender<(usize, News)>,
+}
+
+impl Tender {
+    async fn run(mut self, launch: Launch) {
+        let recovered = launch.may_exist;
+        let last = match Box::pin(self.find_or_make(launch)).await {
+            Ok(reader) => self.follow(reader, recovered).await,
+            Err(lost) => lost,
+        };
+        self.report(last);
+    }
+
+    fn report(&self, news: News) {
+        self.news.send((self.branch, news)).ok();
+    }
+
+    async fn find_or_make(&self, launch: Launch) -> Result<Box<Reader>, News> {
+        let Launch { child, lineage, request, mut may_exist } = launch;
+        let mut refusal = None::<Error>;
+        loop {
+            if may_exist {
+                // A task that is driven here and not found is waiting for its first commit.
+                let certain = self.runtime.driven(child.task).is_none() && self.runtime.check_store().is_ok();
+                match self.runtime.follow(child.task).await {
+                    Ok(Some(reader)) => return Ok(reader),
+                    Ok(None) if certain && !self.runtime.is_stopping() => {}
+                    _ => {
+                        refusal = None;
+                        tokio::time::sleep(RETRY_PAUSE).await;
+                        continue;
+                    }
+                }
+            }
+            if let Aim::End(reason) = *self.aim.borrow() {
+                return Err(News::Lost(reason, String::new()));
+            }
+            if let Some(Error { kind, message, .. }) = refusal {
+                let reason = if kind == ErrorKind::RateLimited { Reason::OverBudget } else { Reason::AgentUnavailable };
+                return Err(News::Lost(reason, message));
+            }
+            match self
+                .runtime
+                .start_branch(&self.flow, child.task, &child.agent, lineage.clone(), request.clone())
+                .await
+            {
+                Ok(reader) => return Ok(reader),
+                // A commit that failed may have been stored all the same.
+                Err(error) => (refusal, may_exist) = (Some(error), true),
+            }
+        }
+    }
+
+    /// Follows the task to its end.
+    async fn follow(&mut self, mut reader: Box<Reader>, recovered: bool) -> News {
+        // What the flow last heard: of a new task, that it is not asking.
+        let mut reported = (!recovered).then_some(None);
+        loop {
+            reader.catch_up();
+            let record = reader.record();
+            let state = record.summary().state;
+            if state.is_terminal() {
+                return News::Stands(Box::new(record.clone()));
+            }
+            let asking = state.is_interrupted().then(|| (state, record.turns().len(), record.pending_turns().len()));
+            if reported.replace(asking) != Some(asking) {
+                self.report(News::Stands(Box::new(record.clone())));
+            }
+
+            let aim = self.aim.borrow_and_update().clone();
+            let progress = match Box::pin(self.pursue(&mut reader, aim)).await {
+                Ok(true) => Ok(()),
+                Ok(false) => tokio::select! {
+                    grown = reader.tail.wait() => grown,
+                    Ok(()) = self.aim.changed() => Ok(()),
+                },
+                Err(error) => Err(error),
+            };
+            match progress {
+                Ok(()) => {}
+                Err(error) if error.kind == ErrorKind::TaskNotFound => {
+                    return News::Lost(Reason::TaskLost, "its task is gone".to_owned());
+                }
+                Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
+            }
+        }
+    }
+
+    /// Takes the task a step towards `aim`; false if there is none to take.
+    async fn pursue(&self, reader: &mut Reader, aim: Aim) -> Result<bool, Error> {
+        let record = reader.record();
+        let ended = |record: &Record| record.summary().state.is_terminal().then_some(());
+        let end = |reason, text: &str| Command::End { reason, text: text.into() };
+        match aim {
+            Aim::Hear(turn, turns) if record.turns().len() < turns => {
+                if let Err(error) = self.runtime.check_room(record, turn.request.message.size()) {
+                    self.runtime.command(reader, end(Reason::TooLarge, &error.message), ended).await?;
+                } else {
+                    let heard =
+                        |record: &Record| (record.turns().len() >= turns).then_some(()).or_else(|| ended(record));
+                    self.runtime.command(reader, Command::FollowUp(turn), heard).await?;
+                }
+            }
+            Aim::Exist | Aim::Hear(..) => return Ok(false),
+            // A flow has to end its own branches first, which its cancel does.
+            Aim::End(_) if record.brief().kind == Kind::Flow => {
+                self.runtime.command(reader, Command::Cancel(None), ended).await?
+            }
+            Aim::End(reason) => {
+                let text = match reason {
+                    Reason::Deadline => "The task ran past the time that its flow allowed.",
+                    _ => "The flow no longer needs this task.",
+                };
+                self.runtime.command(reader, end(reason, text), ended).await?;
+            }
+        }
+        Ok(true)
+    }
+}

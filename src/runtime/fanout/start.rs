@@ -1,0 +1,134 @@
+//! What has to hold before a stage or a branch starts: limits, grants and budgets.
+
+use serde_json::json;
+
+use super::Driver;
+use super::branch::{Aim, Launch};
+use crate::a2a::{Error, Json, Message, Role, SendRequest, Text};
+use crate::flows::{Branch, Child, MAX_DEPTH, MAX_DESCENDANTS, MAX_WIDTH, Require, Step, Wish};
+use crate::runtime::budget;
+use crate::runtime::journal::Halt;
+use crate::tasks::{Lineage, Reason, TaskId, Ticket, Turn};
+use crate::units::Timestamp;
+
+impl Driver<'_> {
+    /// The step that opens a stage, or ends the run at a limit; `None` while the store is down.
+    pub(super) async fn open(&mut self, stage: usize, width: usize) -> Result<Option<Step>, Halt> {
+        let too_large = |cause| Step::Halted { reason: Some(Reason::TooLarge), cause };
+        let Lineage { parent, root, depth, .. } = self.lineage(Text::default());
+        if depth as usize > MAX_DEPTH {
+            return Ok(Some(too_large(format!("flows may nest at most {MAX_DEPTH} deep"))));
+        }
+        // A flow that stands alone, and is short, cannot reach the limit, and saves the write.
+        let (config, stages) = (self.runtime.config(), &self.run.flow().stages);
+        let mut agents = stages.iter().flat_map(|stage| &stage.branches).filter_map(|branch| branch.agent.as_ref());
+        if depth == 1
+            && stages.len() * MAX_WIDTH <= MAX_DESCENDANTS
+            && !agents.any(|agent| config.flows.contains_key(agent))
+        {
+            return Ok(Some(Step::Opened { stage }));
+        }
+        self.be_stored().await?;
+        let fits =
+            budget::count_descendants(self.runtime.store(), root, &format!("{parent}/{stage}"), width).await.ok();
+        let refusal = || too_large(format!("one call may start at most {MAX_DESCENDANTS} tasks"));
+        Ok(fits.map(|fits| if fits { Step::Opened { stage } } else { refusal() }))
+    }
+
+    /// The step that starts a branch or fails it; `None` while the store is down.
+    pub(super) async fn start(&mut self, branch: usize) -> Result<Option<Step>, Halt> {
+        let refused = |reason, cause| Ok(Some(Step::Refused { branch, reason, cause }));
+        let parts = match self.run.parts(branch) {
+            Ok(parts) => parts,
+            Err(cause) => return refused(Reason::FlowError, format!("its `text` failed: {cause}")),
+        };
+        let agent = match self.choose(self.run.branch(branch).0) {
+            Ok(agent) => agent,
+            Err((reason, cause)) => return refused(reason, cause),
+        };
+        let task = TaskId::generate(Timestamp::now());
+        let charge = budget::estimate(&self.runtime.config(), &agent)
+            .and_then(|amount| Some((self.purse(branch, task)?, amount)));
+        let reserved = charge.as_ref().map(|(_, amount)| *amount);
+        if let Some((purse, amount)) = charge {
+            self.be_stored().await?;
+            match purse.reserve(amount).await {
+                Ok(true) => {}
+                Ok(false) => return refused(Reason::OverBudget, "too little is left of a budget".to_owned()),
+                Err(_) => return Ok(None),
+            }
+        }
+        self.branches.prepare(branch, parts);
+        Ok(Some(Step::Started { branch, child: Child { task, agent, reserved } }))
+    }
+
+    /// Makes, answers and ends branches' tasks, as the committed steps say.
+    pub(super) fn grant_wishes(&mut self) {
+        for (branch, child, wish) in self.run.take_wishes() {
+            let aim = match wish {
+                Wish::Exist => Aim::Exist,
+                Wish::Hear { turn, turns } => match self.answer(&child, turn) {
+                    Ok(turn) => Aim::Hear(Box::new(turn), turns),
+                    Err(_) => Aim::End(Reason::AgentUnavailable),
+                },
+                Wish::End(reason) => Aim::End(reason),
+            };
+            let Err(aim) = self.branches.steer(branch, aim) else { continue };
+            let prepared = self.branches.take_prepared(branch);
+            let may_exist = prepared.is_none();
+            // After a crash the message is made again, in case its task never was.
+            let parts = prepared.or_else(|| self.run.parts(branch).ok()).unwrap_or_default();
+            let (spec, name) = self.run.branch(branch);
+            let metadata = spec.skill.as_ref().map(|skill| Json::of(&json!({ "skillId": skill })));
+            let request = SendRequest::from(Message { metadata, ..Message::new(Role::User, parts) });
+            let launch = Launch { child, lineage: self.lineage(name.clone()), request, may_exist };
+            self.branches.tend(branch, launch, aim);
+        }
+    }
+
+    /// The caller's follow-up, as a turn of a branch's task.
+    fn answer(&self, child: &Child, turn: usize) -> Result<Turn, Error> {
+        let said = self.journal.record().turns()[turn].turn().request.message.clone();
+        let message = Message { task_id: child.task.text(), reference_task_ids: Vec::new(), ..said };
+        self.runtime.turn(&child.agent, Ticket::unique(), message.into(), &http::HeaderMap::new())
+    }
+
+    /// The agent to ask. What a caller writes reaches only its own agents, and counts against its rate.
+    fn choose(&self, branch: &Branch) -> Result<Text, (Reason, String)> {
+        let access = self.runtime.access();
+        let caller = self.is_ad_hoc().then(|| access.principal_of(&self.journal.record().brief().owner));
+        let granted = |agent: &str| {
+            caller.as_ref().is_none_or(|caller| caller.as_ref().is_some_and(|caller| access.may_call(caller, agent)))
+        };
+        let agent = match &branch.skill {
+            Some(skill) => {
+                let config = self.runtime.config();
+                let candidates = config.agents.keys().filter(|agent| branch.admits(agent) && granted(agent)).cloned();
+                let ranked = self.runtime.verifier().rank(skill, candidates, branch.require == Some(Require::Verified));
+                ranked.into_iter().next().ok_or_else(|| format!("no agent offers the skill `{skill}`"))
+            }
+            None => branch
+                .agent
+                .clone()
+                .filter(|agent| granted(agent))
+                .ok_or_else(|| "the caller may no longer call it".to_owned()),
+        };
+        let agent = agent.map_err(|cause| (Reason::AgentUnavailable, cause))?;
+        if let Some(Some(caller)) = &caller {
+            access.admit(caller).map_err(|error| (Reason::OverBudget, error.message))?;
+        }
+        Ok(agent)
+    }
+
+    /// Where a branch of this flow stands.
+    fn lineage(&self, branch: Text) -> Lineage {
+        let brief = self.journal.record().brief();
+        let (root, depth) = brief.lineage.as_ref().map_or((brief.id, 0), |above| (above.root, above.depth));
+        Lineage { parent: brief.id, root, depth: depth + 1, branch, budgets: self.budgets.clone() }
+    }
+
+    /// The first commit may find that the send is a repeat, so nothing is spent before it.
+    async fn be_stored(&mut self) -> Result<(), Halt> {
+        if self.journal.is_stored() { Ok(()) } else { self.commit().await }
+    }
+}
