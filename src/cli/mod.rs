@@ -6,6 +6,7 @@ mod check;
 mod init;
 mod remote;
 mod send;
+mod serve;
 pub mod text;
 mod verify;
 
@@ -26,6 +27,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Init(init::Args),
+    Serve(serve::Args),
     Check(check::Args),
     Backup(backup::Args),
     Card(card::Args),
@@ -41,6 +43,7 @@ impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Init(args) => init::run(args).await,
+            Self::Serve(args) => serve::run(args).await,
             Self::Check(args) => check::run(args).await,
             Self::Backup(args) => backup::run(args).await,
             Self::Verify(args) => verify::run(args).await,

@@ -1,8 +1,8 @@
 //! An A2A client that speaks any dialect and hides nothing: no retries, no fallback.
 
 use a2a_gateway::a2a::{
-    CancelTask, Error, Event, GetTask, Json, ListTasks, Operation, Request, Response, SendRequest, Subscribe, Task,
-    TaskPage, TaskState, Text, pb, rest, v03,
+    CancelTask, Error, Event, GetTask, Json, ListTasks, Request, Response, SendRequest, Subscribe, Task, TaskPage,
+    TaskState, Text, pb, rest, v03,
 };
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, Method};
@@ -123,6 +123,11 @@ impl Client {
         Events::new(response, self.dialect, request.operation())
     }
 
+    /// Like [`Client::stream_of`], where the gateway may be dead.
+    pub async fn attempt(&self, request: &Request) -> Option<Events> {
+        Some(Events::new(self.request(request).send().await.ok()?, self.dialect, request.operation()))
+    }
+
     /// Makes a JSON-RPC call exactly as written.
     pub async fn rpc(&self, method: &str, params: Value) -> Reply {
         fetch(self.rpc_request(method, &params)).await
@@ -130,7 +135,7 @@ impl Client {
 
     /// The HTTP request for a call.
     pub fn request(&self, request: &Request) -> reqwest::RequestBuilder {
-        let operation: Operation = request.operation();
+        let operation = request.operation();
         match self.dialect {
             Dialect::JsonRpc => self.rpc_request(operation.name(), request),
             Dialect::V03 => self.rpc_request(v03::method(operation).expect("0.3 has it"), &v03::params(request)),

@@ -118,7 +118,8 @@ impl Events {
         Ok(())
     }
 
-    pub(super) async fn next_response(&mut self) -> Option<Item> {
+    /// The next result of any operation, or its error, or nothing at the end.
+    pub async fn next_response(&mut self) -> Option<Item> {
         if let Some(response) = self.peeked.take() {
             return Some(Ok(response));
         }

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use a2a_gateway::config::Config;
 use http::Method;
 use serde_json::Value;
 
@@ -17,12 +18,16 @@ pub struct Gateway {
 }
 
 enum Host {
-    Apart(Process),
+    Here(a2a_gateway::gateway::Gateway),
+    Apart(Box<Process>),
 }
 
 impl Gateway {
     pub(super) async fn start(setup: Setup) -> Self {
-        Self::spawn(setup).await
+        let config = Config::load(&setup.write().await).unwrap_or_else(|error| panic!("{error}"));
+        let gateway = a2a_gateway::gateway::Gateway::start(config).await.expect("the gateway starts");
+        let (addr, admin_addr) = (gateway.addr(), gateway.admin_addr());
+        Self { host: Host::Here(gateway), setup, addr, admin_addr, http: http() }.ready().await
     }
 
     pub(super) async fn spawn(setup: Setup) -> Self {
@@ -33,9 +38,15 @@ impl Gateway {
             let pattern = regex::Regex::new(&format!(r#"\b{field}"?[=:]"?([^\s"]+)"#)).unwrap();
             pattern.captures(&line).unwrap()[1].parse().unwrap()
         };
-        Self { host: Host::Apart(process), setup, addr: addr("addr"), admin_addr: addr("admin_addr"), http: http() }
-            .ready()
-            .await
+        Self {
+            host: Host::Apart(process.into()),
+            setup,
+            addr: addr("addr"),
+            admin_addr: addr("admin_addr"),
+            http: http(),
+        }
+        .ready()
+        .await
     }
 
     /// Waits for `/readyz`, unless only the test itself has the certificates to ask.
@@ -99,6 +110,7 @@ impl Gateway {
     /// The process of a gateway from [`Setup::spawn`].
     pub fn process(&mut self) -> &mut Process {
         match &mut self.host {
+            Host::Here(_) => panic!("only Setup::spawn starts a process"),
             Host::Apart(process) => process,
         }
     }
@@ -106,8 +118,9 @@ impl Gateway {
     /// Changes the config. In this process it is in force on return; the binary is sent SIGHUP.
     pub async fn reload(&mut self, change: impl FnOnce(Setup) -> Setup) {
         self.setup = change(self.setup.clone());
-        self.setup.write().await;
+        let path = self.setup.write().await;
         match &self.host {
+            Host::Here(gateway) => gateway.reload(Config::load(&path).unwrap()).await.expect("the reload succeeds"),
             Host::Apart(process) => process.signal("HUP"),
         }
     }
@@ -115,6 +128,7 @@ impl Gateway {
     /// Stops in good order. What it gives starts the gateway again, on other ports.
     pub async fn stop(self) -> Setup {
         match self.host {
+            Host::Here(gateway) => gateway.stop().await,
             Host::Apart(mut process) => {
                 process.signal("TERM");
                 assert!(process.wait().await.success(), "the gateway did not stop cleanly");
