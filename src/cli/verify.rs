@@ -99,7 +99,8 @@ fn obstacle(reports: &[Report], needs_entry: bool) -> Option<String> {
         Claim::Lifecycle | Claim::Skill(_) => report.counts.inconclusive > 0 && report.verdict == Verdict::Untested,
         _ => false,
     });
-    stuck.filter_map(|report| Some(format!("{}: {}", report.claim, report.evidence.first()?.seen))).next()
+    let causes = stuck.filter_map(|report| Some(format!("{}: {}", report.claim, report.evidence.first()?.seen)));
+    causes.reduce(|all, next| format!("{all}; {next}"))
 }
 
 fn read_contracts(path: &Path) -> anyhow::Result<IndexMap<Text, Arc<Contract>>> {

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use uuid::Uuid;
+
 use crate::a2a::{AgentCard, Failure, GetTask, Request, Response, Task, Text};
 use crate::config::{self, Mode};
 use crate::directory::Listing;
+use crate::tasks::Trace;
 use crate::trust::{Claim, Evidence, Finding, Origin, Outcome, Profile, Readback};
 use crate::units::{Span, Timestamp};
 use crate::upstream::{Client, Context};
@@ -53,7 +56,7 @@ impl Subject {
         Context {
             principal: Some(self.principal.clone()),
             extensions: required.map(|extension| extension.uri.clone()).collect(),
-            headers: Vec::new(),
+            headers: Trace::root(Uuid::new_v4()).child().headers(0).into(),
         }
     }
 
@@ -86,7 +89,7 @@ pub(super) fn get_task(id: Text) -> Request {
 
 /// An id like those of ordinary traffic, which names nothing yet.
 pub(super) fn fresh_id() -> Text {
-    uuid::Uuid::new_v4().to_string().into()
+    Uuid::new_v4().to_string().into()
 }
 
 /// Bounds a call that starts no work.
