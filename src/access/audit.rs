@@ -49,6 +49,6 @@ impl Trail {
 }
 
 /// Records that someone who could not be identified was refused.
-pub(super) fn stranger(peer: SocketAddr, cause: &str) {
+pub fn stranger(peer: SocketAddr, cause: &str) {
     STRANGERS.line(|omitted| tracing::info!(target: "audit", %peer, cause, omitted, "denied"));
 }

@@ -17,6 +17,7 @@ use arc_swap::ArcSwap;
 use http::HeaderMap;
 use tokio::sync::watch;
 
+pub use self::audit::stranger as audit_stranger;
 pub use self::pace::Permit;
 use self::policy::{Account, Policy};
 pub use self::principal::{Peer, Principal};
