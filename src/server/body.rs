@@ -20,7 +20,7 @@ const SMALL: usize = 64 << 10;
 /// What all the larger bodies that are arriving may hold together, unless two of the largest need more.
 const ROOM: usize = 256 << 20;
 /// How long, and for how many bytes, the rest of a refused body is taken and thrown away.
-const LINGER: (Duration, usize) = (Duration::from_secs(5), 256 << 20);
+const LINGER: (Duration, usize) = (Duration::from_secs(30), 256 << 20);
 
 /// The bytes held by large bodies that are still arriving, in the whole process.
 static ARRIVING: AtomicUsize = AtomicUsize::new(0);

@@ -52,7 +52,7 @@ impl Gateway {
     /// Waits for `/readyz`, unless only the test itself has the certificates to ask.
     async fn ready(self) -> Self {
         if !self.setup.has_tls("admin") {
-            let ready = async || (self.admin(Method::GET, "/readyz").await.status == 200).then_some(());
+            let ready = async || self.http.get(self.admin_url("/readyz")).send().await.ok()?.error_for_status().ok();
             eventually("the gateway to be ready", ready).await;
         }
         self
