@@ -24,6 +24,8 @@ pub(super) struct Slot {
     pub last_answer: Option<usize>,
     /// Why it does not count, if it does not.
     pub fault: Option<Fault>,
+    /// Whether its vote was for the result, once the vote is decided.
+    pub agreed: Option<bool>,
     pub context_id: Text,
     pub files: Vec<Part>,
     pub cost: Amount,
@@ -63,6 +65,7 @@ impl Slot {
             turns: 1,
             last_answer: None,
             fault: None,
+            agreed: None,
             context_id: Text::default(),
             files: Vec::new(),
             cost: Amount::default(),

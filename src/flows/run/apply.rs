@@ -210,8 +210,11 @@ impl Run {
     fn advance(&mut self, reduced: Reduced) {
         let Round { stage, base, .. } = self.round;
         let winner = reduced.winner.map(|branch| base + branch);
-        let agent = |branch: usize| Some(self.slots[base + branch].child.as_ref()?.agent.clone());
-        self.votes.extend(self.round.tally.voters().filter_map(|(branch, agreed)| Some((agent(branch)?, agreed))));
+        for (voter, agreed) in self.round.tally.voters() {
+            let slot = &mut self.slots[base + voter];
+            slot.agreed = Some(agreed);
+            self.votes.extend(slot.child.as_ref().map(|child| (child.agent.clone(), agreed)));
+        }
         let counted = (base..self.slots.len()).filter(|&branch| winner.is_none_or(|winner| winner == branch));
         let counted = counted.map(|branch| &self.slots[branch]).filter(|slot| slot.succeeded());
         let files: Vec<_> = counted.flat_map(|slot| slot.files.iter().cloned()).collect();

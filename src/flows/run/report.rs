@@ -43,6 +43,8 @@ struct Line<'a> {
     duration_ms: Option<u128>,
     cost: Amount,
     #[serde(skip_serializing_if = "Option::is_none")]
+    agreed: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<Reason>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<&'a str>,
@@ -68,6 +70,7 @@ impl<'a> From<&'a Slot> for Line<'a> {
             state,
             duration_ms: if let Phase::Ended(_, took) = slot.phase { Some(took.as_millis()) } else { None },
             cost: slot.cost,
+            agreed: slot.agreed,
             reason,
             error: slot.fault.as_ref().map(|fault| fault.cause.as_str()),
         }

@@ -1,0 +1,74 @@
+//! Costs, and the budgets of runs and callers.
+
+use a2a_gateway::a2a::{Error, ErrorKind};
+use serde_json::json;
+
+use super::*;
+
+#[tokio::test]
+async fn a_flow_reports_the_exact_total_of_all_levels() {
+    let (flat, metered) = (Agent::echo("flat").run().await, says("metered", r#"{"ok":1,"usage":{"cost":0.07}}"#).await);
+    let config = "agents.flat.cost = 0.1
+        agents.metered = { cost = 5, usage_path = '$.usage.cost', view.keep = ['$.ok'] }
+        flows.inner.stages = [{ branches = [{ agent = 'flat', repeat = 2 }] }]
+        flows.f.stages = [{ branches = [{ agent = 'inner' }, { agent = 'metered' }] }]";
+    let task = with(&[&flat, &metered], config).start().await.client("f").send("go").await;
+    assert_eq!(value(&task), json!([["go", "go"], { "ok": 1 }]));
+    assert_eq!(column(&task, "cost"), ["0.2", "0.07"]);
+    assert_eq!(task.data("branches")["cost"], "0.27");
+}
+
+#[tokio::test]
+async fn a_stage_that_its_budget_cannot_pay_for_starts_nothing() {
+    let echo = Agent::echo("echo").run().await;
+    let config = "agents.echo.cost = 1
+        flows.f = { budget = 3, stages = [{ branches = [{ agent = 'echo', repeat = 4 }] }] }";
+    let task = with(&[&echo], config).start().await.client("f").send("go").await;
+    assert_eq!((task.reason().as_str(), &task.data("branches")["cost"]), ("over-budget", &json!("0")));
+    assert!(echo.messages().is_empty());
+}
+
+#[tokio::test]
+async fn parallel_nested_flows_share_the_budget_of_their_run() {
+    let echo = Agent::echo("echo").run().await;
+    let config = "agents.echo.cost = 1
+        flows.inner.stages = [{ branches = [{ agent = 'echo', repeat = 4 }], min_success = 0 }]
+        flows.f = { budget = 5, stages = [{ branches = [{ agent = 'inner', repeat = 3 }], reduce.kind = 'concat' }] }";
+    let gateway = with(&[&echo], config).start().await;
+    for runs in 1..=2 {
+        assert_eq!(value(&gateway.client("f").send("go").await), json!(vec!["go"; 5]));
+        assert_eq!(echo.messages().len(), 5 * runs);
+    }
+}
+
+#[tokio::test]
+async fn what_a_branch_did_not_use_pays_for_the_next() {
+    let metered = says("metered", r#"{"cost":"1"}"#).await;
+    let config = "agents.metered = { cost = 3, usage_path = '$.cost' }
+        flows.f = { budget = 5, stages = [{ branches = [{ agent = 'metered', repeat = 4 }], max_parallel = 1, min_success = 1 }] }";
+    let task = with(&[&metered], config).start().await.client("f").send("go").await;
+    assert_eq!(column(&task, "cost"), ["1", "1", "1", "0"]);
+    assert_eq!(column(&task, "reason")[3], "over-budget");
+}
+
+#[tokio::test]
+async fn a_callers_day_covers_calls_and_branches_and_outlives_a_restart() {
+    let (paid, free) = (Agent::echo("paid").run().await, Agent::echo("free").run().await);
+    let config = "agents.paid.cost = 1
+        callers.tester.budget = 5
+        flows.f.stages = [{ branches = [{ agent = 'paid', repeat = 2 }] }]";
+    let gateway = with(&[&paid, &free], config).start().await;
+    assert_eq!(value(&gateway.client("f").send("go").await), json!(["go", "go"]));
+    let (client, repeated) = (gateway.client("paid"), "once".into_message());
+    assert_eq!(client.send(repeated.clone()).await.id, client.send(repeated).await.id);
+    let racing = futures_util::future::join_all((0..6).map(|_| client.try_send("go"))).await;
+    assert_eq!(racing.iter().flatten().count(), 2);
+
+    let gateway = gateway.stop().await.start().await;
+    for agent in ["paid", "f"] {
+        let refusal = gateway.client(agent).try_send("go").await;
+        assert!(matches!(refusal, Err(Error { kind: ErrorKind::RateLimited, .. })), "{refusal:?}");
+    }
+    assert_eq!(gateway.client("free").send("go").await.state(), TaskState::Completed);
+    assert_eq!(paid.messages().len(), 5);
+}

@@ -1,0 +1,78 @@
+//! Branches that ask back.
+
+use a2a_gateway::a2a::ErrorKind;
+use serde_json::json;
+
+use super::*;
+
+/// Asks for what its message names, and completes with the answer.
+fn asker(name: &str) -> Agent {
+    Agent::new(name, |job| async move {
+        let answer = job.ask(&format!("Which {}?", job.text())).await;
+        job.complete(Part::text(format!("{}: {}", job.text(), answer.text())));
+    })
+}
+
+#[tokio::test]
+async fn questions_come_one_at_a_time_while_the_others_work() {
+    let (streams, polls) = (asker("streams").run().await, asker("polls").poll_only().run().await);
+    let worker = Agent::holding("worker").run().await;
+    let flows = "flows.inner.stages = [{ branches = [{ agent = 'polls' }], reduce.kind = 'first' }]
+        flows.f.stages = [{ branches = [{ agent = 'streams', text = 'size' }, { agent = 'inner', text = 'colour' }, { agent = 'worker' }] }]";
+    let gateway = with(&[&streams, &polls, &worker], flows).start().await;
+    let client = gateway.client("f");
+
+    let mut task = client.send("a shirt").await;
+    worker.release();
+    all_in(&worker, 1, TaskState::Completed).await;
+    for _ in 0..2 {
+        assert_eq!(task.state(), TaskState::InputRequired);
+        let answer = if task.said() == "Which size?" { "M" } else { "red" };
+        task = client.send(task.follow_up(answer)).await;
+    }
+    assert_eq!(value(&task), json!(["size: M", "colour: red", "a shirt"]));
+    assert_eq!((streams.messages().len(), polls.messages().len()), (2, 2));
+}
+
+#[tokio::test]
+async fn a_branch_may_ask_the_same_twice() {
+    let agent = Agent::new("agent", |job| async move {
+        let answers = [job.ask("Again?").await.text(), job.ask("Again?").await.text()];
+        job.complete(Part::data(&answers));
+    });
+    let agent = agent.run().await;
+    let gateway = with(&[&agent], "flows.f.stages = [{ branches = [{ agent = 'agent' }] }]").start().await;
+    let client = gateway.client("f").dialect(Dialect::V03);
+    let task = client.send("go").await;
+    let task = client.send(task.follow_up("one")).await;
+    assert_eq!(value(&client.send(task.follow_up("two")).await), json!([["one", "two"]]));
+}
+
+#[tokio::test]
+async fn authorisation_may_be_given_without_a_message() {
+    let agent = Agent::new("agent", |job| async move {
+        job.status(TaskState::AuthRequired, "Sign in");
+        job.released().await;
+        job.complete(Part::text("done"));
+    });
+    let agent = agent.run().await;
+    let gateway = with(&[&agent], "flows.f.stages = [{ branches = [{ agent = 'agent' }] }]").start().await;
+    let task = gateway.client("f").send("go").await;
+    assert_eq!((task.state(), task.said().as_str()), (TaskState::AuthRequired, "Sign in"));
+    agent.release();
+    assert_eq!(value(&gateway.client("f").wait_for(&task.id, TaskState::Completed).await), json!(["done"]));
+}
+
+#[tokio::test]
+async fn a_message_with_no_question_open_is_refused_and_the_flow_goes_on() {
+    let (asker, worker) = (asker("asker").run().await, Agent::holding("worker").run().await);
+    let flow = "flows.f.stages = [{ branches = [{ agent = 'asker' }, { agent = 'worker' }], on_ask = 'fail', min_success = 1 }]";
+    let gateway = with(&[&asker, &worker], flow).start().await;
+    let client = gateway.client("f");
+    let task = client.start("size").await;
+    all_in(&asker, 1, TaskState::Canceled).await;
+
+    assert_eq!(client.try_send(task.follow_up("M")).await.unwrap_err().kind, ErrorKind::UnsupportedOperation);
+    worker.release();
+    assert_eq!(value(&client.wait_for(&task.id, TaskState::Completed).await), json!(["size"]));
+}
