@@ -49,9 +49,14 @@ pub(super) fn ticket_bytes(ticket: Ticket) -> Vec<u8> {
     ticket.0.into()
 }
 
+/// Waits for the transactions that are ending, and keeps others from ending before this one.
+pub(super) fn take_turn() -> Sql {
+    sql!("SELECT pg_advisory_xact_lock(?)", COUNTS_LOCK)
+}
+
 /// Ends a transaction with the statements that touch what all replicas write.
 pub(super) fn closing(shared: impl IntoIterator<Item = Sql>) -> Vec<Sql> {
-    [sql!("SELECT pg_advisory_xact_lock(?)", COUNTS_LOCK)].into_iter().chain(shared).chain([sql!("COMMIT")]).collect()
+    [take_turn()].into_iter().chain(shared).chain([sql!("COMMIT")]).collect()
 }
 
 impl Postgres {

@@ -173,7 +173,8 @@ impl Backend for Postgres {
 
     async fn release(&self, ids: Vec<TaskId>) -> Result<()> {
         let release = sql!("UPDATE tasks t SET holder = NULL WHERE holder = ? AND", self.replica).then(among(&ids));
-        self.run(&[release, hints::send(self.replica, &Wake::Orphans)]).await.map(drop)
+        // A commit whose answer was lost may still be under way, and would then outlast the release.
+        self.run(&[group::take_turn(), release, hints::send(self.replica, &Wake::Orphans)]).await.map(drop)
     }
 
     async fn post(&self, id: TaskId, command: Json) -> Result<()> {

@@ -12,7 +12,8 @@ mod writer;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use anyhow::Context;
 use async_trait::async_trait;
@@ -22,7 +23,7 @@ use tokio::sync::{Semaphore, broadcast};
 
 pub use connection::backup;
 
-use self::connection::run;
+use self::connection::{BUSY_TIMEOUT, run};
 use self::writer::{Unfiled, Writer, read_log};
 use super::backend::{Alias, Backend, Chunk, Durability, Removal, Write};
 use super::catalog::{fingerprint, tail};
@@ -53,6 +54,8 @@ struct Shared {
     /// Bytes written since the last checkpoint began.
     written: AtomicUsize,
     checkpointing: tokio::sync::Mutex<()>,
+    /// The write-ahead log may hold bytes of erased tasks.
+    unscrubbed: AtomicBool,
     inbox: Mutex<Vec<(TaskId, Json)>>,
     wakes: broadcast::Sender<Wake>,
 }
@@ -70,6 +73,14 @@ fn checkpoint(db: &Connection, mode: &str) -> Result<bool> {
     Ok(scalar::<i64>(run(db, &sql!(format!("PRAGMA wal_checkpoint({mode})")))?)? == 0)
 }
 
+/// A checkpoint on the writer's connection, which waits for readers. They are brief, but a backup is not.
+fn finish_checkpoint(db: &Connection, mode: &str, patience: Duration) -> Result<bool> {
+    db.busy_timeout(patience)?;
+    let outcome = checkpoint(db, mode);
+    db.busy_timeout(BUSY_TIMEOUT)?;
+    outcome
+}
+
 impl Sqlite {
     pub async fn open(path: PathBuf, wakes: broadcast::Sender<Wake>) -> Result<Self> {
         blocking(move || {
@@ -83,6 +94,7 @@ impl Sqlite {
                 readers: Arc::new(Semaphore::new(READERS)),
                 written: AtomicUsize::new(0),
                 checkpointing: Default::default(),
+                unscrubbed: AtomicBool::new(false),
                 inbox: Mutex::default(),
                 wakes,
             })))
@@ -135,14 +147,18 @@ impl Sqlite {
     async fn checkpoint(&self) -> Result<()> {
         let Ok(_alone) = self.0.checkpointing.try_lock() else { return Ok(()) };
         self.read(|db| checkpoint(db, "PASSIVE").and_then(|_| checkpoint(db, "PASSIVE"))).await?;
-        self.with_writer(|writer| {
-            // Readers are brief, but a backup is not: the log then grows until the next try.
-            writer.db.busy_timeout(std::time::Duration::from_millis(50))?;
-            let outcome = checkpoint(&writer.db, "RESTART");
-            writer.db.busy_timeout(connection::BUSY_TIMEOUT)?;
-            outcome.map(drop)
-        })
-        .await
+        self.with_writer(|writer| finish_checkpoint(&writer.db, "RESTART", Duration::from_millis(50))).await.map(drop)
+    }
+
+    /// Empties the write-ahead log, where erased pages linger. If that cannot be done now, upkeep does it.
+    async fn scrub(&self) -> Result<bool> {
+        let _alone = self.0.checkpointing.lock().await;
+        let retrying = self.0.unscrubbed.swap(true, Ordering::Relaxed);
+        let patience = if retrying { Duration::from_millis(50) } else { BUSY_TIMEOUT };
+        self.read(|db| checkpoint(db, "PASSIVE")).await?;
+        let done = self.with_writer(move |writer| finish_checkpoint(&writer.db, "TRUNCATE", patience)).await?;
+        self.0.unscrubbed.store(!done, Ordering::Relaxed);
+        Ok(done)
     }
 
     async fn file(&self) -> Result<()> {
@@ -245,14 +261,9 @@ impl Backend for Sqlite {
     async fn remove(&self, ids: Vec<TaskId>, why: Removal, sweep: Vec<Sql>) -> Result<()> {
         let durability = if why == Removal::Erased { Durability::Now } else { Durability::WithNextCommit };
         self.write(ids.len() * 4096, move |writer| writer.remove(&ids, durability, sweep)).await?;
-        if why == Removal::Erased {
-            // Old versions of the pages are still in the write-ahead log.
-            let _alone = self.0.checkpointing.lock().await;
-            self.read(|db| checkpoint(db, "PASSIVE")).await?;
-            if !self.with_writer(|writer| checkpoint(&writer.db, "TRUNCATE")).await? {
-                let cause = "the task is removed, but a backup in progress keeps its bytes in the write-ahead log";
-                return Err(StoreError::Unavailable(cause.into()));
-            }
+        if why == Removal::Erased && !self.scrub().await? {
+            let cause = "the task is removed, but its bytes stay in the write-ahead log until a backup has ended";
+            return Err(StoreError::Unavailable(cause.into()));
         }
         Ok(())
     }
@@ -263,6 +274,9 @@ impl Backend for Sqlite {
             let _ = self.checkpoint().await;
             self.execute(vec![sql!("UPDATE meta SET probe = randomblob(1 << 18)")], Durability::Now).await?;
             self.execute(vec![sql!("UPDATE meta SET probe = NULL")], Durability::Now).await?;
+        }
+        if self.0.unscrubbed.load(Ordering::Relaxed) {
+            self.scrub().await?;
         }
         self.settle(&|_| true).await?;
         self.0.writer.lock().await.as_mut().ok_or_else(closed)?.tickets.forget_old(Timestamp::now());

@@ -1,0 +1,8 @@
+//! One thing goes wrong at a time: the store, an agent, or the gateway itself.
+
+mod agents;
+mod database;
+mod restarts;
+mod storage;
+
+pub use self::database::Database;
