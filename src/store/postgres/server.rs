@@ -80,7 +80,7 @@ impl Server {
         let transaction = client.transaction().await?;
         let prelude = format!(
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s';
-             SELECT pg_advisory_xact_lock({UPGRADE_LOCK});
+             SET LOCAL client_min_messages = warning; SELECT pg_advisory_xact_lock({UPGRADE_LOCK});
              CREATE TABLE IF NOT EXISTS migrations (version integer PRIMARY KEY)"
         );
         transaction.batch_execute(&prelude).await?;

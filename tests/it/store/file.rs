@@ -9,7 +9,7 @@ use a2a_gateway::units::Timestamp;
 use futures_util::future::join_all;
 
 use super::{Script, open, try_open};
-use crate::support::{Setup, command, run};
+use crate::support::{Setup, command, eventually, run};
 
 const FILES: [&str; 2] = ["gateway.db", "gateway.db-wal"];
 
@@ -66,6 +66,21 @@ async fn erasing_leaves_none_of_the_bytes_in_the_files() {
     let on_disk = |number: &&usize| found.contains(secret(**number).as_bytes());
     assert_eq!(doomed.iter().filter(on_disk).collect::<Vec<_>>(), [&0; 0]);
     assert_eq!(kept.iter().filter(on_disk).count(), kept.len());
+}
+
+#[tokio::test]
+async fn an_erasure_during_a_backup_says_so_and_is_finished_afterwards() {
+    let setup = Setup::new().sqlite();
+    let store = open(&setup).await;
+    let task = Script::new("a-secret").finished().commit(&store).await;
+    let backup = rusqlite::Connection::open(setup.dir().join(FILES[0])).unwrap();
+    backup.execute_batch("BEGIN; SELECT * FROM log").unwrap();
+    assert!(store.erase(task.id()).await.unwrap_err().to_string().contains("until a backup has ended"));
+    assert_eq!(store.entries(task.id(), 0).await, Ok(None));
+
+    drop(backup);
+    let gone = async || memchr::memmem::find(&contents(&setup).await, b"a-secret").is_none().then_some(());
+    eventually("the bytes to go", gone).await;
 }
 
 #[tokio::test]
