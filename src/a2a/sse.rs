@@ -114,7 +114,10 @@ impl Parser {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::a2a::arbitrary::seeded;
 
     fn parse<'a>(chunks: impl IntoIterator<Item = &'a [u8]>, limit: usize) -> Result<Vec<Frame>, TooLarge> {
         let mut parser = Parser::new(limit);
@@ -153,5 +156,30 @@ mod tests {
         assert_eq!(parse(std::iter::repeat(&b"data\n"[..]), 64), refused);
         let many = std::iter::repeat_n(&b": ping\n\ndata: 1\n\n"[..], 100);
         assert_eq!(parse(many, 64).unwrap().len(), 100);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn events_survive_any_line_ending_and_any_split(
+            events in prop::collection::vec(
+                (prop::option::of("[a-z]{1,5}"), prop::option::of("[0-9]{1,3}"), "[a-c{é: ][a-c}é: \n]{0,20}"),
+                0..5,
+            ),
+            ending in prop::sample::select(&["\n", "\r\n", "\r"][..]),
+            size in 1..20usize,
+        ) {
+            let mut text = String::new();
+            let mut expected = Vec::new();
+            for (name, id, data) in events {
+                text.extend(name.iter().map(|name| format!("event: {name}{ending}")));
+                text.extend(id.iter().map(|id| format!("id: {id}{ending}")));
+                text.extend(data.split('\n').map(|line| format!("data: {line}{ending}")));
+                text.push_str(&format!("{ending}: keep-alive{ending}{ending}"));
+                expected.push(Frame { name: name.map(Text::from), id: id.map(Text::from), data: data.into_bytes() });
+            }
+            prop_assert_eq!(parse(text.as_bytes().chunks(size), 1024), Ok(expected));
+        }
     }
 }
