@@ -6,6 +6,7 @@ mod callers;
 mod console;
 mod events;
 mod filter;
+mod metrics;
 mod openapi;
 mod overview;
 mod reply;
@@ -14,18 +15,15 @@ mod tasks;
 mod timeline;
 
 use axum::extract::State;
-use axum::http::header::{
-    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
-};
+use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderValue, StatusCode};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Extension, Router, middleware};
 use tokio_util::sync::CancellationToken;
 
 use self::reply::Refusal;
 use crate::runtime::Runtime;
-use crate::telemetry;
 
 /// The console loads nothing from elsewhere, runs no inline code, and cannot turn text into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -51,7 +49,7 @@ pub fn service(runtime: Runtime, closing: CancellationToken) -> Router {
         .route("/admin/callers/{name}/suspend", post(callers::suspend))
         .route("/admin/callers/{name}/resume", post(callers::resume))
         .route("/admin/openapi.json", get(openapi::document))
-        .route("/metrics", get(metrics))
+        .route("/metrics", get(metrics::scrape))
         .route_layer(middleware::from_fn_with_state(runtime.clone(), auth::check));
     guarded
         .merge(console::routes())
@@ -92,10 +90,4 @@ async fn readiness(State(runtime): State<Runtime>) -> (StatusCode, &'static str)
         () => "stopping\n",
     };
     (StatusCode::SERVICE_UNAVAILABLE, cause)
-}
-
-/// Metrics for Prometheus
-#[utoipa::path(get, path = "/metrics", responses((status = 200, description = "The metrics, as text")))]
-async fn metrics() -> impl IntoResponse {
-    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], telemetry::render())
 }

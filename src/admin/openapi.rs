@@ -19,7 +19,7 @@ use super::{agents, callers, events, overview, summary, tasks};
         tasks::list, tasks::show, tasks::cancel, tasks::cancel_many, tasks::erase,
         agents::list, agents::show, agents::verify, agents::approve, agents::quarantine, agents::release,
         callers::list, callers::suspend, callers::resume,
-        super::health, super::readiness, super::metrics, document,
+        super::health, super::readiness, super::metrics::scrape, document,
     )
 )]
 struct Api;

@@ -1,96 +1,52 @@
-//! Logs and metrics. Neither ever holds a payload or a secret.
+//! Logs, metrics and traces. None of them ever holds a payload or a secret.
+//!
+//! What they say of a task is derived from its committed entries, so it is never ahead of the store.
 
-use std::io::IsTerminal;
+mod logs;
+mod metrics;
+mod snapshot;
+mod traces;
+
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
-use tracing_subscriber::EnvFilter;
+/// The media type of what [`render`] gives.
+pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 
-use crate::config::{self, LogFormat};
+pub use self::metrics::{Counted, queued, render, webhook_pending};
+pub use self::snapshot::{AgentStatus, Snapshot};
+use crate::config;
 use crate::tasks::{Change, Entry, Record};
 
-struct Metrics {
-    registry: Registry,
-    commit: Histogram,
-    overhead: Histogram,
-    queued: Family<[(&'static str, String); 1], Gauge>,
-    webhooks: Gauge,
-}
-
-static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
-    let latency = || Histogram::new(exponential_buckets(0.0001, 2.5, 12));
-    let (commit, overhead, queued, webhooks) = (latency(), latency(), Family::default(), Gauge::default());
-    let mut registry = Registry::with_prefix("a2a_gateway");
-    registry.register("commit_seconds", "Time that a commit took", commit.clone());
-    registry.register("overhead_seconds", "Time that a task waited for its commits", overhead.clone());
-    registry.register("queued_tasks", "Tasks waiting for a place at their agent", queued.clone());
-    registry.register("webhook_backlog", "Webhooks that are owed an event", webhooks.clone());
-    Metrics { registry, commit, overhead, queued, webhooks }
-});
-
-/// Keeps telemetry running.
+/// Sends the last spans when dropped.
 pub struct Guard(());
 
-/// Sends logs to stderr.
+impl Drop for Guard {
+    fn drop(&mut self) {
+        traces::stop();
+    }
+}
+
+/// Sends logs to stderr, and spans to the collector if there is one. Once per process.
 pub fn init(settings: &config::Telemetry) -> anyhow::Result<Guard> {
-    let logs =
-        tracing_subscriber::fmt().with_env_filter(EnvFilter::try_new(&settings.level)?).with_writer(std::io::stderr);
-    match settings.log {
-        LogFormat::Json => logs.json().flatten_event(true).init(),
-        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+    logs::init(settings)?;
+    LazyLock::force(&metrics::METRICS);
+    if let Some(collector) = &settings.otlp_endpoint {
+        traces::start(collector)?;
     }
     Ok(Guard(()))
 }
 
 /// Reports a commit that `took` this long, of a task whose commits have taken `waited` in all.
 pub fn committed(record: &Record, entries: &[Arc<Entry>], took: Duration, waited: Duration) {
-    METRICS.commit.observe(took.as_secs_f64());
-    let task = record.summary();
-    if task.state.is_terminal() && entries.iter().any(|entry| matches!(entry.change, Change::Status { .. })) {
-        METRICS.overhead.observe(waited.as_secs_f64());
-        let (agent, caller) = (&task.agent, &task.owner.caller);
-        match task.reason {
-            Some(reason) => {
-                tracing::info!(task = %task.id, %agent, %caller, state = %task.state, %reason, "task ended")
-            }
-            None => tracing::debug!(task = %task.id, %agent, %caller, state = %task.state, "task ended"),
+    let metrics = &*metrics::METRICS;
+    metrics.commit(took);
+    for entry in entries {
+        metrics.entry(record, entry);
+        logs::entry(record.summary(), entry);
+        if matches!(&entry.change, Change::Status { update, .. } if update.status.state.is_terminal()) {
+            metrics.ended(record.summary(), waited);
+            traces::ended(record);
         }
     }
-}
-
-/// Counts one of something for as long as it lives.
-pub struct Counted(Gauge);
-
-impl Counted {
-    fn new(gauge: Gauge) -> Self {
-        gauge.inc();
-        Self(gauge)
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.0.dec();
-    }
-}
-
-/// A task waits for a place at `agent`.
-pub fn queued(agent: &str) -> Counted {
-    Counted::new(METRICS.queued.get_or_create(&[("agent", agent.to_owned())]).clone())
-}
-
-/// A webhook is owed an event.
-pub fn webhook_pending() -> Counted {
-    Counted::new(METRICS.webhooks.clone())
-}
-
-/// The metrics, as Prometheus reads them.
-pub fn render() -> String {
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &METRICS.registry).ok();
-    text
 }
