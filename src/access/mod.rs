@@ -16,6 +16,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use http::HeaderMap;
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 pub use self::audit::stranger as audit_stranger;
 pub use self::pace::Permit;
@@ -144,10 +145,13 @@ impl Access {
             if let Err(error) = self.authorize(principal, agent) {
                 return error;
             }
-            // The wall clock can jump, so it is read again at least this often.
-            let longest = Duration::from_mins(10);
-            let left = principal.expires().map_or(longest, |at| at.since(Timestamp::now()).min(longest));
-            tokio::time::timeout(left, changes.changed()).await.ok();
+            match principal.expires() {
+                // The wall clock can jump, so it is read again now and then.
+                Some(at) => {
+                    drop(timeout(at.since(Timestamp::now()).min(Duration::from_mins(10)), changes.changed()).await)
+                }
+                None => drop(changes.changed().await),
+            }
         }
     }
 

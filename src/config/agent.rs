@@ -83,7 +83,6 @@ pub struct Agent {
     /// What is kept of all that it is sent.
     pub request_view: Option<View>,
     /// The operator's contracts for its skills, by skill id.
-    #[schemars(with = "BTreeMap<String, Contract>")]
     pub skills: IndexMap<Text, Arc<Contract>>,
 }
 

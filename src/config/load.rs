@@ -89,10 +89,6 @@ impl<'a> Loader<'a> {
 
     fn load(mut self, file: &Path) -> Result<Config, ConfigError> {
         if let Some(mut config) = self.parse() {
-            // The parser sorts keys, but the order of the file decides ties.
-            config.callers.sort_by_cached_key(|name, _| self.offset(&["callers", name]));
-            config.agents.sort_by_cached_key(|name, _| self.offset(&["agents", name]));
-            config.flows.sort_by_cached_key(|name, _| self.offset(&["flows", name]));
             validate::config(&mut config, &mut self);
             if self.problems.is_empty() {
                 return Ok(Config { files: Vec::from_iter(self.files), ..config });

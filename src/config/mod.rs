@@ -12,7 +12,6 @@ mod validate;
 mod values;
 mod warnings;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -51,13 +50,10 @@ pub struct Config {
     /// Logs and traces.
     pub telemetry: Telemetry,
     /// Who may call, by name. With none, nobody gets in.
-    #[schemars(with = "BTreeMap<String, Caller>")]
     pub callers: IndexMap<Text, Arc<Caller>>,
     /// The remote agents, by name.
-    #[schemars(with = "BTreeMap<String, Agent>")]
     pub agents: IndexMap<Text, Arc<Agent>>,
     /// The flows, by name.
-    #[schemars(with = "BTreeMap<String, Flow>")]
     pub flows: IndexMap<Text, Arc<Flow>>,
     /// Every file that was read, the config file included. A change to one calls for a reload.
     #[serde(skip)]

@@ -26,7 +26,6 @@ pub struct Server {
     #[serde(with = "As::<Option<Url>>")]
     pub public_url: Option<Url>,
     /// The agent that answers at `/`, and gRPC calls without a tenant.
-    #[schemars(with = "String")]
     pub default_agent: Text,
     /// The gateway's private key. It is made on first start, and replicas share it.
     #[serde(with = "As::<PathBuf>")]

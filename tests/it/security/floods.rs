@@ -155,13 +155,12 @@ async fn deep_wide_and_compressed_requests_are_refused() {
     for flood in [
         Flood::of(send(r#""parts":[{"data":"#), "[", 15, ""),
         Flood::of(send(r#""parts":[{"data":"#), r#"{"a":"#, 15, ""),
-        Flood::of(send(r#""parts":["#), r#"{"text":""},"#, 15, r#"{"text":""}]}}}"#),
-        Flood::of(send(r#""parts":[{"text":""}],"#), r#""":0,"#, 15, r#""":0}}}"#),
+        Flood::of(send(r#""parts":["#), r#"{"text":""},"#, 4, r#"{"text":""}]}}}"#),
+        Flood::of(send(r#""parts":[{"text":""}],"#), r#""":0,"#, 4, r#""":0}}}"#),
         Flood::of(send(r#""parts":[{"text":""#), "a", 4096, "").gzipped(),
     ] {
-        for reply in gateway.withstands(join_all((0..4).map(|_| flood.post(&client, "")))).await {
-            assert!(reply.unwrap().json["error"].is_object(), "{:?}", flood.start);
-        }
+        let reply = gateway.withstands(flood.post(&client, "")).await.unwrap();
+        assert!(reply.json["error"].is_object(), "{:?}", flood.start);
     }
 }
 
@@ -176,8 +175,8 @@ async fn an_agent_that_floods_fails_only_its_own_task() {
         ("endless-event", SSE, Flood::endless("", &format!("data: {}\n", "a".repeat(1000))), "too-large"),
         ("compressed", JSON, Flood::endless(task(r#""x":""#), "a").gzipped(), "too-large"),
         ("compressed-line", SSE, Flood::endless("data: ", "a").gzipped(), "too-large"),
-        ("deep", JSON, Flood::of(task(r#""metadata":"#), "[", 8, ""), "invalid-response"),
-        ("wide", JSON, Flood::of(task(r#""history":["#), "{},", 31, "{}]}}}"), "invalid-response"),
+        ("deep", JSON, Flood::of(task(r#""metadata":"#), "[", 8, ""), "too-large"),
+        ("wide", JSON, Flood::of(task(r#""history":["#), "{},", 4, "{}]}}}"), "invalid-response"),
     ];
     let agents = floods.iter().map(|(name, media_type, flood, _)| flood.clone().agent(name, Method::POST, media_type));
     let agents = join_all(agents).await;

@@ -148,7 +148,7 @@ async fn a_loop_of_gateways_and_flows_runs_out_of_hops() {
             }
             Err(error) => error.message,
         };
-        assert!(said.contains("hop"), "{said}");
+        assert!(said.contains("passed 4 gateways"), "{said}");
         let tasks = gateway.admin_get(&format!("/admin/tasks?agent={entry}")).await;
         assert!((1..=5).contains(&tasks["tasks"].as_array().unwrap().len()), "{tasks}");
     }
