@@ -1,8 +1,10 @@
 //! The command line. Each command has a file of its own, with its `Args` and its `run`.
 
+mod admin;
 mod backup;
 mod card;
 mod check;
+mod demo;
 mod init;
 mod remote;
 mod send;
@@ -26,6 +28,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Demo(demo::Args),
     Init(init::Args),
     Serve(serve::Args),
     Check(check::Args),
@@ -33,6 +36,12 @@ enum Command {
     Card(card::Args),
     Verify(verify::Args),
     Send(send::Args),
+    /// Find, follow and cancel the tasks of a running gateway
+    Tasks(admin::Tasks),
+    /// See and act on the agents of a running gateway
+    Agents(admin::Agents),
+    /// See and suspend the callers of a running gateway
+    Callers(admin::Callers),
     /// Print a completion script for a shell
     Completions {
         shell: clap_complete::Shell,
@@ -42,6 +51,7 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Demo(args) => demo::run(args).await,
             Self::Init(args) => init::run(args).await,
             Self::Serve(args) => serve::run(args).await,
             Self::Check(args) => check::run(args).await,
@@ -49,6 +59,9 @@ impl Command {
             Self::Verify(args) => verify::run(args).await,
             Self::Send(args) => send::run(args).await,
             Self::Card(args) => card::run(args).await,
+            Self::Tasks(args) => admin::run(args).await,
+            Self::Agents(args) => admin::run(args).await,
+            Self::Callers(args) => admin::run(args).await,
             Self::Completions { shell } => completions(shell),
         }
     }
@@ -67,10 +80,14 @@ pub fn main() -> ExitCode {
         Ok(code) => code,
         Err(error) if reader_left(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {}", text::printable_lines(&format!("{error:#}")));
+            report(&error);
             ExitCode::FAILURE
         }
     }
+}
+
+fn report(error: &anyhow::Error) {
+    eprintln!("error: {}", text::printable_lines(&format!("{error:#}")));
 }
 
 /// With one core, work stealing is all cost.

@@ -35,12 +35,17 @@ pub fn all() -> Vec<Agent> {
     let judge = |name, days| Agent::new(name, move |job| judge(job, days)).card(introduced_by(JUDGE));
     vec![
         Agent::new("billing", invoice).card(introduced_by(BILLING)).dialects(&[Dialect::JsonRpc]),
-        Agent::new("orders", look_up).card(introduced_by(ORDERS)).dialects(&[Dialect::Rest]),
+        orders(),
         judge("judge-a", 30).dialects(&[Dialect::Grpc]),
         judge("judge-b", 10).dialects(&[Dialect::Rest]),
         judge("judge-c", 60).dialects(&[Dialect::V03]),
         Agent::new("courier", track).card(introduced_by(COURIER)).dialects(&[Dialect::JsonRpc]).poll_only(),
     ]
+}
+
+/// The partner whose answers hold [`PAYMENT_TOKEN`].
+pub fn orders() -> Agent {
+    Agent::new("orders", look_up).card(introduced_by(ORDERS)).dialects(&[Dialect::Rest])
 }
 
 /// Takes everything from the card `file` but the address, which is known only once a port is bound.
