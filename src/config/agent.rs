@@ -267,9 +267,9 @@ pub enum Mode {
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Breaker {
-    /// How many failed calls in a row open it.
+    /// How many tasks in a row may get no usable answer before it opens.
     pub failures: u32,
-    /// How long it stays open before one call is tried.
+    /// How long it stays open before one task is let through.
     #[serde(with = "As::<Duration>")]
     pub cooldown: Duration,
 }

@@ -163,7 +163,7 @@ pub struct Limits {
     /// How long a client may take to send a request's body.
     #[serde(with = "As::<Duration>")]
     pub body_timeout: Duration,
-    /// How many gateways and flows a message may pass through.
+    /// How many gateways a message may pass through.
     pub hops: u32,
     /// How many new tasks may await their first commit. More get 503.
     pub admitting: usize,

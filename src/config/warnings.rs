@@ -2,7 +2,7 @@
 
 use url::{Host, Url};
 
-use super::{Auth, BUILT_IN, Config};
+use super::{Auth, BUILT_IN, Config, Jwt};
 
 impl Config {
     /// What an operator should look at again, each as `key: cause`.
@@ -35,6 +35,13 @@ impl Config {
                 "its keys come over plain HTTP, so anyone on the way can forge tokens",
             );
         }
+        let with_tokens: Vec<_> = self.callers.iter().filter_map(|(name, it)| Some((name, it.jwt.as_ref()?))).collect();
+        for (index, (name, jwt)) in with_tokens.iter().enumerate() {
+            if let Some((first, _)) = with_tokens[..index].iter().find(|(_, earlier)| shadows(earlier, jwt)) {
+                let cause = format!("its tokens all fit `{first}`, which comes first and so gets them");
+                warn(true, &format!("callers.{name}.jwt"), &cause);
+            }
+        }
         for (name, agent) in &self.agents {
             let token_url = match &agent.auth {
                 Some(Auth::Oauth2(oauth)) => Some(&oauth.token_url),
@@ -48,6 +55,13 @@ impl Config {
         }
         warnings
     }
+}
+
+/// Whether every token that has what `later` requires also has what `earlier` does.
+fn shadows(earlier: &Jwt, later: &Jwt) -> bool {
+    (&earlier.issuer, &earlier.audience) == (&later.issuer, &later.audience)
+        && earlier.scopes.iter().all(|scope| later.scopes.contains(scope))
+        && earlier.claims.iter().all(|(name, value)| later.claims.get(name) == Some(value))
 }
 
 /// Whether traffic to `url` leaves the machine unencrypted.

@@ -123,11 +123,13 @@ fn check_lists_every_problem_in_file_order_and_exits_1() {
 fn check_warns_of_likely_mistakes_and_passes() {
     let dir = dir_with(
         "[callers.c]\napi_key = 'k'\nagents = ['biling']\n\
+         [callers.all]\njwt = { issuer = 'https://id.example', audience = 'a' }\n\
+         [callers.few]\njwt = { issuer = 'https://id.example', audience = 'a', scopes = 'pay' }\n\
          [agents.billing]\nurl = 'http://billing.example'\nauth = { bearer = 't' }",
     );
     let (code, _, errors) = run(dir.path(), &["check"], &[]);
     assert_eq!(code, 0);
-    for warning in ["`biling` matches no agent", "travels over plain HTTP", "admin.token: not set"] {
+    for warning in ["`biling` matches no agent", "travels over plain HTTP", "admin.token: not set", "all fit `all`"] {
         assert!(errors.contains(warning), "{errors}");
     }
 }
