@@ -13,7 +13,7 @@ pub fn agent(name: &str) -> Option<Agent> {
         "judge-b" => |_| json!({ "verdict": "deny" }),
         "air-freight" => |_| json!({ "price": "412.50", "days": 2 }),
         "rail-freight" => |_| json!({ "price": "96.10", "days": 9 }),
-        "sea-freight" => return Some(Agent::holding(name)),
+        "sea-freight" => return Some(Agent::new(name, |job| async move { job.fail("No ship this week") })),
         "invoice-reader" => |job| json!({ "total": job.text().split_whitespace().last() }),
         "bookkeeper" => |job| json!({ "booked": job.data()["total"], "account": "payables" }),
         "classifier" => |job| json!({ "topic": if job.text().contains("charge") { "billing" } else { "technical" } }),

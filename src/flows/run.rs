@@ -144,7 +144,7 @@ impl Run {
     }
 
     /// Takes a stored step again. False, with nothing changed, if it does not fit the run,
-    /// as happens when a branch's task has been erased.
+    /// as when the task of a branch that completed is missing from the store.
     pub fn replay(&mut self, at: Timestamp, step: &Step, task: Option<&Record>) -> bool {
         let fits = self.fits(step, task);
         if fits {

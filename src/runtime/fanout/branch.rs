@@ -46,13 +46,15 @@ pub(super) struct Branches {
     prepared: HashMap<usize, Vec<Part>>,
     tenders: HashMap<usize, (watch::Sender<Aim>, AbortOnDropHandle<()>)>,
     /// Bounded by the branches' turns: a tender reports only when its task comes to rest or goes on.
-    news: (mpsc::UnboundedSender<(usize, News)>, mpsc::UnboundedReceiver<(usize, News)>),
+    news: mpsc::UnboundedReceiver<(usize, News)>,
+    reporter: mpsc::UnboundedSender<(usize, News)>,
 }
 
 impl Branches {
     pub fn new(runtime: Runtime, flow: Brief) -> Self {
         let (prepared, tenders) = Default::default();
-        Self { runtime, flow: Arc::new(flow), prepared, tenders, news: mpsc::unbounded_channel() }
+        let (reporter, news) = mpsc::unbounded_channel();
+        Self { runtime, flow: Arc::new(flow), prepared, tenders, news, reporter }
     }
 
     pub fn prepare(&mut self, branch: usize, parts: Vec<Part>) {
@@ -73,7 +75,7 @@ impl Branches {
     pub fn tend(&mut self, branch: usize, launch: Launch, aim: Aim) {
         let (aims, aim) = watch::channel(aim);
         let tender =
-            Tender { runtime: self.runtime.clone(), flow: self.flow.clone(), branch, aim, news: self.news.0.clone() };
+            Tender { runtime: self.runtime.clone(), flow: self.flow.clone(), branch, aim, news: self.reporter.clone() };
         self.tenders.insert(branch, (aims, AbortOnDropHandle::new(tokio::spawn(tender.run(launch)))));
     }
 
@@ -83,12 +85,12 @@ impl Branches {
 
     /// News that is already there.
     pub fn ready(&mut self) -> Option<(usize, News)> {
-        self.news.1.try_recv().ok()
+        self.news.try_recv().ok()
     }
 
     /// Waits for news. Safe to cancel.
     pub async fn next(&mut self) -> (usize, News) {
-        self.news.1.recv().await.expect("this holds a sender")
+        self.news.recv().await.expect("this holds a sender")
     }
 }
 

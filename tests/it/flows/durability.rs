@@ -90,3 +90,22 @@ async fn kills_at_arbitrary_moments_never_repeat_a_branch() {
         assert!(times == 1 || (times == 0 && reason == "outcome-unknown"), "{item} was sent {times} times: {reason}");
     }
 }
+
+#[tokio::test]
+async fn replicas_share_a_conversation_and_take_over_from_each_other() {
+    let asker = Agent::new("asker", |job| async move {
+        let answers = [job.ask("Which size?").await.text(), job.ask("Which colour?").await.text()];
+        job.complete(Part::text(answers.join(" ")));
+    });
+    let asker = asker.run().await;
+    let flows = "flows.inner.stages = [{ branches = [{ agent = 'asker' }] }]
+        flows.f.stages = [{ branches = [{ agent = 'inner' }], reduce.kind = 'concat' }]";
+    let Some(setup) = with(&[&asker], flows).postgres() else { return };
+    let (first, second) = (setup.clone().start().await, setup.start().await);
+
+    let task = first.client("f").send("a shirt").await;
+    assert_eq!(second.client("f").send(task.follow_up("M")).await.said(), "Which colour?");
+    first.stop().await;
+    assert_eq!(value(&second.client("f").send(task.follow_up("red")).await), json!(["M red"]));
+    assert_eq!(asker.messages().len(), 3);
+}

@@ -43,7 +43,7 @@ async fn voting() {
 async fn best_quote() {
     let task = run_example("best-quote", "Two pallets to Oslo").await;
     assert_eq!(task.data("result")["winner"]["agent"], "rail-freight");
-    assert_eq!(column(&task, "reason")[2], "deadline");
+    assert_eq!(column(&task, "state"), ["completed", "completed", "failed"]);
 }
 
 #[tokio::test]
