@@ -67,15 +67,18 @@ impl Purse {
     }
 
     /// Reserves the cost of a caller's new task, or refuses the task. A flow needs only something to be left.
-    pub async fn admit(&self, config: &Config, task: &Brief) -> Result<(), Error> {
+    pub async fn admit(&self, runtime: &Runtime, task: &Brief) -> Result<(), Error> {
+        let config = runtime.config();
         let is_flow = config.flows.contains_key(&task.agent);
-        let Some(amount) = estimate(config, &task.agent).or(is_flow.then_some(LEAST)) else { return Ok(()) };
+        let Some(amount) = estimate(&config, &task.agent).or(is_flow.then_some(LEAST)) else { return Ok(()) };
         if !self.reserve(amount).await? {
-            tracing::info!(target: "audit", caller = %task.owner.caller, agent = %task.agent, "denied: the daily budget is used up");
             let midnight = Timestamp((day(task.id) + 1) * DAY_MS).since(Timestamp::now());
-            return Err(
-                Error::new(ErrorKind::RateLimited, "The caller's budget for today is used up").retry_after(midnight)
-            );
+            let error =
+                Error::new(ErrorKind::RateLimited, "The caller's budget for today is used up").retry_after(midnight);
+            return Err(match runtime.access().principal_of(&task.owner) {
+                Some(caller) => runtime.access().deny(&caller, Some(&task.agent), error),
+                None => error,
+            });
         }
         if is_flow {
             self.settle(Amount::default()).await;
