@@ -6,6 +6,9 @@ const TEXT: &str = "text/plain";
 const JSON: &str = "application/json";
 const ANY: &str = "*/*";
 
+/// A longer list counts as any type, so that a card cannot make every part costly to judge.
+const MAX_MODES: usize = 64;
+
 /// A list of declared modes, each as a media type or a range such as `image/*`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Modes(Vec<Text>);
@@ -20,14 +23,24 @@ pub(super) enum Fit {
 }
 
 impl Modes {
-    pub fn new<'a>(modes: impl IntoIterator<Item = &'a Text>) -> Self {
-        // A word that is no media type could mean anything, so it restricts nothing.
-        let read =
-            |mode: &Text| if mode.contains('/') { essence(mode).to_ascii_lowercase().into() } else { ANY.into() };
-        let mut modes: Vec<Text> = modes.into_iter().map(read).collect();
-        modes.sort();
-        modes.dedup();
+    /// These modes and some more.
+    pub fn and<'a>(&self, more: impl IntoIterator<Item = &'a Text>) -> Self {
+        let mut modes = self.0.clone();
+        for mode in more {
+            // A word that is no media type could mean anything, so it restricts nothing.
+            let mode = if mode.contains('/') { essence(mode).to_ascii_lowercase().into() } else { Text::from(ANY) };
+            if !modes.contains(&mode) {
+                modes.push(mode);
+            }
+            if modes.len() > MAX_MODES {
+                return Self(vec![ANY.into()]);
+            }
+        }
         Self(modes)
+    }
+
+    pub fn new(modes: &[Text]) -> Self {
+        Self::default().and(modes)
     }
 
     /// The first few, in words.
@@ -130,6 +143,7 @@ mod tests {
             ("documents", file("application/pdf"), Declared),
             ("image/*", file("IMAGE/PNG"), Declared),
             ("Text/Plain;charset=utf-8", file("text/plain; charset=ascii"), Declared),
+            (&(0..65).map(|n| format!("x/{n} ")).collect::<String>(), Part::text("a"), Declared),
             ("", file("image/png"), Unknown),
             ("text/plain", file(""), Unknown),
             ("text/markdown", Part::text("a"), Unknown),

@@ -46,24 +46,25 @@ impl Profile {
         contracts: &IndexMap<Text, Arc<Contract>>,
         tolerance: Tolerance,
     ) -> Self {
+        let (input, output) = (Modes::new(&card.default_input_modes), Modes::new(&card.default_output_modes));
         let skills = card.skills.iter().map(|skill| {
-            let input = if skill.input_modes.is_empty() { &card.default_input_modes } else { &skill.input_modes };
             let duty = Duty {
                 skill: Some(Claim::Skill(skill.id.clone())),
                 contract: contracts.get(&skill.id).cloned(),
-                input: Modes::new(input),
-                output: Modes::new(card.default_output_modes.iter().chain(&skill.output_modes)),
+                input: if skill.input_modes.is_empty() { input.clone() } else { Modes::new(&skill.input_modes) },
+                output: output.and(&skill.output_modes),
             };
             (skill.id.clone(), Arc::new(duty))
         });
         let mut skills: HashMap<_, _> = skills.collect();
         let general = match skills.values().next() {
             Some(only) if skills.len() == 1 => only.clone(),
-            _ => Arc::new(Duty {
-                input: Modes::new(&card.default_input_modes),
-                output: any_output(card),
-                ..Duty::default()
-            }),
+            // Nobody knows which skill is at work, so the output of any will do.
+            _ if card.default_output_modes.is_empty() => Arc::new(Duty { input, ..Duty::default() }),
+            _ => {
+                let output = output.and(card.skills.iter().flat_map(|skill| &skill.output_modes));
+                Arc::new(Duty { input, output, ..Duty::default() })
+            }
         };
         // A contract still binds a caller's named skill after the agent has dropped it from its card.
         for (id, contract) in contracts {
@@ -110,13 +111,6 @@ impl From<&Interface> for Claim {
     fn from(interface: &Interface) -> Self {
         Self::Interface(interface.to_string().into())
     }
-}
-
-/// What the agent may answer with when nobody knows which skill is at work.
-fn any_output(card: &AgentCard) -> Modes {
-    let unrestricted = card.default_output_modes.is_empty();
-    let modes = card.skills.iter().flat_map(|skill| &skill.output_modes);
-    if unrestricted { Modes::default() } else { Modes::new(modes.chain(&card.default_output_modes)) }
 }
 
 fn claims(address: &str, card: &AgentCard, contracts: &IndexMap<Text, Arc<Contract>>) -> BTreeMap<Claim, Terms> {

@@ -28,8 +28,30 @@ enum Taken {
     Denied,
     /// It answered, but shows nothing by that.
     Unclear,
+    /// It broke off, or answered with a server error.
+    Broken,
     /// It is down, slow or busy.
     Silent,
+}
+
+/// How far the harmless probes got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Contact {
+    /// Nowhere, and real work would fare no better.
+    None,
+    /// They were turned away or broke off, but some agents do that only for unknown tasks.
+    Poor,
+    Good,
+}
+
+impl Taken {
+    fn contact(self) -> Contact {
+        match self {
+            Self::Silent => Contact::None,
+            Self::Denied | Self::Broken => Contact::Poor,
+            Self::Served | Self::Declined | Self::Unknown | Self::Unclear => Contact::Good,
+        }
+    }
 }
 
 fn taken<T>(result: Result<T, Failure>) -> Reply {
@@ -45,7 +67,8 @@ fn taken<T>(result: Result<T, Failure>) -> Reply {
         Failure::Unsupported(_) => Taken::Unknown,
         Failure::Denied(_) => Taken::Denied,
         Failure::Invalid(_) | Failure::TooLarge(_) => Taken::Unclear,
-        Failure::NotSent { .. } | Failure::Interrupted(_) => Taken::Silent,
+        Failure::Interrupted(_) => Taken::Broken,
+        Failure::NotSent { .. } => Taken::Silent,
     };
     (taken, describe(&failure))
 }
@@ -59,16 +82,15 @@ fn on_unknown_task(operation: Operation) -> String {
 }
 
 impl Subject {
-    /// Tries every interface and declared capability, and with `security` a call without
-    /// credentials. Also returns whether the agent could be reached and let us in.
-    pub async fn probe_harmlessly(&self, security: bool) -> (Vec<Finding>, bool) {
+    /// Tries every interface and declared capability, and with `security` a call without credentials.
+    pub async fn probe_harmlessly(&self, security: bool) -> (Vec<Finding>, Contact) {
         // One interface for each claim, the best first, as live traffic would choose them.
         let mut claims = HashSet::new();
         let mut interfaces = self.client.interfaces();
         interfaces.retain(|it| self.profile.makes(&it.into()) && claims.insert((it.binding, it.version)));
 
         let replies = join_all(interfaces.iter().map(|interface| self.knock(interface))).await;
-        let reached = replies.iter().any(|(taken, _)| !matches!(taken, Taken::Silent | Taken::Denied));
+        let contact = replies.iter().map(|(taken, _)| taken.contact()).max().unwrap_or(Contact::None);
         let first = |wanted| replies.iter().position(|(taken, _)| *taken == wanted).map(|at| interfaces[at].clone());
         let (mut working, guarded) = (first(Taken::Served), first(Taken::Denied));
 
@@ -105,7 +127,7 @@ impl Subject {
         if let Some(interface) = working.or(guarded).filter(|_| security && self.profile.makes(&Claim::Security)) {
             findings.push(self.probe_security(&self.client.only(&interface)).await);
         }
-        (findings, reached)
+        (findings, contact)
     }
 
     async fn knock(&self, interface: &Interface) -> Reply {
@@ -145,7 +167,7 @@ impl Subject {
         let outcome = match taken {
             Taken::Served => Outcome::Pass,
             Taken::Declined | Taken::Unknown => Outcome::Fail,
-            Taken::Denied | Taken::Unclear | Taken::Silent => Outcome::Inconclusive,
+            Taken::Denied | Taken::Unclear | Taken::Broken | Taken::Silent => Outcome::Inconclusive,
         };
         match operation {
             Operation::GetExtendedCard => finding(claim, outcome, operation.name().into(), "a card", seen),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::harmless::Contact;
 use super::subject::{Subject, fresh_id};
 use super::trial::{self, Trial};
 use super::{Webhook, profile};
@@ -38,9 +39,9 @@ pub async fn inspect(
     let record =
         |ledger: &mut Ledger, findings: Vec<Finding>| findings.iter().for_each(|it| _ = ledger.add(&profile, it));
 
-    let (findings, reached) = subject.probe_harmlessly(true).await;
+    let (findings, contact) = subject.probe_harmlessly(true).await;
     record(&mut ledger, findings);
-    if !reached {
+    if contact == Contact::None {
         return ledger.reports();
     }
     let asked = exercise.text.map(|text| trial::request(vec![Part::text(text)]));

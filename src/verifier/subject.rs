@@ -92,12 +92,14 @@ pub(super) fn fresh_id() -> Text {
     Uuid::new_v4().to_string().into()
 }
 
-/// Bounds a call that starts no work.
+/// Bounds a call that starts no work. One that runs out of time is as good as never sent.
 pub(super) async fn briefly<T>(call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    within(CALL_TIMEOUT, call).await
+    let late = || Failure::not_sent(format!("no answer within {}", Span(CALL_TIMEOUT)));
+    tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(|_| late())?
 }
 
+/// Bounds real work.
 pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let late = || Failure::Interrupted(format!("no answer within {}", Span(limit)));
+    let late = || Failure::Interrupted(format!("no result within {}", Span(limit)));
     tokio::time::timeout(limit, call).await.map_err(|_| late())?
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use indexmap::IndexMap;
 
-use super::subject::{Subject, fresh_id, get_task, within};
+use super::subject::{Subject, get_task, within};
 use crate::a2a::{
     Artifact, CancelTask, Error, ErrorKind, Event, Failure, Message, Part, Request, Response, Role, SendRequest,
     TaskState, TaskStatus, Text,
@@ -25,7 +25,7 @@ const SLOWEST_POLL: Duration = Duration::from_secs(1);
 
 /// A send with nothing about it that ordinary traffic lacks.
 pub(super) fn request(parts: Vec<Part>) -> SendRequest {
-    Message { context_id: fresh_id(), ..Message::new(Role::User, parts) }.into()
+    Message::new(Role::User, parts).into()
 }
 
 /// Shows `watch` what a stream still sends after the end of its task.

@@ -1,6 +1,7 @@
 //! The verifier's own work: storing what was learned, acting on it, and probing when that is due.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use tokio::time::MissedTickBehavior;
 
 use super::Verifier;
 use super::account::{Account, LEDGERS};
+use super::harmless::Contact;
 use super::subject::Subject;
 use crate::a2a::Text;
 use crate::directory::Listing;
@@ -17,7 +19,7 @@ use crate::store::{self, Wake};
 use crate::trust::{Claim, Due, Evidence, Ledger, Origin, Outcome, Profile};
 use crate::units::Timestamp;
 
-/// How often counts are stored, and how late another replica's news can be when its hint is lost.
+/// How often counts are stored, and how late another replica's news can be.
 const TICK: Duration = Duration::from_secs(1);
 
 impl Verifier {
@@ -25,6 +27,8 @@ impl Verifier {
         let mut changes = self.0.directory.changes();
         let mut tick = tokio::time::interval(TICK);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        // Busy replicas send a hint for each agent each second, and one reading serves for all of them.
+        let mut hinted = false;
         loop {
             // News from another replica is never answered with a write, or two busy ones would not stop.
             let (reload, flush) = tokio::select! {
@@ -32,10 +36,13 @@ impl Verifier {
                 () = self.0.urgent.notified() => (false, true),
                 Ok(()) = changes.changed() => (false, false),
                 Ok(wake) = wakes.recv() => match wake {
-                    Wake::Documents(kind) if kind == LEDGERS => (true, false),
+                    Wake::Documents(kind) if kind == LEDGERS && !mem::replace(&mut hinted, true) => (true, false),
                     _ => continue,
                 },
-                _ = tick.tick() => (self.0.store.is_shared(), true),
+                _ = tick.tick() => {
+                    hinted = false;
+                    (self.0.store.is_shared(), true)
+                }
             };
             if reload && let Err(error) = self.load().await {
                 tracing::debug!(%error, "verdicts could not be read");
@@ -130,19 +137,23 @@ impl Verifier {
         let Some(listing) = self.0.directory.agent(&account.name) else { return false };
         let profile = account.following(&listing).profile.clone();
         let Some(subject) = Subject::listed(&listing, profile.clone()) else { return false };
+        let mut reached = false;
         if *due == Due::Everything {
-            let (findings, reached) = subject.probe_harmlessly(security).await;
+            let (findings, contact) = subject.probe_harmlessly(security).await;
             account.record(&profile, findings);
-            if !reached {
+            if contact == Contact::None {
                 return false;
             }
+            reached = contact == Contact::Good;
         }
         let wanted = |id: &Text| !matches!(due, Due::Skills(ids) if !ids.contains(id));
         for (id, contract) in profile.probed_skills().filter(|(id, _)| wanted(id)) {
             let ledger = account.state().ledger.clone();
+            let findings = subject.probe_skill(id, contract, &ledger).await;
+            reached |= findings.iter().any(|(_, evidence)| evidence.outcome != Outcome::Inconclusive);
             // All at once, so that a skill is not restored by some probes only to be contradicted by the next.
-            account.record(&profile, subject.probe_skill(id, contract, &ledger).await);
+            account.record(&profile, findings);
         }
-        true
+        reached
     }
 }

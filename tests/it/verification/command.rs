@@ -1,0 +1,62 @@
+//! The `verify` command's output and exit codes. What it catches is in the zoo.
+
+use super::*;
+
+#[tokio::test]
+async fn the_table_names_the_lie_and_keeps_a_cards_text_from_the_terminal() {
+    let agent = animals::does_not_stream(true).card(|card| card["skills"][0]["id"] = "a\u{1b}[2J".into()).run().await;
+    let output = run(&mut command(&["verify", agent.url()])).await;
+    let row = output.stdout.lines().find(|line| line.trim().starts_with("streaming")).expect(&output.stdout);
+    assert!(row.contains("contradicted") && row.contains("UNSUPPORTED_OPERATION"), "{row}");
+    assert_eq!((output.code, output.stdout.contains('\u{1b}')), (1, false));
+}
+
+#[tokio::test]
+async fn honest_agents_of_every_kind_pass_a_full_exercise() {
+    let mut agents = Vec::from(Dialect::ALL.map(|dialect| Agent::echo("one-dialect").dialects(&[dialect])));
+    agents.extend([
+        Agent::echo("polled").poll_only(),
+        Agent::echo("stubborn").refuse_cancel(),
+        Agent::new("asking", |job| async move { drop(job.ask("Which?").await) }),
+        Agent::new("taskless", |job| async move { job.reply(vec![Part::text("Hello")]) }),
+        Agent::new("failing", |job| async move { job.fail("Not today") }),
+        Agent::new("hanging-up", |job| async move {
+            job.chunk("result", Part::text("a"), false, false);
+            job.break_streams();
+            job.chunk("result", Part::text("b"), true, true);
+        }),
+    ]);
+    for agent in agents {
+        let agent = agent.run().await;
+        let output = run(&mut command(&["verify", agent.url(), "--send", "hello"])).await;
+        assert_eq!(output.code, 0, "{}: {}{}", agent.name(), output.stdout, output.stderr);
+        assert!(agent.tasks().iter().all(|task| task.state().is_terminal()), "{} was left working", agent.name());
+    }
+}
+
+#[tokio::test]
+async fn what_cannot_be_checked_exits_2_with_the_cause() {
+    let (guarded, gone) = (Agent::echo("guarded").bearer(TOKEN).run().await, Agent::echo("gone").run().await);
+    let busy = Agent::echo("busy").intercept_http(|call| {
+        (!call.uri.path().contains("well-known")).then(|| StatusCode::SERVICE_UNAVAILABLE.into_response())
+    });
+    let busy = busy.run().await;
+    gone.stop().await.unwrap();
+    let files = Setup::new()
+        .file("typo.toml", "[skills.guarded]\nprobe = []")
+        .file("other.toml", "[skills.other]\nmax_latency = '1s'")
+        .file("schema.toml", "[skills.guarded]\noutput_schema = 'missing.json'");
+
+    for (args, cause) in [
+        (&[gone.url()][..], "card"),
+        (&[busy.url()], "503"),
+        (&[guarded.url(), "--bearer", "wrong"], "401"),
+        (&[guarded.url(), "--send", "hello"], "401"),
+        (&[guarded.url(), "--contract", "typo.toml"], "unknown field `probe`"),
+        (&[guarded.url(), "--contract", "other.toml"], "no skill"),
+        (&[guarded.url(), "--contract", "schema.toml"], "missing.json"),
+    ] {
+        let output = run(command(&["verify"]).args(args).current_dir(files.dir())).await;
+        assert!(output.code == 2 && output.stderr.contains(cause), "{args:?}: {} {}", output.code, output.stderr);
+    }
+}
