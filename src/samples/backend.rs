@@ -53,10 +53,10 @@ pub(super) struct Desk {
 impl Backend for Desk {
     type Caller = ();
 
-    fn limits(&self) -> BodyLimits {
+    fn limits(&self, (): &()) -> BodyLimits {
         // Whatever a gateway lets through has to fit, with the envelope that it adds.
         let Limits { task, json_depth, body_timeout, .. } = Limits::default();
-        BodyLimits { size: task, json_depth: json_depth * 2, timeout: body_timeout }
+        BodyLimits { caller: self.agent.name.clone(), size: task, json_depth: json_depth * 2, timeout: body_timeout }
     }
 
     async fn authenticate(&self, _: &Peer, headers: &HeaderMap) -> Result<(), Error> {
@@ -197,7 +197,7 @@ impl Desk {
         let events = ledger.lock().listen(streaming);
         {
             let mut tasks = self.tasks.lock();
-            if tasks.len() % MEMORY == 0 && tasks.len() > MEMORY {
+            if tasks.len().is_multiple_of(MEMORY) && tasks.len() > MEMORY {
                 let mut old = 0..tasks.len() - MEMORY;
                 tasks.retain(|_, ledger| old.next().is_none() || !ledger.lock().state().is_terminal());
             }

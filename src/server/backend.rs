@@ -8,7 +8,6 @@ use http::HeaderMap;
 use super::Dialect;
 use crate::a2a::{Error, Request, Text};
 use crate::access::Peer;
-use crate::config::Limits;
 use crate::runtime::Reply;
 
 /// Carries out A2A operations, whichever dialect they arrive in.
@@ -16,8 +15,8 @@ pub trait Backend: Send + Sync + 'static {
     /// Who is calling.
     type Caller: Send;
 
-    /// The limits in force now.
-    fn limits(&self) -> BodyLimits;
+    /// The limits in force now for `caller`.
+    fn limits(&self, caller: &Self::Caller) -> BodyLimits;
 
     /// Decides who is calling, and whether they may now. No body is read before this succeeds.
     fn authenticate(
@@ -57,18 +56,14 @@ pub struct Arrival {
 }
 
 /// The bounds on a request's body.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub struct BodyLimits {
+    /// Whose share of the room for large bodies it uses.
+    pub caller: Text,
     pub size: usize,
     pub json_depth: usize,
     /// For the whole body to arrive.
     pub timeout: Duration,
-}
-
-impl From<&Limits> for BodyLimits {
-    fn from(limits: &Limits) -> Self {
-        Self { size: limits.body, json_depth: limits.json_depth, timeout: limits.body_timeout }
-    }
 }
 
 /// An Agent Card, ready to send.

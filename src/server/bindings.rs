@@ -7,7 +7,7 @@ use http::request::Parts;
 use hyper::body::Incoming;
 
 use super::body::Unread;
-use super::reply::Response;
+use super::reply::{JSON, Response};
 use super::route::{Endpoint, Route};
 use super::{Backend, Service, discovery, grpc, jsonrpc, rest};
 use crate::a2a::Text;
@@ -37,7 +37,6 @@ impl<B: Backend> Service for Bindings<B> {
         let (head, body) = request.into_parts();
         let body = Unread::new(body, &head.headers);
         let Route { agent, endpoint } = Route::of(head.uri.path());
-        // This future lives as long as its connection, so the rarer branches are kept out of its size.
         let found = match endpoint {
             Endpoint::JsonRpc => {
                 return jsonrpc::serve(backend, Inbound { peer, agent: agent.map(Text::new), head, body }).await;
@@ -46,14 +45,14 @@ impl<B: Backend> Service for Bindings<B> {
                 let (path, agent) = (Text::new(path), agent.map(Text::new));
                 let inbound = Inbound { peer, agent, head, body };
                 return if grpc::is_call(&inbound.head) {
-                    Box::pin(grpc::serve(backend, &path, inbound)).await
+                    grpc::serve(backend, &path, inbound).await
                 } else {
-                    Box::pin(rest::serve(backend, &path, inbound)).await
+                    rest::serve(backend, &path, inbound).await
                 };
             }
-            Endpoint::Card => Box::pin(discovery::card(backend, agent, &peer, &head)).await,
+            Endpoint::Card => discovery::card(backend, agent, &peer, &head).await,
             Endpoint::Keys => discovery::keys(backend, &head),
         };
-        found.unwrap_or_else(|rejection| rest::refuse(super::reply::JSON, &rejection))
+        found.unwrap_or_else(|rejection| rest::refuse(JSON, &rejection))
     }
 }

@@ -1,6 +1,5 @@
 //! Reads a request's body within its limits of size, depth and time.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,17 +12,13 @@ use hyper::body::Incoming;
 
 use super::BodyLimits;
 use super::reply::Rejection;
+use super::room::Room;
 use crate::a2a::{Error, ErrorKind, json};
 
 /// Bodies up to this size are never refused for want of room.
 const SMALL: usize = 64 << 10;
-/// What all the larger bodies that are arriving may hold together, unless two of the largest need more.
-const ROOM: usize = 256 << 20;
 /// How long, and for how many bytes, the rest of a refused body is taken and thrown away.
 const LINGER: (Duration, usize) = (Duration::from_secs(30), 256 << 20);
-
-/// The bytes held by large bodies that are still arriving, in the whole process.
-static ARRIVING: AtomicUsize = AtomicUsize::new(0);
 
 /// A body that has not been read yet.
 pub(super) struct Unread {
@@ -43,7 +38,7 @@ impl Unread {
     }
 
     /// Reads a body that has to be JSON, and checks what must hold before it is parsed.
-    pub async fn json(self, headers: &HeaderMap, limits: BodyLimits) -> Result<Bytes, Rejection> {
+    pub async fn json(self, headers: &HeaderMap, limits: &BodyLimits) -> Result<Bytes, Rejection> {
         check_media_type(headers)?;
         let bytes = self.bytes(limits).await?;
         if json::too_deep(&bytes, limits.json_depth) {
@@ -53,13 +48,13 @@ impl Unread {
         Ok(bytes)
     }
 
-    pub async fn bytes(mut self, limits: BodyLimits) -> Result<Bytes, Rejection> {
+    pub async fn bytes(mut self, limits: &BodyLimits) -> Result<Bytes, Rejection> {
         let Some(incoming) = &mut self.incoming else { return Ok(Bytes::new()) };
         if incoming.size_hint().lower() > limits.size as u64 {
             return Err(too_large(limits.size).into());
         }
         self.awaits_continue = false;
-        let Ok(read) = tokio::time::timeout(limits.timeout, collect(incoming, limits.size)).await else {
+        let Ok(read) = tokio::time::timeout(limits.timeout, collect(incoming, limits)).await else {
             self.incoming = None;
             let message = format!("The body did not arrive within {}", humantime::format_duration(limits.timeout));
             return Err(Rejection::new(StatusCode::REQUEST_TIMEOUT, Error::new(ErrorKind::InvalidRequest, message)));
@@ -82,48 +77,26 @@ impl Drop for Unread {
     }
 }
 
-async fn collect(incoming: &mut Incoming, limit: usize) -> Result<Bytes, Error> {
+async fn collect(incoming: &mut Incoming, limits: &BodyLimits) -> Result<Bytes, Error> {
     let mut gathered = Vec::new();
-    let mut room = Room(0);
+    let mut room = Room::new(&limits.caller, limits.size);
     while let Some(frame) = incoming.frame().await {
         let frame =
             frame.map_err(|_| Error::new(ErrorKind::InvalidRequest, "The body was cut short or badly framed"))?;
         let Ok(chunk) = frame.into_data() else { continue };
         let size = gathered.len() + chunk.len();
-        if size > limit {
-            return Err(too_large(limit));
+        if size > limits.size {
+            return Err(too_large(limits.size));
         }
         if gathered.is_empty() && incoming.is_end_stream() {
             return Ok(chunk);
         }
         if size > SMALL {
-            room.take(chunk.len(), ROOM.max(limit.saturating_mul(2)))?;
+            room.take(chunk.len())?;
         }
         gathered.extend_from_slice(&chunk);
     }
     Ok(gathered.into())
-}
-
-/// One body's share of [`ARRIVING`].
-struct Room(usize);
-
-impl Room {
-    fn take(&mut self, bytes: usize, most: usize) -> Result<(), Error> {
-        self.0 += bytes;
-        if ARRIVING.fetch_add(bytes, Relaxed) + bytes > most {
-            let error = Error::new(ErrorKind::Unavailable, "Too many large requests are arriving at once");
-            return Err(error.retry_after(Duration::from_secs(1)));
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Room {
-    fn drop(&mut self) {
-        if self.0 > 0 {
-            ARRIVING.fetch_sub(self.0, Relaxed);
-        }
-    }
 }
 
 fn too_large(limit: usize) -> Error {

@@ -8,6 +8,7 @@ use http::HeaderMap;
 use super::{Arrival, Backend, Bindings, BodyLimits, Card, Service};
 use crate::a2a::{Error, ErrorKind, Request};
 use crate::access::{Peer, Principal};
+use crate::config::Limits;
 use crate::directory::Published;
 use crate::runtime::{Call, Reply, Runtime};
 
@@ -19,8 +20,9 @@ pub fn service(runtime: Runtime) -> impl Service {
 impl Backend for Runtime {
     type Caller = Principal;
 
-    fn limits(&self) -> BodyLimits {
-        (&self.config().limits).into()
+    fn limits(&self, principal: &Principal) -> BodyLimits {
+        let Limits { body, json_depth, body_timeout, .. } = self.config().limits;
+        BodyLimits { caller: principal.owner().caller.clone(), size: body, json_depth, timeout: body_timeout }
     }
 
     async fn authenticate(&self, peer: &Peer, headers: &HeaderMap) -> Result<Principal, Error> {

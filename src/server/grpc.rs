@@ -43,7 +43,7 @@ async fn exchange<B: Backend>(
         .ok_or_else(|| Error::new(ErrorKind::MethodNotFound, format!("Method not found: {path:.128}")))?;
     let caller = backend.authenticate(&peer, &head.headers).await?;
     let dialect = Dialect::negotiate(Binding::Grpc, &head)?;
-    let limits = backend.limits();
+    let limits = &backend.limits(&caller);
     let request = decode(operation, body.bytes(limits).await?, limits)?;
 
     let answer = match backend.call(caller, Arrival { agent, dialect, headers: head.headers }, request).await? {
@@ -60,7 +60,7 @@ async fn exchange<B: Backend>(
     Ok(respond(stream::iter([Ok(pb::encode_response(&answer.response)?)]), &answer.extensions))
 }
 
-fn decode(operation: Operation, mut body: Bytes, limits: BodyLimits) -> Result<Request, Error> {
+fn decode(operation: Operation, mut body: Bytes, limits: &BodyLimits) -> Result<Request, Error> {
     match pb::Frames::new(limits.size).read(&mut body)? {
         Some(message) if body.is_empty() => pb::decode_request(operation, &message, limits.json_depth),
         _ => Err(Error::new(ErrorKind::InvalidRequest, "The body must be exactly one gRPC message")),

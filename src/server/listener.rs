@@ -152,8 +152,11 @@ impl<S: Service> Connection<S> {
 
     async fn serve(self, io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer) {
         let Self { http, service, stop } = self;
-        let respond =
-            service_fn(move |request| service.clone().respond(peer.clone(), request).map(Ok::<_, Infallible>));
+        // hyper keeps room for this future for as long as the connection lives. Boxed, its several
+        // kilobytes are given back as soon as a stream begins.
+        let respond = service_fn(move |request| {
+            Box::pin(service.clone().respond(peer.clone(), request)).map(Ok::<_, Infallible>)
+        });
         let mut connection = pin!(http.serve_connection(TokioIo::new(io), respond));
         let ended = tokio::select! {
             biased;

@@ -13,6 +13,7 @@ mod jsonrpc;
 mod listener;
 mod reply;
 mod rest;
+mod room;
 mod route;
 mod stream;
 

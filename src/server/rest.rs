@@ -26,7 +26,7 @@ async fn exchange<B: Backend>(
     let route = rest::Route::parse(&head.method, path)?;
     let caller = backend.authenticate(&peer, &head.headers).await?;
     let dialect = Dialect::negotiate(Binding::Rest, &head)?;
-    let body = if body.is_empty() { Bytes::new() } else { body.json(&head.headers, backend.limits()).await? };
+    let body = if body.is_empty() { Bytes::new() } else { body.json(&head.headers, &backend.limits(&caller)).await? };
     let request = route.request(head.uri.query().unwrap_or_default(), &body).map_err(reply::abridged)?;
     drop((body, head.uri));
 

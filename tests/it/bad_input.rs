@@ -4,6 +4,7 @@ use std::convert::Infallible;
 
 use a2a_gateway::a2a::{Content, ErrorKind, GetTask, Operation, Part, Request, pb};
 use bytes::Bytes;
+use futures_util::future::select_all;
 use http::Method;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -182,6 +183,32 @@ async fn a_body_past_the_limit_is_refused_however_it_is_sent() {
     let endless = gateway.client("echo").raw(Method::POST, "").body(reqwest::Body::wrap_stream(spaces));
     assert_eq!(within("the refusal", endless.send()).await.unwrap().status(), 413);
     assert_unharmed(&agent, &gateway).await;
+}
+
+#[tokio::test]
+async fn a_caller_that_hoards_unfinished_bodies_leaves_room_for_others() {
+    const OTHER: &str = "other-key-0123456789abcdef";
+    let agent = Agent::echo("echo").run().await;
+    let setup = Setup::new().agent(&agent).toml(&format!("callers.other = {{ api_key = '{OTHER}', agents = ['*'] }}"));
+    // The room belongs to a whole process, which this test must not share with the others.
+    let gateway = setup.toml("limits.body_timeout = '1h'").spawn().await;
+    let unfinished = head("content-length: 16000001") + &" ".repeat(16_000_000);
+    let mut sockets = Vec::new();
+    for _ in 0..13 {
+        let mut socket = TcpStream::connect(gateway.addr).await.unwrap();
+        within("the body to be taken", socket.write_all(unfinished.as_bytes())).await.unwrap();
+        sockets.push(socket);
+    }
+    let statuses = sockets.iter_mut().map(|socket| {
+        Box::pin(async {
+            let mut status = [0; 12];
+            socket.read_exact(&mut status).await.unwrap();
+            status
+        })
+    });
+    assert_eq!(&within("a refusal", select_all(statuses)).await.0, b"HTTP/1.1 503");
+    let large = "x".repeat(1 << 20);
+    assert_eq!(gateway.client("echo").bearer(OTHER).send(large.as_str()).await.output().len(), large.len());
 }
 
 #[tokio::test]

@@ -29,7 +29,7 @@ async fn exchange<B: Backend>(backend: &B, inbound: Inbound, responder: &mut Res
         return Err(Rejection::wrong_method("POST"));
     }
     let caller = backend.authenticate(&peer, &head.headers).await?;
-    let body = body.json(&head.headers, backend.limits()).await?;
+    let body = body.json(&head.headers, &backend.limits(&caller)).await?;
     let (dialect, request) = responder.decode(&body, Dialect::negotiate(Binding::JsonRpc, &head))?;
     // These point into the connection's read buffer, which hyper can reuse only once they are gone.
     drop((body, head.uri));

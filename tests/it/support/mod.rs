@@ -7,8 +7,6 @@
 //! assert_eq!(task.output(), "hello");
 //! ```
 
-#![allow(dead_code, unused_imports)]
-
 mod client;
 mod events;
 mod gateway;
