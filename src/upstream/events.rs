@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
+use http::HeaderMap;
 use tonic::Code;
 
 use super::classify;
-use super::reply::{Reader, into_event, undecodable};
+use super::reply::{Reader, add_activated, into_event, undecodable};
 use crate::a2a::{Event, Failure, Response, Text, pb, sse};
 use crate::egress::Body;
 
@@ -103,6 +104,7 @@ pub(super) struct Messages {
     /// No message follows.
     done: bool,
     body_ended: bool,
+    trailers: Option<Box<HeaderMap>>,
 }
 
 impl Messages {
@@ -115,13 +117,25 @@ impl Messages {
     }
 
     fn new(framing: Framing, reader: Reader, body: Body) -> Self {
-        Self { reader, body, framing, unread: Bytes::new(), started: false, done: false, body_ended: false }
+        Self {
+            reader,
+            body,
+            framing,
+            unread: Bytes::new(),
+            started: false,
+            done: false,
+            body_ended: false,
+            trailers: None,
+        }
     }
 
-    /// The single message of a unary gRPC call.
-    pub async fn only(mut self) -> Result<Response, Failure> {
+    /// The single message of a unary gRPC call. Its trailers may add to the activated `extensions`.
+    pub async fn only(mut self, extensions: &mut Vec<Text>) -> Result<Response, Failure> {
         match (poll_fn(|cx| self.poll_next(cx)).await?, poll_fn(|cx| self.poll_next(cx)).await?) {
-            (Some(response), None) => Ok(response),
+            (Some(response), None) => {
+                self.trailers.iter().for_each(|trailers| add_activated(trailers, extensions));
+                Ok(response)
+            }
             _ => Err(Failure::Invalid("the agent did not answer with exactly one message".into())),
         }
     }
@@ -142,16 +156,16 @@ impl Messages {
             }
             // Even an empty slice would keep the connection from reusing its buffer.
             self.unread = Bytes::new();
-            let trailers = match ready!(self.body.poll_frame(cx)).transpose()?.map(http_body::Frame::into_data) {
+            self.trailers = match ready!(self.body.poll_frame(cx)).transpose()?.map(http_body::Frame::into_data) {
                 Some(Ok(data)) => {
                     self.unread = data;
                     continue;
                 }
-                Some(Err(frame)) => frame.into_trailers().ok(),
+                Some(Err(frame)) => frame.into_trailers().ok().map(Box::new),
                 None => None,
             };
             (self.done, self.body_ended) = (true, true);
-            return Poll::Ready(self.finish(trailers.as_ref()));
+            return Poll::Ready(self.finish());
         }
         Poll::Ready(Ok(None))
     }
@@ -182,7 +196,7 @@ impl Messages {
         }
     }
 
-    fn finish(&mut self, trailers: Option<&http::HeaderMap>) -> Result<Option<Response>, Failure> {
+    fn finish(&mut self) -> Result<Option<Response>, Failure> {
         let cut_short = || Failure::Interrupted("the stream ended in the middle of a message".into());
         match &mut self.framing {
             Framing::Sse(parser) => match parser.finish().map(|frame| self.reader.json(&frame.data)) {
@@ -190,7 +204,7 @@ impl Messages {
                 last => Ok(last.transpose()?.map(|(response, _)| response)),
             },
             Framing::Grpc(frames) if frames.is_partial() => Err(cut_short()),
-            Framing::Grpc(_) => match trailers.and_then(pb::read_status) {
+            Framing::Grpc(_) => match self.trailers.as_deref().and_then(pb::read_status) {
                 Some(status) if status.code == Code::Ok => Ok(None),
                 Some(status) => Err(self.reader.status(status)),
                 None => Err(Failure::Interrupted("the stream ended without a gRPC status".into())),

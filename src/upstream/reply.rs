@@ -63,13 +63,15 @@ impl Reply {
         } else {
             Form::Json { html: classify::has_media_type(headers, "text/html") }
         };
-        Self { reader, extensions: activated(headers), body, form }
+        let mut extensions = Vec::new();
+        add_activated(headers, &mut extensions);
+        Self { reader, extensions, body, form }
     }
 
     /// The one result of a call.
     pub async fn answer(mut self) -> Result<Answer, Failure> {
         let response = match self.form {
-            Form::Grpc => Box::pin(Messages::grpc(self.reader, self.body).only()).await?,
+            Form::Grpc => Box::pin(Messages::grpc(self.reader, self.body).only(&mut self.extensions)).await?,
             Form::EventStream => return Err(Failure::Invalid("the agent answered with a stream, unasked".into())),
             Form::Failed(failure) => return Err(*failure),
             Form::Error(status, failure) => {
@@ -109,17 +111,16 @@ pub(super) fn into_event(response: Response) -> Result<Event, Failure> {
     }
 }
 
-fn activated(headers: &HeaderMap) -> Vec<Text> {
+/// Adds the extensions that `headers` list, under either version's name.
+pub(super) fn add_activated(headers: &HeaderMap, extensions: &mut Vec<Text>) {
     let lists =
         [Version::V1, Version::V03].into_iter().flat_map(|version| headers.get_all(version.extensions_header()));
-    let mut extensions = Vec::new();
     for uri in lists.filter_map(|list| list.to_str().ok()).flat_map(|list| list.split(',')).take(MAX_EXTENSIONS) {
         let uri = Text::from(uri.trim());
         if !uri.is_empty() && !extensions.contains(&uri) {
             extensions.push(uri);
         }
     }
-    extensions
 }
 
 #[derive(Deserialize)]

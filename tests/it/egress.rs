@@ -8,11 +8,11 @@ use a2a_gateway::config::{Config, Egress};
 use a2a_gateway::egress::{Client, Denial, Error, Fetch};
 use a2a_gateway::upstream::Connector;
 use http::header::AUTHORIZATION;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use url::Url;
 
-use crate::support::{Agent, Dialect, Run, TaskExt, command, run};
+use crate::support::{Agent, Dialect, Run, TaskExt, command, run, within};
 use crate::upstream::wire::{Wire, completed, gzip, reply};
 use crate::upstream::{client, send};
 
@@ -152,4 +152,20 @@ async fn a_proxy_that_refuses_is_not_gone_around_and_one_in_the_environment_is_i
     let output =
         run(command(&["send", agent.url(), "hi"]).envs(variables).env("no_proxy", "").env("NO_PROXY", "")).await;
     assert_eq!((output.code, proxy.seen().len(), agent.tasks().len()), (0, 1, 1));
+}
+
+#[tokio::test]
+async fn an_idle_connection_is_closed_from_our_side() {
+    let (closed, mut closing) = tokio::sync::mpsc::unbounded_channel();
+    let server = Wire::start(move |_, mut socket| {
+        let closed = closed.clone();
+        async move {
+            socket.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await.unwrap();
+            closed.send(socket.read(&mut [0]).await.unwrap())
+        }
+    })
+    .await;
+    let client = Client::new(&Egress::default());
+    assert_eq!(client.get(&at("127.0.0.1", &server), LIMIT).await.unwrap().status, 204);
+    assert_eq!(within("the close", closing.recv()).await, Some(0));
 }

@@ -177,17 +177,14 @@ fn hex(bytes: &[u8]) -> String {
 async fn a_flow_and_its_branches_are_one_trace_under_the_callers_span() {
     let (agent, collector) = (Agent::echo("a").run().await, Wire::always(reply(200, &[], "")).await);
     let flow = "flows.pair.stages = [{ branches = [{ agent = 'a', repeat = 2 }] }]";
-    let gateway = Setup::new()
-        .agent(&agent)
-        .toml(flow)
-        .toml(&format!("telemetry.otlp_endpoint = '{}'", collector.url))
-        .spawn()
-        .await;
+    let setup = Setup::new().agent(&agent).toml(flow).toml(&format!("telemetry.otlp_endpoint = '{}'", collector.url));
+    let gateway = setup.env("OTEL_BSP_SCHEDULE_DELAY", "20").spawn().await;
     let traced =
         |flags| gateway.client("pair").header("traceparent", &format!("00-{TRACE_ID}-b7ad6b7169203331-{flags}"));
     assert_eq!(traced("01").send("private words").await.state(), TaskState::Completed);
     let told: Vec<_> = send_headers(&agent).iter().map(|headers| headers["traceparent"].clone()).collect();
     traced("00").send("not sampled").await;
+    until("the spans", || collector.seen().into_iter().flat_map(|export| spans(export.body)).count() >= 3).await;
     gateway.stop().await;
 
     let exports = collector.seen();
@@ -212,7 +209,7 @@ async fn agents_get_a_traceparent_without_an_exporter() {
 }
 
 #[tokio::test]
-async fn a_collector_that_is_down_costs_one_warning() {
+async fn a_collector_that_refuses_costs_one_warning() {
     let (agent, collector) = (Agent::echo("a").run().await, Wire::always(reply(400, &[], "")).await);
     let setup = Setup::new().agent(&agent).toml(&format!("telemetry.otlp_endpoint = '{}'", collector.url));
     let mut gateway = setup.env("OTEL_BSP_SCHEDULE_DELAY", "20").spawn().await;

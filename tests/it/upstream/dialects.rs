@@ -2,9 +2,12 @@
 
 use a2a_gateway::a2a::{
     CancelTask, Error, ErrorKind, ListPushConfigs, ListTasks, Operation, PushConfig, PushConfigId, SendRequest,
-    Subscribe, TaskState, Tenant,
+    Subscribe, TaskState, Tenant, pb,
 };
+use axum::body::Body;
+use axum::response::IntoResponse;
 use futures_util::future::join_all;
+use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};
 
 use super::wire::{self, Wire, json_reply, reply, rpc_error};
@@ -175,4 +178,19 @@ async fn grpc_streams_are_not_capped_by_one_connection() {
     let streams = within("all streams", join_all((0..300).map(|_| client.stream(&request, &context)))).await;
     assert!(streams.iter().all(Result::is_ok));
     assert_eq!(agent.open_streams(), 300);
+}
+
+#[tokio::test]
+async fn extensions_in_the_trailers_of_a_grpc_reply_count() {
+    let agent = Agent::echo("a").intercept_http(|_| {
+        let message = pb::encode_event(&Event::Message("hi".into_message())).unwrap();
+        let trailers = [("grpc-status", "0"), ("a2a-extensions", "urn:a, urn:b")];
+        let trailers =
+            trailers.into_iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        let body = Full::new(message).with_trailers(std::future::ready(Some(Ok(trailers))));
+        Some(([("content-type", pb::MEDIA_TYPE)], Body::new(body)).into_response())
+    });
+    let (agent, request) = (agent.run().await, Request::Send("hi".into_message().into()));
+    let answer = client(agent.url(), Dialect::Grpc, "").call(&request, &Context::default()).await;
+    assert_eq!(answer.unwrap().extensions, ["urn:a", "urn:b"]);
 }
