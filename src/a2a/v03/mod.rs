@@ -10,6 +10,7 @@ mod part;
 use serde::de::{DeserializeOwned, Error as _, IgnoredAny};
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::object::MAX_ITEMS;
 use super::{Event, Extra, Operation, PushConfigPage, Request, Response, Text};
 
 /// The 0.3 name of an operation. ListTasks has none.
@@ -61,6 +62,10 @@ pub fn read_result(operation: Operation, json: &str) -> serde_json::Result<Respo
             Response::PushConfig(read::<params::TaskWebhook, _>(json)?)
         }
         Operation::ListPushConfigs => {
+            // Counting allocates nothing, and a few bytes of each item can take hundreds in memory.
+            if serde_json::from_str::<Vec<IgnoredAny>>(json)?.len() > MAX_ITEMS {
+                return Err(serde_json::Error::custom(format_args!("more than {MAX_ITEMS} items")));
+            }
             let configs = convert(serde_json::from_str::<Vec<params::TaskWebhook>>(json)?);
             Response::PushConfigs(PushConfigPage { configs, ..PushConfigPage::default() })
         }

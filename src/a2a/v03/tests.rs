@@ -130,3 +130,9 @@ fn unknown_fields_do_not_become_known_ones_in_the_other_version() {
     let new = json!({"message": message, "configuration": {"pushNotificationConfig": hook, "Push_Notification_Config": hook}});
     assert!(!value(&params(&Operation::Send.read(new).unwrap())).to_string().contains("smuggled"));
 }
+
+#[test]
+fn a_list_of_webhooks_is_bounded() {
+    let many = format!("[{}{{}}]", "{},".repeat(MAX_ITEMS));
+    assert!(read_result(Operation::ListPushConfigs, &many).unwrap_err().to_string().starts_with("more than"));
+}
