@@ -138,7 +138,7 @@ async fn refusals_and_limits_mean_the_same_in_every_dialect() {
 #[tokio::test]
 async fn broken_grpc_replies_are_failures() {
     let grpc = ("content-type", "application/grpc");
-    let cases: [(Vec<(&str, &str)>, &[u8], &str); 4] = [
+    let cases: [(_, &[u8], _); 4] = [
         (
             vec![grpc, ("grpc-status", "14"), ("grpc-status-details-bin", "not base64!")],
             b"",
