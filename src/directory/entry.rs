@@ -39,6 +39,8 @@ struct State {
     withdrawn: BTreeSet<Text>,
     publisher: Arc<Publisher>,
     published: Option<Published>,
+    /// Whether `published` has to be made again.
+    stale: bool,
 }
 
 impl Entry {
@@ -58,6 +60,7 @@ impl Entry {
             withdrawn: BTreeSet::new(),
             publisher: publisher.clone(),
             published: None,
+            stale: true,
         };
         if !source.is_remote() {
             // The operator's own file needs no approval, and no copy in the store.
@@ -100,8 +103,16 @@ impl Entry {
         self.listing.load_full()
     }
 
+    /// Made when first asked for, so that a start or a reload does not sign a thousand cards.
     pub fn published(&self) -> Option<Published> {
-        self.state.lock().published.clone()
+        let mut state = self.state.lock();
+        if std::mem::take(&mut state.stale) {
+            state.published = self.listing().card.as_ref().map(|card| {
+                let card = self.for_callers(card, &state.hosts, &state.withdrawn);
+                state.publisher.publish(&self.name, card, state.published.as_ref())
+            });
+        }
+        state.published.clone()
     }
 
     pub fn was_tried(&self) -> bool {
@@ -150,7 +161,7 @@ impl Entry {
         let mut state = self.state.lock();
         if state.withdrawn != skills {
             state.withdrawn = skills;
-            self.republish(&mut state);
+            state.stale = true;
         }
     }
 
@@ -158,7 +169,7 @@ impl Entry {
         let mut state = self.state.lock();
         if !Arc::ptr_eq(&state.publisher, publisher) {
             state.publisher = publisher.clone();
-            self.republish(&mut state);
+            state.stale = true;
         }
     }
 
@@ -205,14 +216,7 @@ impl Entry {
             tracing::warn!(target: "audit", agent = %self.name, digest = %held.digest, "a changed card awaits approval");
         }
         self.listing.store(Arc::new(listing));
-        self.republish(state);
-    }
-
-    fn republish(&self, state: &mut State) {
-        state.published = self.listing().card.as_ref().map(|card| {
-            let card = self.for_callers(card, &state.hosts, &state.withdrawn);
-            state.publisher.publish(&self.name, card, state.published.as_ref())
-        });
+        state.stale = true;
     }
 
     fn for_callers(&self, card: &AgentCard, hosts: &[Text], withdrawn: &BTreeSet<Text>) -> AgentCard {

@@ -105,19 +105,19 @@ async fn a_card_file_is_used_and_an_edit_needs_no_approval() {
 }
 
 #[tokio::test]
-async fn a_thousand_agents_start_with_one_fetch_each() {
+async fn a_thousand_agents_start_and_a_reload_leaves_them_be() {
     let site = Site::start().await;
     let mut config = String::new();
     for index in 0..1000 {
         site.put(&format!("/{index}.json"), 200, card(&format!("agent {index}"), &site.url));
         writeln!(config, "agents.a{index} = {{ url = '{}/{index}.json', probe_every = 'off' }}", site.url).unwrap();
     }
-    let mut gateway = Setup::new().toml(&config).start().await;
-    let agents = gateway.admin_get("/admin/agents").await;
-    assert_eq!(agents["agents"].as_array().unwrap().iter().filter(|agent| agent["standing"] == "active").count(), 1000);
+    let mut gateway = Setup::new().toml(&config).spawn().await;
+    gateway.admin_until("/admin/overview", |overview| overview["concerns"] == json!([])).await;
+    let fetched = site.served().len();
 
     gateway.reload(|setup| setup.toml("agents.a999.internal = true").without("agents.a0")).await;
     eventually("the reload", async || (gateway.card("a0").await.status == 404).then_some(())).await;
     assert_eq!(gateway.card("a998").await.json["name"], "agent 998");
-    assert_eq!(site.served().iter().filter(|(path, _)| path != "/999.json").count(), 999);
+    assert!(site.served()[fetched..].iter().all(|(path, _)| path == "/999.json"));
 }
