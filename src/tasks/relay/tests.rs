@@ -1,1 +1,452 @@
+//! A relay against a simulated agent, over a network and a process that fail at any moment.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+use crate::a2a::{
+    Artifact, ArtifactUpdate, Error, ErrorKind, Event, Failure, Json, Message, Part, Role, StatusUpdate, Task,
+    TaskStatus,
+};
+use crate::tasks::record::Map;
+use crate::tasks::{Brief, Command, Entry, Kind, Owner, TaskId, Ticket, Trace, Turn};
+
+const REMOTE: &str = "remote-task";
+
+/// One thing that may happen next.
+#[derive(Clone, Debug)]
+enum Move {
+    Chunk {
+        artifact: u8,
+        append: bool,
+        last: bool,
+    },
+    Status(TaskState),
+    /// The call on the line, or the aside, reaches the agent.
+    Arrive(Lane),
+    /// The next thing that the agent sent on it reaches the gateway.
+    Deliver(Lane),
+    /// Its connection is refused if it has not arrived, and reset if it has.
+    Break(Lane),
+    Cancel,
+    FollowUp,
+    Wait(u64),
+    Crash,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Lane {
+    Line,
+    Aside,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Habits {
+    mode: Mode,
+    streams: bool,
+    cancels: bool,
+    /// A subscription starts with a snapshot.
+    snapshots: bool,
+    screened: bool,
+}
+
+struct Call {
+    source: Source,
+    arrived: bool,
+    /// The agent still writes events to it.
+    listening: bool,
+    sent: VecDeque<Result<Event, Failure>>,
+}
+
+/// Lets everything by, but makes the relay hold chunks.
+struct Whole;
+
+impl Screen for Whole {
+    fn check(&self, _: &[Part]) -> Result<(), String> {
+        Ok(())
+    }
+    fn artifact(&self, artifact: Artifact) -> Artifact {
+        artifact
+    }
+    fn message(&self, message: Message, _: bool) -> Message {
+        message
+    }
+    fn metadata(&self, metadata: Option<Json>) -> Option<Json> {
+        metadata
+    }
+    fn error(&self, error: Error) -> Error {
+        error
+    }
+    fn cuts(&self) -> bool {
+        false
+    }
+}
+
+struct World {
+    habits: Habits,
+    now: Timestamp,
+    draft: Draft,
+    relay: Relay,
+    log: Vec<Arc<Entry>>,
+    line: Option<Call>,
+    aside: Option<Call>,
+    /// The agent's side: its status once it has a task, its artifacts, and the messages it took.
+    status: Option<TaskStatus>,
+    artifacts: Map<Artifact>,
+    received: Vec<Message>,
+    counter: u32,
+}
+
+fn turn() -> Turn {
+    let request = Message::new(Role::User, vec![Part::text("hello")]).into();
+    Turn { ticket: Ticket::unique(), request, extensions: Vec::new(), sealed_headers: "".into() }
+}
+
+fn relay(draft: &mut Draft, habits: Habits, now: Timestamp) -> Relay {
+    let [start_timeout, deadline, input_timeout] = [30, 3600, 7200].map(Duration::from_secs);
+    let policy =
+        Policy { mode: habits.mode, start_timeout, deadline, input_timeout, idempotent: false, max_size: 1 << 20 };
+    Relay::new(draft, policy, habits.screened.then(|| Box::new(Whole) as _), now)
+}
+
+impl World {
+    fn new(habits: Habits) -> Self {
+        let now = Timestamp(1_000_000);
+        let brief = Brief {
+            id: TaskId(uuid::Uuid::nil()),
+            owner: Owner { caller: "acme".into(), principal: "acme".into(), anonymous: false },
+            agent: "billing".into(),
+            kind: Kind::Remote,
+            context_id: "context".into(),
+            opens_context: true,
+            lineage: None,
+            trace: Trace::default(),
+            hops: 0,
+        };
+        let mut draft = Draft::create(brief, turn(), now);
+        let relay = relay(&mut draft, habits, now);
+        let (log, line, aside, status, artifacts, received, counter) = Default::default();
+        let mut world = Self { habits, now, draft, relay, log, line, aside, status, artifacts, received, counter };
+        world.settle();
+        world
+    }
+
+    /// What a driver does: advance, commit, act.
+    fn settle(&mut self) {
+        while let Some(action) = self.relay.advance(&mut self.draft, self.now, &Clearance::Go) {
+            let call = |source| Some(Call { source, arrived: false, listening: false, sent: VecDeque::new() });
+            match action {
+                Action::HangUp => self.line = None,
+                Action::Forget => self.aside = None,
+                Action::Call(source @ (Source::Poll | Source::Cancel)) => self.aside = call(source),
+                Action::Call(source) => self.line = call(source),
+            }
+        }
+        self.log.extend(self.draft.committed());
+        let record = self.draft.record();
+        assert!(self.relay.is_done(record) || self.relay.wake_at(record, self.now) > self.now, "the driver would spin");
+    }
+
+    fn agent_state(&self) -> Option<TaskState> {
+        self.status.as_ref().map(|status| status.state)
+    }
+
+    fn snapshot(&self) -> Result<Event, Failure> {
+        let (status, artifacts) = (self.status.clone().unwrap(), self.artifacts.values().cloned().collect());
+        Ok(Event::Task(Task {
+            id: REMOTE.into(),
+            status,
+            artifacts,
+            history: self.received.clone(),
+            ..Task::default()
+        }))
+    }
+
+    fn emit(&mut self, event: Event) {
+        let settled = event.status().is_some_and(|status| status.state.is_settled());
+        let snapshot = self.snapshot();
+        let Some(call) = self.line.as_mut().filter(|call| call.listening) else { return };
+        if call.source != Source::Send {
+            call.sent.push_back(Ok(event));
+        } else if settled {
+            call.sent.push_back(snapshot);
+        }
+        call.listening = !settled;
+    }
+
+    fn set_status(&mut self, state: TaskState) {
+        let message = state.is_interrupted().then(|| Message::new(Role::Agent, vec![Part::text("which one?")]));
+        let status = self.status.insert(TaskStatus::new(state, message)).clone();
+        self.emit(Event::StatusUpdate(StatusUpdate { task_id: REMOTE.into(), status, ..StatusUpdate::default() }));
+    }
+
+    fn lane(&mut self, lane: Lane) -> &mut Option<Call> {
+        match lane {
+            Lane::Line => &mut self.line,
+            Lane::Aside => &mut self.aside,
+        }
+    }
+
+    fn arrive(&mut self, lane: Lane) {
+        let Some(source) = self.lane(lane).as_ref().filter(|call| !call.arrived).map(|call| call.source) else {
+            return;
+        };
+        let refuse = |kind| (Some(Err(Failure::Refused(Error::new(kind, "no")))), false);
+        let over = self.agent_state().is_some_and(TaskState::is_terminal);
+        let (answer, listening) = match source {
+            Source::SendStream | Source::Subscription if !self.habits.streams => {
+                refuse(ErrorKind::UnsupportedOperation)
+            }
+            Source::Send | Source::SendStream | Source::Subscription if over => refuse(ErrorKind::UnsupportedOperation),
+            Source::Send | Source::SendStream => {
+                let record = self.draft.record();
+                let message_id = record.upstream_message_id(record.pending_turns()[0].turn());
+                assert!(self.received.iter().all(|seen| seen.message_id != message_id), "a message was sent twice");
+                self.received.push(Message { message_id, role: Role::User, ..Message::default() });
+                // As with the official SDKs, the answer to a follow-up still shows the question.
+                self.status.get_or_insert(TaskStatus::new(TaskState::Submitted, None));
+                let (snapshot, blocks) = (self.snapshot(), self.relay.mode() == Mode::Blocking);
+                self.status = Some(TaskStatus::new(TaskState::Working, None));
+                ((!blocks).then_some(snapshot), blocks || source == Source::SendStream)
+            }
+            Source::Subscription => (self.habits.snapshots.then(|| self.snapshot()), true),
+            Source::Cancel if over || !self.habits.cancels => refuse(ErrorKind::TaskNotCancelable),
+            Source::Cancel => {
+                self.set_status(TaskState::Canceled);
+                (Some(self.snapshot()), false)
+            }
+            Source::Poll => (Some(self.snapshot()), false),
+        };
+        *self.lane(lane) = Some(Call { source, arrived: true, listening, sent: answer.into_iter().collect() });
+    }
+
+    fn deliver(&mut self, lane: Lane) {
+        let Some(call) = self.lane(lane).as_mut().filter(|call| call.arrived) else { return };
+        let (source, listening, next) = (call.source, call.listening, call.sent.pop_front());
+        let streams = matches!(source, Source::SendStream | Source::Subscription);
+        if next.is_none() && listening {
+            return;
+        }
+        if !(streams && matches!(next, Some(Ok(_)))) {
+            *self.lane(lane) = None;
+        }
+        match next {
+            Some(Ok(event)) => self.relay.event(&mut self.draft, source, event, Vec::new(), self.now),
+            Some(Err(failure)) => self.relay.failure(&mut self.draft, source, failure, self.now),
+            None => self.relay.closed(&mut self.draft, self.now),
+        }
+    }
+
+    fn play(&mut self, step: &Move) {
+        let at_work = self.agent_state().is_some_and(|state| !state.is_terminal() && state != TaskState::InputRequired);
+        match *step {
+            Move::Chunk { artifact, append, last } if at_work => {
+                self.counter += 1;
+                let parts = vec![Part::text(self.counter.to_string())];
+                let artifact = Artifact { artifact_id: artifact.to_string().into(), parts, ..Artifact::default() };
+                let update = ArtifactUpdate {
+                    task_id: REMOTE.into(),
+                    artifact,
+                    append,
+                    last_chunk: last,
+                    ..ArtifactUpdate::default()
+                };
+                update.apply_to(&mut self.artifacts);
+                self.emit(Event::ArtifactUpdate(update));
+            }
+            Move::Status(state) if at_work => self.set_status(state),
+            Move::Chunk { .. } | Move::Status(_) => {}
+            Move::Arrive(lane) => self.arrive(lane),
+            Move::Deliver(lane) => self.deliver(lane),
+            Move::Break(lane) => {
+                if let Some(call) = self.lane(lane).take() {
+                    let failure =
+                        if call.arrived { Failure::Interrupted("reset".into()) } else { Failure::not_sent("refused") };
+                    self.relay.failure(&mut self.draft, call.source, failure, self.now);
+                }
+            }
+            Move::Cancel => self.draft.obey(Command::Cancel(None), self.now),
+            Move::FollowUp => self.draft.obey(Command::FollowUp(Box::new(turn())), self.now),
+            Move::Wait(millis) => self.now = self.now + Duration::from_millis(millis),
+            Move::Crash => {
+                (self.line, self.aside) = (None, None);
+                self.draft = Draft::resume(Record::fold(&self.log).unwrap());
+                self.relay = relay(&mut self.draft, self.habits, self.now);
+            }
+        }
+        self.settle();
+    }
+
+    /// With no more faults, runs until the relay has nothing left to do.
+    fn finish(&mut self, agent_completes: bool) {
+        for _ in 0..20_000 {
+            if self.relay.is_done(self.draft.record()) {
+                return;
+            }
+            for lane in [Lane::Line, Lane::Aside] {
+                self.play(&Move::Arrive(lane));
+                self.play(&Move::Deliver(lane));
+            }
+            if agent_completes {
+                self.play(&Move::Status(TaskState::Completed));
+            }
+            let busy =
+                [&self.line, &self.aside].into_iter().flatten().any(|call| !call.listening || !call.sent.is_empty());
+            if !busy && !self.relay.is_done(self.draft.record()) {
+                self.now = self.relay.wake_at(self.draft.record(), self.now);
+                self.settle();
+            }
+        }
+        panic!("the task never ended");
+    }
+
+    fn outcome(&self) -> (TaskState, Option<Reason>) {
+        (self.draft.state(), self.draft.record().summary().reason)
+    }
+}
+
+fn moves() -> impl Strategy<Value = Vec<Move>> {
+    use TaskState::*;
+    let lane = || prop_oneof![Just(Lane::Line), Just(Lane::Aside)];
+    let state = prop::sample::select(vec![
+        Working,
+        Working,
+        InputRequired,
+        InputRequired,
+        AuthRequired,
+        Completed,
+        Failed,
+        Rejected,
+    ]);
+    let step = prop_oneof![
+        12 => (0..2_u8, prop::bool::weighted(0.8), prop::bool::weighted(0.2)).prop_map(|(artifact, append, last)| Move::Chunk { artifact, append, last }),
+        3 => state.prop_map(Move::Status),
+        20 => lane().prop_map(Move::Arrive),
+        30 => lane().prop_map(Move::Deliver),
+        3 => lane().prop_map(Move::Break),
+        1 => Just(Move::Cancel),
+        3 => Just(Move::FollowUp),
+        8 => (0..400_u64).prop_map(Move::Wait),
+        1 => prop::sample::select(vec![11_000, 31_000, 3_700_000]).prop_map(Move::Wait),
+        1 => Just(Move::Crash),
+    ];
+    prop::collection::vec(step, 0..150)
+}
+
+fn habits() -> impl Strategy<Value = Habits> {
+    let mode = prop::sample::select(vec![Mode::Stream, Mode::Stream, Mode::Poll, Mode::Blocking]);
+    let mostly = || prop::bool::weighted(0.8);
+    (mode, mostly(), mostly(), mostly(), prop::bool::weighted(0.3)).prop_map(
+        |(mode, streams, cancels, snapshots, screened)| Habits { mode, streams, cancels, snapshots, screened },
+    )
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 800, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn any_order_of_events_ends_in_one_true_state(habits in habits(), moves in moves()) {
+        let mut world = World::new(habits);
+        moves.iter().for_each(|step| world.play(step));
+        world.finish(true);
+
+        let record = Record::fold(&world.log).unwrap();
+        prop_assert_eq!(record.task(None), world.draft.record().task(None));
+        prop_assert!(!record.summary().open);
+
+        let events: Vec<_> = world.log.iter().filter_map(|entry| record.event(entry)).collect();
+        let end = events.iter().position(|event| event.status().is_some_and(|status| status.state.is_terminal()));
+        prop_assert_eq!(end, Some(events.len() - 1), "terminal is final");
+        prop_assert!(!serde_json::to_string(&(&events, record.task(None))).unwrap().contains(REMOTE));
+
+        if record.summary().undelivered {
+            prop_assert_eq!(world.agent_state(), None);
+        } else if record.summary().reason.is_none() {
+            prop_assert_eq!(world.agent_state(), Some(record.summary().state));
+            prop_assert!(record.artifacts().all(|ours| world.artifacts.get(&ours.artifact_id) == Some(ours)));
+            // A subscriber who joins at any point assembles the same.
+            for joined in [1, world.log.len() / 2 + 1] {
+                let snapshot = Record::fold(&world.log[..joined]).unwrap().task(None);
+                let mut assembled: Map<_> = snapshot.artifacts.into_iter().map(|a| (a.artifact_id.clone(), a)).collect();
+                for entry in &world.log[joined..] {
+                    if let Some(Event::ArtifactUpdate(update)) = record.event(entry) {
+                        prop_assert!(!update.append || assembled.contains_key(&update.artifact.artifact_id));
+                        update.apply_to(&mut assembled);
+                    }
+                }
+                prop_assert_eq!(&assembled, &world.artifacts);
+            }
+        } else if habits.cancels && is_named(&record) {
+            prop_assert!(world.agent_state().is_some_and(TaskState::is_terminal), "the agent was left working");
+        }
+    }
+}
+
+const POLLED: Habits = Habits { mode: Mode::Poll, streams: false, cancels: true, snapshots: true, screened: false };
+
+fn after(habits: Habits, moves: &[Move]) -> World {
+    let mut world = World::new(habits);
+    moves.iter().for_each(|step| world.play(step));
+    world
+}
+
+const SENT: [Move; 2] = [Move::Arrive(Lane::Line), Move::Deliver(Lane::Line)];
+const POLL: [Move; 3] = [Move::Wait(3000), Move::Arrive(Lane::Aside), Move::Deliver(Lane::Aside)];
+
+#[test]
+fn an_unreachable_agent_is_tried_until_the_start_timeout() {
+    let mut world = World::new(POLLED);
+    let start = world.now;
+    while !world.draft.state().is_terminal() {
+        world.play(&Move::Break(Lane::Line));
+        world.play(&Move::Wait(500));
+    }
+    assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::Unreachable)));
+    assert_eq!(world.now.since(start).as_secs(), 30);
+    assert!(world.draft.record().summary().undelivered);
+}
+
+#[test]
+fn a_crash_during_a_send_leaves_its_outcome_unknown() {
+    let world = after(POLLED, &[Move::Arrive(Lane::Line), Move::Crash]);
+    assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::OutcomeUnknown)));
+    assert!(world.line.is_none());
+}
+
+#[test]
+fn the_deadline_stops_while_the_caller_is_asked() {
+    let mut world = after(POLLED, &[&SENT[..], &[Move::Status(TaskState::InputRequired)], &POLL].concat());
+    world.play(&Move::Wait(7_000_000));
+    assert_eq!(world.outcome(), (TaskState::InputRequired, None));
+    world.play(&Move::FollowUp);
+    let answered = world.now;
+    world.finish(false);
+    assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::Deadline)));
+    assert_eq!(world.draft.record().summary().status_at.since(answered).as_secs(), 3597);
+    assert_eq!(world.agent_state(), Some(TaskState::Canceled));
+    assert_eq!(world.log.last().unwrap().change, Change::LateOutcome(Some(TaskState::Canceled)));
+}
+
+#[test]
+fn a_question_nobody_answers_times_out() {
+    let mut world = after(POLLED, &[&SENT[..], &[Move::Status(TaskState::InputRequired)]].concat());
+    world.finish(false);
+    assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::InputTimeout)));
+    assert_eq!(world.agent_state(), Some(TaskState::Canceled));
+}
+
+#[test]
+fn a_question_just_answered_counts_again_only_after_the_grace_period() {
+    let mut world = after(POLLED, &[&SENT[..], &[Move::Status(TaskState::InputRequired)], &POLL].concat());
+    let question = world.status.clone();
+    [&[Move::FollowUp], &SENT[..]].concat().iter().for_each(|step| world.play(step));
+    world.status = question;
+    let states = [0; 4].map(|_| {
+        POLL.iter().for_each(|step| world.play(step));
+        world.draft.state()
+    });
+    assert_eq!(states, [TaskState::Working, TaskState::Working, TaskState::Working, TaskState::InputRequired]);
+}
