@@ -38,23 +38,18 @@ pub async fn serve(path: &Path) -> Result<()> {
                 }
             }
         }
-        match reload(&gateway, path).await {
-            Ok(read) => {
-                tracing::info!("config reloaded");
-                if read != files {
-                    seen = fingerprint(&read).await;
-                    files = read;
-                }
-            }
-            Err(error) => {
-                tracing::error!(cause = format!("{error:#}"), "config not reloaded; the old one stays in force");
-                // The cure may be in a file that only the refused config names.
-                let named = error.downcast_ref::<ConfigError>().into_iter().flat_map(|error| &error.files);
-                files.extend(named.filter(|file| !files.contains(file)).cloned().collect::<Vec<_>>());
-                seen = fingerprint(&files).await;
-            }
-        }
         applied.clone_from(&seen);
+        let read = reload(&gateway, path).await.unwrap_or_else(|error| {
+            tracing::error!(cause = format!("{error:#}"), "config not reloaded; the old one stays in force");
+            // The cure may be in a file that only the refused config names.
+            let named = error.downcast_ref::<ConfigError>().into_iter().flat_map(|error| &error.files);
+            files.iter().chain(named.filter(|file| !files.contains(file))).cloned().collect()
+        });
+        if read != files {
+            // The new files were not fingerprinted before they were read, so one more reload follows.
+            applied.clear();
+            files = read;
+        }
     }
     tracing::info!("stopping");
     gateway.stop().await;
@@ -67,6 +62,7 @@ async fn reload(gateway: &Gateway, path: &Path) -> Result<Vec<PathBuf>> {
     let config = tokio::task::spawn_blocking(move || Config::load(&path)).await??;
     let files = config.files.clone();
     gateway.reload(config).await?;
+    tracing::info!("config reloaded");
     Ok(files)
 }
 

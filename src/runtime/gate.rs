@@ -15,10 +15,10 @@ use crate::telemetry;
 /// The way to one agent, on this replica.
 pub(super) struct Gate {
     name: Text,
-    pub settings: Arc<config::Agent>,
+    settings: Arc<config::Agent>,
     seats: Arc<Semaphore>,
     queue: Arc<Semaphore>,
-    health: Mutex<Health>,
+    health: Arc<Mutex<Health>>,
 }
 
 #[derive(Default)]
@@ -39,11 +39,28 @@ enum Place {
     Seated { _permit: Option<OwnedSemaphorePermit> },
 }
 
+/// A semaphore of any size that a config may ask for.
+pub(super) fn places(count: usize) -> Arc<Semaphore> {
+    Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)))
+}
+
 impl Gate {
     pub fn new(name: Text, settings: Arc<config::Agent>) -> Arc<Self> {
-        let places = |count: usize| Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)));
         let (seats, queue) = (places(settings.concurrency), places(settings.queue));
-        Arc::new(Self { name, settings, seats, queue, health: Mutex::default() })
+        Arc::new(Self { name, settings, seats, queue, health: Arc::default() })
+    }
+
+    /// The gate under new settings. Running tasks go on counting against a limit that is unchanged,
+    /// and any change gives the agent a fresh start with its breaker.
+    pub fn reloaded(&self, settings: Arc<config::Agent>) -> Arc<Self> {
+        let kept = |places: &Arc<Semaphore>, old, new| if old == new { places.clone() } else { self::places(new) };
+        Arc::new(Self {
+            name: self.name.clone(),
+            seats: kept(&self.seats, self.settings.concurrency, settings.concurrency),
+            queue: kept(&self.queue, self.settings.queue, settings.queue),
+            health: if self.settings == settings { self.health.clone() } else { Arc::default() },
+            settings,
+        })
     }
 
     /// Lets a new task in, unless the breaker is open or the queue is full.

@@ -39,7 +39,7 @@ pub use self::query::{page_token, read_page_token};
 use self::slot::Slot;
 use crate::a2a::{Error, ErrorKind, Request, Response, Text};
 use crate::access::Access;
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::directory::Directory;
 use crate::keys::GatewayKey;
 use crate::store::{Store, StoreError};
@@ -95,14 +95,14 @@ struct Settings {
 }
 
 impl Settings {
-    fn new(config: Arc<Config>) -> Self {
+    fn new(config: Arc<Config>, old: Option<&Self>) -> Self {
+        let gate = |name: &Text, agent: &Arc<config::Agent>| match old.and_then(|old| old.gates.get(name)) {
+            Some(gate) => gate.reloaded(agent.clone()),
+            None => Gate::new(name.clone(), agent.clone()),
+        };
         Self {
-            gates: config
-                .agents
-                .iter()
-                .map(|(name, agent)| (name.clone(), Gate::new(name.clone(), agent.clone())))
-                .collect(),
-            admitting: Arc::new(Semaphore::new(config.limits.admitting.min(Semaphore::MAX_PERMITS))),
+            gates: config.agents.iter().map(|(name, agent)| (name.clone(), gate(name, agent))).collect(),
+            admitting: gate::places(config.limits.admitting),
             sender: push::Sender::new(&config),
             config,
         }
@@ -114,7 +114,7 @@ impl Runtime {
     pub fn start(config: Arc<Config>, services: Services) -> Self {
         let runtime = Self(Arc::new(Inner {
             services,
-            settings: ArcSwap::from_pointee(Settings::new(config)),
+            settings: ArcSwap::from_pointee(Settings::new(config, None)),
             driven: Mutex::default(),
             followed: Mutex::default(),
             adopting: std::array::from_fn(|_| tokio::sync::Mutex::default()),
@@ -138,12 +138,7 @@ impl Runtime {
 
     /// Applies a new config to tasks from now on. Running tasks keep their timeouts and views.
     pub fn reload(&self, config: Arc<Config>) {
-        let mut settings = Settings::new(config);
-        for (name, gate) in &mut settings.gates {
-            if let Some(old) = self.gate(name).filter(|old| old.settings == gate.settings) {
-                *gate = old;
-            }
-        }
+        let settings = Settings::new(config, Some(&self.0.settings.load()));
         self.0.settings.store(Arc::new(settings));
     }
 
