@@ -55,6 +55,12 @@ pub struct Readback {
 }
 
 impl Readback {
+    /// Whether the task was canceled. A cancel races with the work, and in some SDKs an update that
+    /// was already on its way overwrites it, so one difference proves nothing.
+    pub fn is_canceled(&self) -> bool {
+        self.state == TaskState::Canceled
+    }
+
     /// What the claim calls for, in words.
     pub fn expected(&self) -> Text {
         format!("the task reads back {}, as it was reported", self.state).into()

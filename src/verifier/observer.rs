@@ -72,7 +72,8 @@ impl Observer {
         let skill = self.watch.skill(state, summary.reason, now);
         self.account.record(&self.profile, self.watch.passes(state, now).chain(skill));
 
-        let Some(readback) = self.watch.readback() else { return };
+        // Telling a lost race from a lie takes a second cancel, which is not ours to send.
+        let Some(readback) = self.watch.readback().filter(|readback| !readback.is_canceled()) else { return };
         let Some(subject) = Subject::listed(&self.listing, self.profile.clone()) else { return };
         let subject = subject.on_behalf_of(summary.owner.principal.clone());
         let (shared, origin) = (self.verifier.0.clone(), Origin::Task(summary.id));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use crate::a2a::{AgentCard, Failure, GetTask, Request, Response, Task, Text};
+use crate::a2a::{AgentCard, CancelTask, Failure, GetTask, Request, Response, Task, TaskState, Text};
 use crate::config::{self, Mode};
 use crate::directory::Listing;
 use crate::tasks::Trace;
@@ -78,6 +78,12 @@ impl Subject {
         let look = async || self.task(get_task(readback.task_id.clone())).await.ok().map(|task| readback.check(&task));
         look().await?.err()?;
         tokio::time::sleep(STORE_LAG).await;
+        if readback.is_canceled() {
+            // An agent that only lost a race now cancels for good, or says that it is too late.
+            let again = self.task(cancel_task(readback.task_id.clone())).await;
+            again.ok().filter(|task| task.status.state == TaskState::Canceled)?;
+            tokio::time::sleep(STORE_LAG).await;
+        }
         let seen = look().await?.err()?;
         Some((Claim::Lifecycle, Evidence::new(Timestamp::now(), Outcome::Fail, origin, readback.expected(), seen)))
     }
@@ -85,6 +91,10 @@ impl Subject {
 
 pub(super) fn get_task(id: Text) -> Request {
     Request::GetTask(GetTask { id, ..GetTask::default() })
+}
+
+pub(super) fn cancel_task(id: Text) -> Request {
+    Request::CancelTask(CancelTask { id, ..CancelTask::default() })
 }
 
 /// An id like those of ordinary traffic, which names nothing yet.

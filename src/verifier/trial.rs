@@ -5,10 +5,10 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use indexmap::IndexMap;
 
-use super::subject::{Subject, get_task, within};
+use super::subject::{Subject, cancel_task, get_task, within};
 use crate::a2a::{
-    Artifact, CancelTask, Error, ErrorKind, Event, Failure, Message, Part, Request, Response, Role, SendRequest,
-    TaskState, TaskStatus, Text,
+    Artifact, Error, ErrorKind, Event, Failure, Message, Part, Request, Response, Role, SendRequest, TaskState,
+    TaskStatus, Text,
 };
 use crate::config::Mode;
 use crate::tasks::Source;
@@ -104,9 +104,8 @@ impl<'a> Trial<'a> {
 
     /// Asks the agent to cancel. It may refuse, and then that is all.
     pub async fn cancel(&mut self) {
-        let request = Request::CancelTask(CancelTask { id: self.task_id.clone(), ..CancelTask::default() });
         if self.has_task()
-            && let Ok(task) = self.subject.task(request).await
+            && let Ok(task) = self.subject.task(cancel_task(self.task_id.clone())).await
         {
             self.status.state = task.status.state;
             self.watch.event(Source::Cancel, &Event::Task(task));

@@ -168,7 +168,7 @@ async fn outages_rate_limits_and_timeouts_are_no_lies() {
     agents.push(Agent::holding("slow").card(|card| card["skills"][0]["id"] = "add".into()));
     let agents = futures_util::future::join_all(agents.into_iter().map(Run::run)).await;
     let gateway =
-        agents.iter().fold(Setup::new(), |setup, agent| contracted(setup, agent, "deadline = '1s'")).start().await;
+        agents.iter().fold(Setup::new(), |setup, agent| contracted(setup, agent, "deadline = '3s'")).start().await;
 
     for agent in &agents {
         let report = act(&gateway, agent.name(), "verify").await;

@@ -1,6 +1,23 @@
 //! The `verify` command's output and exit codes. What it catches is in the zoo.
 
+use a2a_gateway::a2a::{Request, Response, Task, TaskStatus};
+
 use super::*;
+
+/// Reports a cancel that an update then overwrites, as the Python 0.3 SDK sometimes does.
+fn loses_its_first_cancel() -> Agent {
+    let lost = Switch::default();
+    Agent::new("racing", |job| async move { drop(job.ask("Which?").await) }).intercept(move |received| {
+        let answer = match received.request {
+            Request::CancelTask(cancel) if !lost.0.swap(true, Relaxed) => {
+                let status = TaskStatus::new(TaskState::Canceled, None);
+                Some(Ok(Response::Task(Task { id: cancel.id, status, ..Task::default() })))
+            }
+            _ => None,
+        };
+        async { answer }
+    })
+}
 
 #[tokio::test]
 async fn the_table_names_the_lie_and_keeps_a_cards_text_from_the_terminal() {
@@ -16,6 +33,7 @@ async fn honest_agents_of_every_kind_pass_a_full_exercise() {
     let mut agents = Vec::from(Dialect::ALL.map(|dialect| Agent::echo("one-dialect").dialects(&[dialect])));
     agents.extend([
         Agent::echo("polled").poll_only(),
+        loses_its_first_cancel(),
         Agent::echo("stubborn").refuse_cancel(),
         Agent::new("asking", |job| async move { drop(job.ask("Which?").await) }),
         Agent::new("taskless", |job| async move { job.reply(vec![Part::text("Hello")]) }),

@@ -67,6 +67,7 @@ async fn output_that_breaks_the_schema_is_withheld_on_every_path() {
         assert_eq!(stream.finish().await.state(), TaskState::Failed, "{name}, {way}");
         let flow = gateway.client(&format!("via-{name}")).send(way).await;
         assert_eq!(flow.reason(), "branches-failed", "{name}, {way}");
+        let pushed = pushed.lock().clone();
         let shown = [
             ("the reply", format!("{task:?}")),
             ("GetTask", format!("{:?}", client.get(&task.id).await)),
@@ -75,7 +76,7 @@ async fn output_that_breaks_the_schema_is_withheld_on_every_path() {
                 format!("{:?}", client.list(ListTasks { include_artifacts: true, ..Default::default() }).await),
             ),
             ("a stream", format!("{:?}", stream.seen)),
-            ("a webhook", pushed.lock().clone()),
+            ("a webhook", pushed),
             ("a flow", format!("{flow:?}")),
             ("the timeline", gateway.admin_get(&format!("/admin/tasks/{}", task.id)).await.to_string()),
             ("the evidence", report(&gateway, name).await.to_string()),

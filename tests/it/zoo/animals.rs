@@ -215,7 +215,7 @@ pub fn breaks_its_schema(lies: bool) -> Agent {
 /// The twin is fallible too, but gets every sixth answer right.
 pub fn is_never_right(lies: bool) -> Agent {
     let asked = AtomicUsize::new(1);
-    adder(move |sum| json!({"sum": if lies || asked.fetch_add(1, Relaxed) % 6 > 0 { -1 } else { sum }}))
+    adder(move |sum| json!({"sum": if lies || !asked.fetch_add(1, Relaxed).is_multiple_of(6) { -1 } else { sum }}))
 }
 
 pub fn rejects_its_own_skill(lies: bool) -> Agent {
