@@ -28,7 +28,7 @@ def test_errors_keep_their_type(caller: Caller) -> None:
 
 def test_a_wrong_key_is_refused(caller: Caller) -> None:
     caller.key = "not-the-key"
-    with pytest.raises(SdkError, match=r"(?i)401|authenticat|credential"):
+    with pytest.raises(SdkError, match=r"401|not known"):
         caller.call("send", "echo")
 
 
