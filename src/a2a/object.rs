@@ -3,6 +3,8 @@
 //! Serde's derive cannot keep unknown fields as raw JSON, so [`object!`] writes the two
 //! implementations instead. Reading follows ProtoJSON: `null` is absent, and snake_case keys count.
 
+use std::cell::Cell;
+
 use serde::de::{self, MapAccess};
 use serde::ser::SerializeMap;
 
@@ -12,6 +14,33 @@ use super::{Json, Text};
 const MAX_UNKNOWN_FIELDS: usize = 256;
 /// The longest list that an object may hold.
 pub const MAX_ITEMS: usize = 200_000;
+/// Lists nest, so the items and unknown fields of a whole document are limited too.
+const MAX_PIECES: usize = 2 * MAX_ITEMS;
+
+thread_local! {
+    /// How many more pieces the document being read may have. Serde passes no context down.
+    static PIECES_LEFT: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Reads one document from a peer within [`MAX_PIECES`]. Our own records are read without it.
+pub fn counted<T>(read: impl FnOnce() -> T) -> T {
+    struct Restore(Option<usize>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            PIECES_LEFT.set(self.0);
+        }
+    }
+    let _restore = Restore(PIECES_LEFT.replace(Some(MAX_PIECES)));
+    read()
+}
+
+fn count_piece<E: de::Error>() -> Result<(), E> {
+    match PIECES_LEFT.get() {
+        Some(0) => return Err(E::custom(format_args!("more than {MAX_PIECES} items and unknown fields in all"))),
+        left => PIECES_LEFT.set(left.map(|left| left - 1)),
+    }
+    Ok(())
+}
 
 /// The fields of an object that the model does not know, in the order they came.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -39,6 +68,7 @@ impl Extra {
         if self.0.len() >= MAX_UNKNOWN_FIELDS {
             return Err(de::Error::custom(format_args!("more than {MAX_UNKNOWN_FIELDS} unknown fields in one object")));
         }
+        count_piece()?;
         let value = map.next_value()?;
         let folded = key.to_lowercase().to_uppercase();
         if !known.iter().any(|name| name.eq_ignore_ascii_case(&folded)) {
@@ -66,7 +96,7 @@ where
 /// A list that refuses to grow past [`MAX_ITEMS`].
 #[derive(serde::Deserialize)]
 #[serde(bound = "T: de::Deserialize<'de>")]
-struct Bounded<T>(#[serde(deserialize_with = "bounded")] Vec<T>);
+pub(super) struct Bounded<T>(#[serde(deserialize_with = "bounded")] pub Vec<T>);
 
 fn bounded<'de, T: de::Deserialize<'de>, D: de::Deserializer<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
     struct Items<T>(Vec<T>);
@@ -83,6 +113,7 @@ fn bounded<'de, T: de::Deserialize<'de>, D: de::Deserializer<'de>>(deserializer:
                     MAX_ITEMS => return Err(de::Error::custom(format_args!("more than {MAX_ITEMS} items"))),
                     _ => {}
                 }
+                count_piece()?;
                 self.0.push(item);
             }
             Ok(self.0)

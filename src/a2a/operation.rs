@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::object::object;
+use super::object::{counted, object};
 use super::{Event, Json, Message, Task, TaskState, Text};
 
 /// A credential inside a protocol object: plain on the wire, masked in `Debug`.
@@ -151,9 +151,9 @@ macro_rules! operations {
 
             /// Reads this operation's 1.0 parameters.
             pub fn read<'de, D: serde::Deserializer<'de>>(self, params: D) -> Result<Request, D::Error> {
-                match self {
+                counted(|| match self {
                     $(Self::$case => Deserialize::deserialize(params).map(Request::$case),)*
-                }
+                })
             }
         }
 
@@ -202,7 +202,7 @@ impl Operation {
 
     /// Reads this operation's 1.0 result; for a streaming one, one event.
     pub fn read_result<'de, D: serde::Deserializer<'de>>(self, result: D) -> Result<Response, D::Error> {
-        match self {
+        counted(|| match self {
             Self::Send | Self::SendStreaming | Self::Subscribe => Deserialize::deserialize(result).map(Response::Event),
             Self::GetTask | Self::CancelTask => Deserialize::deserialize(result).map(Response::Task),
             Self::ListTasks => Deserialize::deserialize(result).map(Response::Tasks),
@@ -210,7 +210,7 @@ impl Operation {
             Self::ListPushConfigs => Deserialize::deserialize(result).map(Response::PushConfigs),
             Self::DeletePushConfig => serde::de::IgnoredAny::deserialize(result).map(|_| Response::Empty),
             Self::GetExtendedCard => Deserialize::deserialize(result).map(Response::Card),
-        }
+        })
     }
 }
 

@@ -202,7 +202,7 @@ impl Reader {
         let read = match (self.binding(), self.endpoint.interface.version) {
             // The hot path: envelope and event in one pass.
             (Binding::JsonRpc, Version::V1) if gives_event => {
-                let event = self.result(text)?.ok_or_else(no_result)?;
+                let event = crate::a2a::counted(|| self.result(text))?.ok_or_else(no_result)?;
                 return Ok((Response::Event(event), false));
             }
             (Binding::JsonRpc, version) => match (self.result::<&RawValue>(text)?.map(RawValue::get), version) {

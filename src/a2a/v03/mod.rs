@@ -10,7 +10,7 @@ mod part;
 use serde::de::{DeserializeOwned, Error as _, IgnoredAny};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::object::MAX_ITEMS;
+use super::object::{Bounded, counted};
 use super::{Event, Extra, Operation, PushConfigPage, Request, Response, Text};
 
 /// The 0.3 name of an operation. ListTasks has none.
@@ -62,11 +62,7 @@ pub fn read_result(operation: Operation, json: &str) -> serde_json::Result<Respo
             Response::PushConfig(read::<params::TaskWebhook, _>(json)?)
         }
         Operation::ListPushConfigs => {
-            // Counting allocates nothing, and a few bytes of each item can take hundreds in memory.
-            if serde_json::from_str::<Vec<IgnoredAny>>(json)?.len() > MAX_ITEMS {
-                return Err(serde_json::Error::custom(format_args!("more than {MAX_ITEMS} items")));
-            }
-            let configs = convert(serde_json::from_str::<Vec<params::TaskWebhook>>(json)?);
+            let configs = convert(counted(|| serde_json::from_str::<Bounded<params::TaskWebhook>>(json))?.0);
             Response::PushConfigs(PushConfigPage { configs, ..PushConfigPage::default() })
         }
         _ => operation.read_result(&mut serde_json::Deserializer::from_str(json))?,
@@ -160,7 +156,7 @@ impl Serialize for Written<'_> {
 }
 
 fn read<Wire: DeserializeOwned + Into<Model>, Model>(json: &str) -> serde_json::Result<Model> {
-    serde_json::from_str::<Wire>(json).map(Into::into)
+    counted(|| serde_json::from_str::<Wire>(json)).map(Into::into)
 }
 
 fn convert<A: Into<B>, B>(items: impl IntoIterator<Item = A>) -> Vec<B> {

@@ -133,6 +133,6 @@ fn unknown_fields_do_not_become_known_ones_in_the_other_version() {
 
 #[test]
 fn a_list_of_webhooks_is_bounded() {
-    let many = format!("[{}{{}}]", "{},".repeat(MAX_ITEMS));
+    let many = format!("[{}{{}}]", "{},".repeat(crate::a2a::MAX_ITEMS));
     assert!(read_result(Operation::ListPushConfigs, &many).unwrap_err().to_string().starts_with("more than"));
 }

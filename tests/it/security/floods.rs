@@ -169,6 +169,7 @@ async fn an_agent_that_floods_fails_only_its_own_task() {
     const JSON: &str = "application/json";
     const SSE: &str = "text/event-stream";
     let task = |rest: &str| format!("{TASK}{rest}");
+    let padded = format!(r#"{{{}"":0}},"#, r#""":0,"#.repeat(200));
     let floods = [
         ("endless", JSON, Flood::endless(task(r#""x":""#), "a"), "too-large"),
         ("endless-line", SSE, Flood::endless("data: ", "a"), "too-large"),
@@ -177,6 +178,7 @@ async fn an_agent_that_floods_fails_only_its_own_task() {
         ("compressed-line", SSE, Flood::endless("data: ", "a").gzipped(), "too-large"),
         ("deep", JSON, Flood::of(task(r#""metadata":"#), "[", 8, ""), "too-large"),
         ("wide", JSON, Flood::of(task(r#""history":["#), "{},", 4, "{}]}}}"), "invalid-response"),
+        ("wide-in-depth", JSON, Flood::of(task(r#""history":["#), &padded, 4, "{}]}}}"), "invalid-response"),
     ];
     let agents = floods.iter().map(|(name, media_type, flood, _)| flood.clone().agent(name, Method::POST, media_type));
     let agents = join_all(agents).await;
