@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use axum::extract::{Path, State};
+use axum::extract::{Path, RawQuery, State};
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use futures_util::{StreamExt, stream};
@@ -278,8 +278,13 @@ pub(super) struct BulkCancel {
 #[utoipa::path(post, path = "/admin/tasks/cancel", operation_id = "cancelTasks", params(Selection), responses((status = 200, body = BulkCancel)))]
 pub(super) async fn cancel_many(
     State(runtime): State<Runtime>,
+    RawQuery(query): RawQuery,
     Query(mut selection): Query<Selection>,
 ) -> Reply<BulkCancel> {
+    // A shell variable that is not set must not widen the cancel, or turn a dry run into a real one.
+    if let Some(name) = query.iter().flat_map(|query| query.split('&')).find_map(|pair| pair.strip_suffix('=')) {
+        return Err(Refusal::invalid(format!("{name}: has no value")));
+    }
     let dry_run = selection.dry_run.take() == Some(true);
     if selection.q.is_some() || selection.limit.is_some() || selection.cursor.is_some() {
         return Err(Refusal::invalid("q, limit and cursor are for lists only"));
@@ -292,19 +297,17 @@ pub(super) async fn cancel_many(
     let tasks = runtime.store().list(&filter, None, if dry_run { BULK_NAMED } else { MAX_BULK }).await?;
 
     let ids: Vec<_> = tasks.iter().filter(|_| !dry_run).map(|task| task.id).collect();
-    let cancel = async |id| match runtime.cancel(id).await {
-        Ok(()) => true,
-        // A branch is cancelled by its flow, which may match too.
-        Err(_) => runtime
-            .store()
-            .summary(id)
-            .await
-            .is_ok_and(|task| task.is_some_and(|task| task.state == TaskState::Canceled)),
-    };
-    let outcomes: Vec<bool> = stream::iter(ids).map(|id| cancel(id)).buffer_unordered(BULK_AT_ONCE).collect().await;
+    let cancels = stream::iter(ids).map(|id| try_cancel(&runtime, id));
+    let outcomes: Vec<bool> = cancels.buffer_unordered(BULK_AT_ONCE).collect().await;
     let canceled = outcomes.iter().filter(|&&canceled| canceled).count();
     let tasks = tasks.iter().take(BULK_NAMED).map(Row::from).collect();
     Ok(Json(BulkCancel { dry_run, matched, canceled, refused: outcomes.len() - canceled, tasks }))
+}
+
+async fn try_cancel(runtime: &Runtime, id: TaskId) -> bool {
+    // A branch may already have been cancelled by its flow, which matched too.
+    runtime.cancel(id).await.is_ok()
+        || matches!(runtime.store().summary(id).await, Ok(Some(task)) if task.state == TaskState::Canceled)
 }
 
 #[derive(Serialize, ToSchema)]

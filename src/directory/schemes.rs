@@ -61,3 +61,21 @@ impl Offer {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::config::{BUILT_IN, Caller, Mtls};
+
+    #[test]
+    fn a_certificate_is_a_scheme_and_an_address_is_not() {
+        let by_address = Caller { from: vec!["10.0.0.0/8".parse().unwrap()], ..Caller::default() };
+        let by_certificate = Caller { mtls: Some(Mtls::default()), ..Caller::default() };
+        let callers = [("a".into(), Arc::new(by_address)), ("b".into(), Arc::new(by_certificate))];
+        let config = Config { callers: callers.into(), ..Config::default() };
+        assert_eq!(accepted(&config, BUILT_IN).1, [Requirement::of("mtls", Vec::new())]);
+        assert_eq!(accepted(&config, "not-granted").1, []);
+    }
+}

@@ -162,7 +162,15 @@ async fn a_bulk_cancel_takes_exactly_what_its_dry_run_named() {
         client.wait_for(&client.start("hello").await.id, TaskState::Working).await;
     }
     let cancel = async |query: &str| gateway.admin(Method::POST, &format!("/admin/tasks/cancel?{query}")).await;
-    for careless in ["", "agent=", "agnet=doomed", "agent=doomed&limit=1", "dry_run=false", "agent=doomed&dry_run"] {
+    for careless in [
+        "",
+        "agent=&state=live",
+        "state=live&dry_run=",
+        "agnet=doomed",
+        "agent=doomed&limit=1",
+        "dry_run=false",
+        "agent=doomed&dry_run",
+    ] {
         assert_eq!(cancel(careless).await.status, 400, "{careless}");
     }
     let plan = cancel("agent=doomed&dry_run=true").await.json;
