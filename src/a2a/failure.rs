@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Error;
+use super::{Error, ErrorKind};
 
 /// Why a call to an agent gave no result, classed by what that proves.
 ///
@@ -36,5 +36,26 @@ impl Failure {
     /// Nothing was written.
     pub fn not_sent(cause: impl Into<String>) -> Self {
         Self::NotSent { cause: cause.into(), retry_after: None }
+    }
+
+    /// Whether the agent says that it does not offer the operation, in either of the ways to say so.
+    pub fn is_unsupported(&self) -> bool {
+        match self {
+            Self::Refused(error) => matches!(error.kind, ErrorKind::UnsupportedOperation | ErrorKind::MethodNotFound),
+            other => matches!(other, Self::Unsupported(_)),
+        }
+    }
+
+    /// Whether the agent says that it does not know the task.
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Refused(error) if error.kind == ErrorKind::TaskNotFound)
+    }
+
+    /// The failure in words that are safe in a timeline or as evidence: an agent's own may quote a payload.
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Refused(error) => format!("error {} ({})", error.kind.reason(), error.kind.code()),
+            other => other.to_string(),
+        }
     }
 }

@@ -140,17 +140,6 @@ impl Draft {
         self.write(Change::Status { update, reason: Some(reason) }, now)
     }
 
-    /// Refuses the oldest pending turn, and asks again the question that it was to answer.
-    pub fn refuse_turn(&mut self, error: crate::a2a::Error, now: Timestamp) {
-        let question = self.record.question().cloned();
-        if self.write(Change::Refused(error), now)
-            && self.record.pending_turns().is_empty()
-            && let Some(question) = question
-        {
-            self.set_status(question.state, question.message, now);
-        }
-    }
-
     /// Carries out a command, unless it has been already or no longer applies.
     pub fn obey(&mut self, command: Command, now: Timestamp) {
         let record = &self.record;

@@ -50,13 +50,18 @@ impl Mirror {
 
     /// Writes an entry, or ends the task if that would take it past its limit.
     fn write(&mut self, draft: &mut Draft, change: Change, now: Timestamp) -> bool {
-        if draft.record().size() + change.size() > self.max_size {
-            return self.too_large(draft, now);
+        if !self.has_room(draft, change.size(), now) {
+            return false;
         }
         if let (Some(known), Some(message)) = (&mut self.known, change.message()) {
             known.insert(message.message_id.clone());
         }
         draft.write(change, now)
+    }
+
+    /// Whether `size` more bytes fit in the task. If not, it ends.
+    pub(super) fn has_room(&self, draft: &mut Draft, size: usize, now: Timestamp) -> bool {
+        draft.record().size() + size <= self.max_size || self.too_large(draft, now)
     }
 
     fn too_large(&self, draft: &mut Draft, now: Timestamp) -> bool {
@@ -203,9 +208,10 @@ impl Mirror {
         false
     }
 
-    /// Whether a bare reply may be shown.
-    pub(super) fn accepts(&self, message: &Message) -> bool {
-        let fits = message.size() < self.max_size / 2;
+    /// Whether a bare reply may be shown. It has to fit, or the task's failure would pass for the reply.
+    pub(super) fn accepts(&self, record: &Record, message: &Message) -> bool {
+        let size = Change::Said(message.clone()).size();
+        let fits = size < self.max_size.saturating_sub(record.size()) / 2;
         fits && self.screen.as_ref().is_none_or(|screen| screen.check(&message.parts).is_ok())
     }
 

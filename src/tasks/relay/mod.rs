@@ -7,6 +7,7 @@
 //!
 //! At most two calls are in flight: a *line* (a send, or a stream) and an *aside* (a poll or a cancel).
 
+mod fail;
 mod hear;
 #[cfg(test)]
 mod tests;
@@ -15,7 +16,7 @@ use std::time::Duration;
 
 use super::mirror::Mirror;
 use super::{Cancel, Change, Delivery, Draft, Reason, Record, Screen, Source, Usage};
-use crate::a2a::TaskState;
+use crate::a2a::{TaskState, Text};
 use crate::units::{Span, Timestamp};
 
 const NEVER: Timestamp = Timestamp(i64::MAX);
@@ -80,7 +81,7 @@ pub struct Relay {
     aside: Option<Source>,
     /// Events may have been missed, so only a snapshot can bring the task to rest.
     gap: bool,
-    /// The stream has spoken since the poll in flight was sent, which may thus be behind.
+    /// The stream has spoken since the aside in flight was sent, which may thus be behind.
     overtaken: bool,
     /// A poll has shown the task at work since the last stream closed.
     subscribe: bool,
@@ -89,6 +90,9 @@ pub struct Relay {
     turn_at: Timestamp,
     /// Snapshots may still show the question that the latest turn answers.
     answering: bool,
+    /// The agent has taken a turn since its latest question, and the time that it put on that question.
+    answered: bool,
+    asked_at: Text,
     /// The turn that is `Sending` is on no line: only a snapshot can tell whether it arrived.
     doubt: bool,
     /// An earlier attempt at this turn may have started work.
@@ -96,7 +100,13 @@ pub struct Relay {
     /// When the first attempt at this turn failed.
     failing_since: Option<Timestamp>,
     cancel_answered_at: Option<Timestamp>,
-    /// Failures in a row, and the latest one's cause.
+    /// Cancels in a row that failed. Polls that work meanwhile must not speed them up.
+    cancel_failures: u32,
+    /// The relay has seen the task's end.
+    ended: bool,
+    /// Failed calls that are in the timeline.
+    notes: u8,
+    /// Sends and polls in a row that failed, and the latest one's cause.
     failures: u32,
     trouble: Option<String>,
     /// Polls in a row that did not find the task.
@@ -130,10 +140,15 @@ impl Relay {
             subscriptions_work: true,
             turn_at: now,
             answering: record.question().is_some(),
+            answered: false,
+            asked_at: Text::default(),
             doubt: false,
             maybe_started: delivery == Some(Delivery::Doubtful),
             failing_since: None,
             cancel_answered_at: None,
+            cancel_failures: 0,
+            ended: false,
+            notes: 0,
             failures: 0,
             trouble: None,
             misses: 0,
@@ -210,7 +225,6 @@ impl Relay {
             self.watch_at = now + SILENCE;
             return Some(Action::Call(Source::Subscription));
         }
-        self.overtaken = false;
         Some(self.call_aside(Source::Poll))
     }
 
@@ -276,13 +290,17 @@ impl Relay {
                 draft.end(Reason::Deadline, text, now);
             }
         }
+        if draft.state().is_terminal() && !std::mem::replace(&mut self.ended, true) {
+            // An agent that took an earlier cancel and worked on is told again.
+            self.cancel_answered_at = None;
+        }
         if *draft.record().cancel() == Cancel::Owed && now >= self.expiry(draft.record(), now) {
             draft.write(Change::LateOutcome(None), now);
         }
     }
 
     fn call_aside(&mut self, source: Source) -> Action {
-        self.aside = Some(source);
+        (self.aside, self.overtaken) = (Some(source), false);
         Action::Call(source)
     }
 
@@ -307,14 +325,6 @@ impl Relay {
         let age = now.since(self.cancel_answered_at.unwrap_or(self.turn_at));
         let longest = (idle / 12).clamp(Duration::from_secs(1), Duration::from_secs(10));
         (age / 12).clamp(age.clamp(Duration::from_millis(10), Duration::from_millis(50)), longest)
-    }
-
-    /// Counts a failure, and says when to try again. The task's id spreads the retries of many tasks.
-    fn back_off(&mut self, record: &Record, cause: String, now: Timestamp) -> Timestamp {
-        let pause = Duration::from_millis(100 << self.failures.min(6)).min(Duration::from_secs(5));
-        self.failures = self.failures.saturating_add(1);
-        self.trouble = Some(cause);
-        now + pause.mul_f32(0.75 + f32::from(record.summary().id.0.as_bytes()[15]) / 1024.0)
     }
 }
 

@@ -1,5 +1,7 @@
 //! A relay against a simulated agent, over a network and a process that fail at any moment.
 
+mod cases;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -48,7 +50,7 @@ struct Habits {
     mode: Mode,
     streams: bool,
     cancels: bool,
-    /// A subscription starts with a snapshot.
+    /// A subscription, and a streamed follow-up, start with a snapshot.
     snapshots: bool,
     screened: bool,
 }
@@ -206,11 +208,12 @@ impl World {
                 let message_id = record.upstream_message_id(record.pending_turns()[0].turn());
                 assert!(self.received.iter().all(|seen| seen.message_id != message_id), "a message was sent twice");
                 self.received.push(Message { message_id, role: Role::User, ..Message::default() });
+                let bare = source == Source::SendStream && self.status.is_some() && !self.habits.snapshots;
                 // As with the official SDKs, the answer to a follow-up still shows the question.
                 self.status.get_or_insert(TaskStatus::new(TaskState::Submitted, None));
                 let (snapshot, blocks) = (self.snapshot(), self.relay.mode() == Mode::Blocking);
                 self.status = Some(TaskStatus::new(TaskState::Working, None));
-                ((!blocks).then_some(snapshot), blocks || source == Source::SendStream)
+                ((!blocks && !bare).then_some(snapshot), blocks || source == Source::SendStream)
             }
             Source::Subscription => (self.habits.snapshots.then(|| self.snapshot()), true),
             Source::Cancel if over || !self.habits.cancels => refuse(ErrorKind::TaskNotCancelable),
@@ -339,7 +342,7 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
 fn habits() -> impl Strategy<Value = Habits> {
     let mode = prop::sample::select(vec![Mode::Stream, Mode::Stream, Mode::Poll, Mode::Blocking]);
     let mostly = || prop::bool::weighted(0.8);
-    (mode, mostly(), mostly(), mostly(), prop::bool::weighted(0.3)).prop_map(
+    (mode, mostly(), mostly(), prop::bool::ANY, prop::bool::weighted(0.3)).prop_map(
         |(mode, streams, cancels, snapshots, screened)| Habits { mode, streams, cancels, snapshots, screened },
     )
 }
@@ -383,70 +386,4 @@ proptest! {
             prop_assert!(world.agent_state().is_some_and(TaskState::is_terminal), "the agent was left working");
         }
     }
-}
-
-const POLLED: Habits = Habits { mode: Mode::Poll, streams: false, cancels: true, snapshots: true, screened: false };
-
-fn after(habits: Habits, moves: &[Move]) -> World {
-    let mut world = World::new(habits);
-    moves.iter().for_each(|step| world.play(step));
-    world
-}
-
-const SENT: [Move; 2] = [Move::Arrive(Lane::Line), Move::Deliver(Lane::Line)];
-const POLL: [Move; 3] = [Move::Wait(3000), Move::Arrive(Lane::Aside), Move::Deliver(Lane::Aside)];
-
-#[test]
-fn an_unreachable_agent_is_tried_until_the_start_timeout() {
-    let mut world = World::new(POLLED);
-    let start = world.now;
-    while !world.draft.state().is_terminal() {
-        world.play(&Move::Break(Lane::Line));
-        world.play(&Move::Wait(500));
-    }
-    assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::Unreachable)));
-    assert_eq!(world.now.since(start).as_secs(), 30);
-    assert!(world.draft.record().summary().undelivered);
-}
-
-#[test]
-fn a_crash_during_a_send_leaves_its_outcome_unknown() {
-    let world = after(POLLED, &[Move::Arrive(Lane::Line), Move::Crash]);
-    assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::OutcomeUnknown)));
-    assert!(world.line.is_none());
-}
-
-#[test]
-fn the_deadline_stops_while_the_caller_is_asked() {
-    let mut world = after(POLLED, &[&SENT[..], &[Move::Status(TaskState::InputRequired)], &POLL].concat());
-    world.play(&Move::Wait(7_000_000));
-    assert_eq!(world.outcome(), (TaskState::InputRequired, None));
-    world.play(&Move::FollowUp);
-    let answered = world.now;
-    world.finish(false);
-    assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::Deadline)));
-    assert_eq!(world.draft.record().summary().status_at.since(answered).as_secs(), 3597);
-    assert_eq!(world.agent_state(), Some(TaskState::Canceled));
-    assert_eq!(world.log.last().unwrap().change, Change::LateOutcome(Some(TaskState::Canceled)));
-}
-
-#[test]
-fn a_question_nobody_answers_times_out() {
-    let mut world = after(POLLED, &[&SENT[..], &[Move::Status(TaskState::InputRequired)]].concat());
-    world.finish(false);
-    assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::InputTimeout)));
-    assert_eq!(world.agent_state(), Some(TaskState::Canceled));
-}
-
-#[test]
-fn a_question_just_answered_counts_again_only_after_the_grace_period() {
-    let mut world = after(POLLED, &[&SENT[..], &[Move::Status(TaskState::InputRequired)], &POLL].concat());
-    let question = world.status.clone();
-    [&[Move::FollowUp], &SENT[..]].concat().iter().for_each(|step| world.play(step));
-    world.status = question;
-    let states = [0; 4].map(|_| {
-        POLL.iter().for_each(|step| world.play(step));
-        world.draft.state()
-    });
-    assert_eq!(states, [TaskState::Working, TaskState::Working, TaskState::Working, TaskState::InputRequired]);
 }

@@ -1,0 +1,216 @@
+//! What a relay makes of calls that fail: what each failure proves, and when to try again.
+
+use std::time::Duration;
+
+use super::{Mode, Relay, SILENCE, is_named};
+use crate::a2a::{Error, ErrorKind, Failure};
+use crate::tasks::{Cancel, Change, Draft, Reason, Record, Source};
+use crate::units::{Span, Timestamp};
+
+/// How many calls in a row must miss a task before it is lost: an agent may store it late.
+const MISSES: u32 = 3;
+/// How many failed calls go into a task's timeline.
+const NOTES: u8 = 32;
+/// The longest pause between attempts at a message.
+const SLOWEST_SEND: Duration = Duration::from_secs(60);
+
+impl Relay {
+    /// A call failed, or a stream broke.
+    pub fn failure(&mut self, draft: &mut Draft, source: Source, failure: Failure, now: Timestamp) {
+        if self.line.is_some_and(|line| line.source == source) || self.aside.take_if(|aside| *aside == source).is_some()
+        {
+            self.fail(draft, source, failure, now);
+        }
+    }
+
+    pub(super) fn fail(&mut self, draft: &mut Draft, source: Source, failure: Failure, now: Timestamp) {
+        let failure = match failure {
+            Failure::Refused(error) => Failure::Refused(self.mirror.error(draft.record(), error)),
+            other => other,
+        };
+        // A stream may bring in chunks what is too large as one snapshot.
+        let dispensable = source == Source::Poll && self.line.is_some();
+        if let (Failure::TooLarge(cause), false) = (&failure, dispensable) {
+            draft.end(Reason::TooLarge, format!("The agent's answer is too large: {cause}."), now);
+        }
+        match source {
+            Source::Poll => self.poll_failed(draft, failure, now),
+            Source::Cancel => self.cancel_failed(draft, failure, now),
+            _ if self.is_sending() => {
+                self.drop_line(draft.record(), now);
+                self.gap = is_named(draft.record());
+                self.send_failed(draft, source, failure, now);
+            }
+            _ => {
+                self.drop_line(draft.record(), now);
+                let passing = matches!(failure, Failure::NotSent { .. } | Failure::Interrupted(_));
+                self.subscriptions_work &= passing || source != Source::Subscription;
+                self.report(draft, "stream", &failure, now);
+            }
+        }
+        // Attempts and refusals are entries too, and there is no end to how many a task may get.
+        self.mirror.has_room(draft, 0, now);
+    }
+
+    fn report(&mut self, draft: &mut Draft, call: &str, failure: &Failure, now: Timestamp) {
+        if self.notes < NOTES {
+            self.notes += 1;
+            draft.write(Change::Note(format!("{call} failed: {}", failure.describe()).into()), now);
+        }
+    }
+
+    /// Counts a failed send or poll, and says when to try again.
+    fn stumble(&mut self, record: &Record, cause: String, now: Timestamp) -> Timestamp {
+        let again = back_off(record, self.failures, now);
+        (self.failures, self.trouble) = (self.failures.saturating_add(1), Some(cause));
+        again
+    }
+
+    fn send_failed(&mut self, draft: &mut Draft, source: Source, failure: Failure, now: Timestamp) {
+        let unsent = |cause: &str| Change::Unsent { cause: cause.into(), doubtful: self.maybe_started };
+        let follow_up = is_named(draft.record());
+        match failure {
+            _ if failure.is_unsupported() && source == Source::SendStream => {
+                draft.write(unsent("the agent refused to stream"), now);
+                self.policy.mode = Mode::Poll;
+            }
+            Failure::NotSent { cause, retry_after } => {
+                draft.write(unsent(&cause), now);
+                self.retry_send(draft, cause, retry_after, now);
+            }
+            Failure::Denied(cause) | Failure::Unsupported(cause) if follow_up => {
+                self.refuse(
+                    draft,
+                    Error::new(ErrorKind::Internal, format!("The agent turned the message away: {cause}")),
+                    now,
+                );
+            }
+            Failure::Denied(cause) | Failure::Unsupported(cause) => {
+                draft.write(unsent(&cause), now);
+                self.give_up(draft, format!("The agent turned the gateway away: {cause}."), now);
+            }
+            Failure::Refused(error) if follow_up => self.refuse(draft, error, now),
+            Failure::Refused(error) => {
+                let text = format!("The agent answered with an error: {error}");
+                draft.write(Change::Refused(error), now);
+                draft.end(Reason::AgentError, text, now);
+            }
+            Failure::Invalid(cause) if !follow_up => {
+                draft.end(Reason::InvalidResponse, format!("The agent's answer is not A2A: {cause}."), now);
+            }
+            Failure::Interrupted(cause) | Failure::Invalid(cause) => self.in_doubt(draft, cause, now),
+            Failure::TooLarge(_) => {}
+        }
+    }
+
+    /// Refuses a follow-up. The question that it was to answer stands, unless another turn answers it.
+    fn refuse(&mut self, draft: &mut Draft, error: Error, now: Timestamp) {
+        let question = draft.record().question().filter(|_| !self.answered).cloned();
+        if draft.write(Change::Refused(error), now)
+            && draft.record().pending_turns().is_empty()
+            && let Some(question) = question
+        {
+            draft.set_status(question.state, question.message, now);
+        }
+        self.next_turn(now);
+    }
+
+    /// The message may have arrived. It is sent again only to an idempotent agent.
+    pub(super) fn in_doubt(&mut self, draft: &mut Draft, cause: String, now: Timestamp) {
+        if self.policy.idempotent {
+            self.maybe_started = true;
+            draft.write(Change::Unsent { cause: cause.as_str().into(), doubtful: true }, now);
+            self.retry_send(draft, cause, None, now);
+        } else if is_named(draft.record()) {
+            (self.doubt, self.turn_at) = (true, now);
+        } else {
+            draft.end(
+                Reason::OutcomeUnknown,
+                format!("The message may or may not have reached the agent: {cause}."),
+                now,
+            );
+        }
+    }
+
+    /// A first message is tried until `start_timeout`, a follow-up until the deadline.
+    pub(super) fn retry_send(&mut self, draft: &mut Draft, cause: String, after: Option<Duration>, now: Timestamp) {
+        let since = *self.failing_since.get_or_insert(now);
+        let last_try = since + self.policy.start_timeout;
+        let earliest = now + after.unwrap_or_default();
+        let limited = !is_named(draft.record());
+        if limited && earliest >= last_try {
+            return self.give_up(
+                draft,
+                format!("The agent could not be reached within {}: {cause}.", Span(self.policy.start_timeout)),
+                now,
+            );
+        }
+        // Each attempt costs two entries, so they thin out as an outage lasts.
+        let thinned = now + (now.since(since) / 12).min(SLOWEST_SEND);
+        self.send_at = self.stumble(draft.record(), cause, now).max(earliest).max(thinned);
+        if limited {
+            self.send_at = self.send_at.min(last_try);
+        }
+    }
+
+    fn give_up(&self, draft: &mut Draft, text: String, now: Timestamp) {
+        draft.end(if self.maybe_started { Reason::OutcomeUnknown } else { Reason::Unreachable }, text, now);
+    }
+
+    fn poll_failed(&mut self, draft: &mut Draft, failure: Failure, now: Timestamp) {
+        if self.line.is_some() {
+            // An agent may stream tasks that it does not keep.
+            self.watch_at = now + SILENCE;
+            return;
+        }
+        self.misses = if failure.is_not_found() { self.misses + 1 } else { 0 };
+        if self.misses >= MISSES || matches!(failure, Failure::TooLarge(_)) && self.cancel_answered_at.is_some() {
+            return Self::lost(draft, now);
+        }
+        if self.failures == 0 {
+            self.report(draft, "poll", &failure, now);
+        }
+        let pause = match failure {
+            Failure::NotSent { retry_after: Some(wait), .. } => wait,
+            _ if self.misses > 0 => Duration::ZERO,
+            _ => self.poll_pause(draft.record(), now),
+        };
+        self.watch_at = self.stumble(draft.record(), failure.describe(), now).max(now + pause);
+    }
+
+    fn lost(draft: &mut Draft, now: Timestamp) {
+        draft.end(Reason::TaskLost, "The agent no longer knows the task; it may have restarted.", now);
+        draft.write(Change::LateOutcome(None), now);
+    }
+
+    fn cancel_failed(&mut self, draft: &mut Draft, failure: Failure, now: Timestamp) {
+        let unknown = failure.is_not_found() && self.cancel_failures + 1 >= MISSES;
+        let refusal = match failure {
+            _ if unknown && self.line.is_none() => return Self::lost(draft, now),
+            _ if unknown => Error::new(ErrorKind::TaskNotCancelable, "The agent keeps no tasks to cancel"),
+            Failure::Refused(error) if error.kind != ErrorKind::TaskNotFound => error,
+            Failure::Unsupported(cause) | Failure::TooLarge(cause) => Error::new(ErrorKind::TaskNotCancelable, cause),
+            _ => {
+                if self.cancel_failures == 0 {
+                    self.report(draft, "cancel", &failure, now);
+                }
+                self.cancel_at = back_off(draft.record(), self.cancel_failures, now);
+                self.cancel_failures = self.cancel_failures.saturating_add(1);
+                return;
+            }
+        };
+        self.cancel_failures = 0;
+        if *draft.record().cancel() == Cancel::Owed {
+            self.cancel_answered_at = Some(now);
+        }
+        draft.write(Change::CancelRefused(refusal), now);
+        // The usual cause is that the task has just ended.
+        self.watch_at = now;
+    }
+}
+
+/// When to try again after so many failures in a row. The task's id spreads the retries of many tasks.
+fn back_off(record: &Record, failures: u32, now: Timestamp) -> Timestamp {
+    let pause = Duration::from_millis(100 << failures.min(6)).min(Duration::from_secs(5));
+    now + pause.mul_f32(0.75 + f32::from(record.summary().id.0.as_bytes()[15]) / 1024.0)
+}

@@ -1,0 +1,168 @@
+//! Orders of events that chance would seldom find.
+
+use super::*;
+
+const POLLED: Habits = Habits { mode: Mode::Poll, streams: false, cancels: true, snapshots: true, screened: false };
+const STREAMED: Habits = Habits { mode: Mode::Stream, streams: true, ..POLLED };
+
+fn after(habits: Habits, moves: &[Move]) -> World {
+    let mut world = World::new(habits);
+    moves.iter().for_each(|step| world.play(step));
+    world
+}
+
+const SENT: [Move; 2] = [Move::Arrive(Lane::Line), Move::Deliver(Lane::Line)];
+const POLL: [Move; 3] = [Move::Wait(3000), Move::Arrive(Lane::Aside), Move::Deliver(Lane::Aside)];
+
+fn asked() -> World {
+    after(POLLED, &[&SENT[..], &[Move::Status(TaskState::InputRequired)], &POLL].concat())
+}
+
+impl World {
+    /// Answers the call in flight in the agent's place.
+    fn answer(&mut self, lane: Lane, answer: Result<Event, Failure>) {
+        let call = self.lane(lane).as_mut().expect("a call is in flight");
+        (call.arrived, call.sent) = (true, [answer].into());
+        self.play(&Move::Deliver(lane));
+    }
+
+    fn refuse(&mut self, lane: Lane, kind: ErrorKind) {
+        self.answer(lane, Err(Failure::Refused(Error::new(kind, "no"))));
+    }
+}
+
+#[test]
+fn an_unreachable_agent_is_tried_until_the_start_timeout() {
+    let mut world = World::new(POLLED);
+    let start = world.now;
+    while !world.draft.state().is_terminal() {
+        world.play(&Move::Break(Lane::Line));
+        world.play(&Move::Wait(500));
+    }
+    assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::Unreachable)));
+    assert_eq!(world.now.since(start).as_secs(), 30);
+    assert!(world.draft.record().summary().undelivered);
+}
+
+#[test]
+fn a_crash_during_a_send_leaves_its_outcome_unknown() {
+    let world = after(POLLED, &[Move::Arrive(Lane::Line), Move::Crash]);
+    assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::OutcomeUnknown)));
+    assert!(world.line.is_none());
+}
+
+#[test]
+fn the_deadline_stops_while_the_caller_is_asked() {
+    let mut world = asked();
+    world.play(&Move::Wait(7_000_000));
+    assert_eq!(world.outcome(), (TaskState::InputRequired, None));
+    world.play(&Move::FollowUp);
+    let answered = world.now;
+    world.finish(false);
+    assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::Deadline)));
+    assert_eq!(world.draft.record().summary().status_at.since(answered).as_secs(), 3597);
+    assert_eq!(world.agent_state(), Some(TaskState::Canceled));
+    assert_eq!(world.log.last().unwrap().change, Change::LateOutcome(Some(TaskState::Canceled)));
+}
+
+#[test]
+fn a_question_nobody_answers_times_out() {
+    let mut world = after(POLLED, &[&SENT[..], &[Move::Status(TaskState::InputRequired)]].concat());
+    world.finish(false);
+    assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::InputTimeout)));
+    assert_eq!(world.agent_state(), Some(TaskState::Canceled));
+}
+
+#[test]
+fn a_question_just_answered_counts_again_only_after_the_grace_period() {
+    let mut world = asked();
+    let question = world.status.clone();
+    [&[Move::FollowUp], &SENT[..]].concat().iter().for_each(|step| world.play(step));
+    world.status = question;
+    let states = [0; 4].map(|_| {
+        POLL.iter().for_each(|step| world.play(step));
+        world.draft.state()
+    });
+    assert_eq!(states, [TaskState::Working, TaskState::Working, TaskState::Working, TaskState::InputRequired]);
+}
+
+#[test]
+fn a_question_without_words_is_new_if_its_time_is() {
+    let at =
+        |time: &str| Some(TaskStatus { timestamp: time.into(), ..TaskStatus::new(TaskState::InputRequired, None) });
+    let mut world = after(POLLED, &SENT);
+    world.status = at("noon");
+    [&POLL[..], &[Move::FollowUp], &SENT].concat().iter().for_each(|step| world.play(step));
+    let states = ["noon", "later"].map(|time| {
+        world.status = at(time);
+        POLL.iter().for_each(|step| world.play(step));
+        world.draft.state()
+    });
+    assert_eq!(states, [TaskState::Working, TaskState::InputRequired]);
+}
+
+#[test]
+fn a_poll_that_the_stream_overtook_takes_no_state_back() {
+    let ask = [Move::Status(TaskState::InputRequired), Move::Deliver(Lane::Line), Move::Deliver(Lane::Line)];
+    let mut world = after(STREAMED, &[&SENT[..], &[Move::Wait(21_000), Move::Arrive(Lane::Aside)], &ask].concat());
+    assert!(world.line.is_none() && world.aside.is_some());
+    world.play(&Move::Deliver(Lane::Aside));
+    assert_eq!(world.draft.state(), TaskState::InputRequired);
+}
+
+#[test]
+fn a_snapshot_that_is_too_large_does_not_end_a_task_that_streams() {
+    let mut world = after(STREAMED, &[&SENT[..], &[Move::Wait(21_000)]].concat());
+    world.answer(Lane::Aside, Err(Failure::TooLarge("past the limit".into())));
+    world.finish(true);
+    assert_eq!(world.outcome(), (TaskState::Completed, None));
+}
+
+#[test]
+fn a_refused_turn_does_not_reopen_a_question_that_another_answered() {
+    let mut world = asked();
+    [&[Move::FollowUp, Move::FollowUp], &SENT[..]].concat().iter().for_each(|step| world.play(step));
+    world.refuse(Lane::Line, ErrorKind::InvalidParams);
+    assert_eq!(world.draft.state(), TaskState::Working);
+}
+
+#[test]
+fn a_cancel_that_comes_before_the_agent_has_stored_its_task_is_tried_again() {
+    let mut world = after(POLLED, &[&[Move::Cancel], &SENT[..]].concat());
+    world.refuse(Lane::Aside, ErrorKind::TaskNotFound);
+    world.finish(false);
+    assert_eq!(world.outcome(), (TaskState::Canceled, None));
+}
+
+#[test]
+fn an_agent_that_took_a_cancel_and_worked_on_is_told_again_at_the_deadline() {
+    let mut world = after(POLLED, &[&SENT[..], &[Move::Cancel]].concat());
+    world.answer(Lane::Aside, world.snapshot());
+    world.finish(false);
+    assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::Deadline)));
+    assert_eq!(world.agent_state(), Some(TaskState::Canceled));
+}
+
+#[test]
+fn refusals_cannot_grow_a_task_past_its_limit() {
+    let mut world = asked();
+    for _ in 0..5_000 {
+        if !world.draft.state().is_terminal() {
+            world.play(&Move::Cancel);
+            world.refuse(Lane::Aside, ErrorKind::TaskNotCancelable);
+        }
+    }
+    assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::TooLarge)));
+}
+
+#[test]
+fn attempts_at_a_follow_up_thin_out_while_the_agent_is_down() {
+    let mut world = asked();
+    world.play(&Move::FollowUp);
+    while !world.draft.state().is_terminal() {
+        [Move::Break(Lane::Line), Move::Break(Lane::Aside), Move::Wait(1000)].iter().for_each(|step| world.play(step));
+    }
+    assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::Deadline)));
+    let attempts = world.log.iter().filter(|entry| entry.change == Change::Sending).count();
+    assert!((60..120).contains(&attempts), "{attempts} attempts in an hour");
+}
