@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::reader::Reader;
+use super::reader::{Reader, stopping};
 use super::{Call, Runtime};
 use crate::a2a::{CancelTask, Error, ErrorKind, Json, Task};
 use crate::store::StoreError;
@@ -43,8 +43,9 @@ impl Runtime {
         if state.is_terminal() {
             return Err(Error::new(ErrorKind::TaskNotCancelable, format!("The task is already {state}")));
         }
-        self.check_room(reader.record(), metadata.as_ref().map_or(0, |json| json.get().len()))
-            .or_else(|error| if metadata.is_some() { Err(error) } else { Ok(()) })?;
+        if let Some(metadata) = &metadata {
+            self.check_room(reader.record(), metadata.get().len())?;
+        }
         self.wish_cancel(reader, metadata).await?;
         let word = async {
             while !reader.record().summary().state.is_terminal() && reader.tail.wait().await.is_ok() {
@@ -59,11 +60,21 @@ impl Runtime {
 
     /// Removes a finished task with its descendants, and says how many tasks that was.
     pub async fn erase(&self, id: TaskId) -> Result<usize, Error> {
+        let runtime = self.clone();
+        // Spawned, so that an operator who hangs up cannot leave the task readable from memory.
+        tokio::spawn(async move { runtime.erase_everywhere(id).await }).await.unwrap_or_else(|_| Err(stopping()))
+    }
+
+    async fn erase_everywhere(&self, id: TaskId) -> Result<usize, Error> {
         let erased = self.store().erase(id).await.map_err(|error| match error {
             StoreError::Conflict => {
                 Error::new(ErrorKind::UnsupportedOperation, "The task, or its flow, is still live; cancel it first")
             }
-            other => other.into(),
+            other => {
+                // The rows may be gone all the same.
+                self.forget_all();
+                other.into()
+            }
         })?;
         for id in &erased {
             self.forget(*id);

@@ -9,7 +9,7 @@ use super::Runtime;
 use super::reader::Reader;
 use super::slot::Slot;
 use crate::a2a::{Error, Event, PushConfig, Text, Version};
-use crate::tasks::{Change, Command, Entry, Record, Webhook, WebhookChange};
+use crate::tasks::{Brief, Change, Command, Entry, Record, Webhook, WebhookChange};
 use crate::telemetry;
 use crate::units::Timestamp;
 
@@ -76,8 +76,7 @@ impl Courier {
         let _pending = telemetry::webhook_pending();
         let mut pause = FIRST_PAUSE;
         loop {
-            let sender = self.runtime.0.settings.load().sender.clone();
-            let Err(cause) = sender.deliver(config, self.webhook.version, event).await else {
+            let Err(cause) = self.attempt(config, event, record.brief()).await else {
                 return WebhookChange::Delivered { through: entry.seq };
             };
             if Timestamp::now().since(entry.at) > PATIENCE {
@@ -89,6 +88,17 @@ impl Courier {
             tokio::time::sleep(pause.mul_f64(0.75 + fastrand::f64() / 4.0)).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
+    }
+
+    /// A caller who may no longer read the task is sent nothing. That counts as a failure, so
+    /// delivery goes on if its access returns in time.
+    async fn attempt(&self, config: &PushConfig, event: &Event, task: &Brief) -> Result<(), String> {
+        let access = self.runtime.access();
+        if !access.principal_of(&task.owner).is_some_and(|principal| access.may_call(&principal, &task.agent)) {
+            return Err("the caller is suspended, or may no longer call the agent".into());
+        }
+        let sender = self.runtime.0.settings.load().sender.clone();
+        sender.deliver(config, self.webhook.version, event).await
     }
 
     async fn report(&self, change: WebhookChange) {

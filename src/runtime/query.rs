@@ -47,7 +47,7 @@ impl Runtime {
         // With replicas only the store knows for sure: this one may have lost the lease, or missed an erasure.
         let alone = !self.store().is_shared();
         if alone {
-            if let Some(slot) = self.driven(id) {
+            if let Some(slot) = self.driven(id).filter(|slot| !slot.is_retired()) {
                 return Ok(Record::fold(&slot.entries()).map(Arc::new));
             }
             let kept = |record: &Arc<Record>| {
@@ -72,6 +72,12 @@ impl Runtime {
     pub(super) fn forget(&self, id: TaskId) {
         self.0.finished_changes.fetch_add(1, Ordering::SeqCst);
         self.0.finished.remove(&id);
+    }
+
+    /// Empties the cache, after a change whose extent is not known.
+    pub(super) fn forget_all(&self) {
+        self.0.finished_changes.fetch_add(1, Ordering::SeqCst);
+        self.0.finished.clear();
     }
 
     fn check_owner(&self, call: &Call, task: &Summary) -> Result<(), Error> {

@@ -1,5 +1,6 @@
 //! The runtime's standing jobs: recovering tasks, hearing other replicas, and retention.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -7,7 +8,9 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Runtime;
+use super::slot::Slot;
 use crate::store::{Adoption, Wake};
+use crate::tasks::TaskId;
 use crate::units::Timestamp;
 
 /// How often the tables are read when no hint comes.
@@ -46,27 +49,27 @@ impl Runtime {
                 Ok(Wake::Task(id)) => {
                     self.poke_follower(id);
                     if let Some(slot) = self.driven(id) {
-                        // Hints can be late, so only the store can say that another replica has taken over.
-                        let runtime = self.clone();
-                        tokio::spawn(async move {
-                            let seen = slot.version();
-                            let stored = runtime.store().summary(id).await;
-                            let moved = stored.is_ok_and(|task| task.is_none_or(|task| task.version > seen));
-                            if moved
-                                && matches!(
-                                    runtime.store().adopt(id).await,
-                                    Ok(Adoption::Elsewhere | Adoption::Missing)
-                                )
-                            {
-                                slot.retire();
-                            }
-                        });
+                        tokio::spawn(self.clone().check_lease(id, slot));
                     }
                 }
                 Ok(Wake::Inbox) | Err(RecvError::Lagged(_)) => self.0.inbox.notify_one(),
                 Ok(Wake::Orphans) => self.0.orphans.notify_one(),
                 Ok(Wake::Documents(_)) => {}
                 Err(RecvError::Closed) => return,
+            }
+        }
+    }
+
+    /// Stops the driver of a task that another replica has taken over. Hints can be late, so only
+    /// the store can say.
+    async fn check_lease(self, id: TaskId, slot: Arc<Slot>) {
+        let seen = slot.version();
+        if self.store().summary(id).await.is_ok_and(|task| task.is_none_or(|task| task.version > seen)) {
+            match self.store().adopt(id).await {
+                Ok(Adoption::Elsewhere | Adoption::Missing) => slot.retire(),
+                // The driver has left meanwhile, and asking has taken a lease that needs one.
+                Ok(Adoption::Ours(_)) if slot.is_retired() => drop(self.adopt(id, None).await),
+                Ok(Adoption::Ours(_)) | Err(_) => {}
             }
         }
     }
