@@ -1,10 +1,16 @@
 //! gRPC's framing: each message follows a compression flag and its length.
 
+use std::io::Read;
+
 use bytes::{Buf, BufMut, Bytes};
+use flate2::bufread::{GzDecoder, ZlibDecoder};
 
 use crate::a2a::{Error, ErrorKind};
 
 const PREFIX: usize = 5;
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+/// A stream has no total size, so past one full message its expansion is bounded by this ratio.
+const MAX_RATIO: usize = 200;
 
 pub(super) fn frame(message: &impl prost::Message) -> Result<Bytes, Error> {
     let length = message.encoded_len();
@@ -22,13 +28,16 @@ pub struct Frames {
     limit: usize,
     /// Known once the prefix is whole.
     length: Option<usize>,
+    compressed: bool,
+    /// How many more bytes compressed messages may expand to.
+    credit: usize,
     buffer: Vec<u8>,
 }
 
 impl Frames {
-    /// Refuses any message of more than `limit` bytes, as soon as its prefix says so.
+    /// Refuses any message of more than `limit` bytes, as soon as its prefix or its expansion says so.
     pub fn new(limit: usize) -> Self {
-        Self { limit, length: None, buffer: Vec::new() }
+        Self { limit, length: None, compressed: false, credit: limit, buffer: Vec::new() }
     }
 
     /// Consumes `input` up to the end of the next message. `None` means that all of it was consumed.
@@ -41,15 +50,13 @@ impl Frames {
             }
             let whole = std::mem::take(&mut self.buffer);
             if self.length.take().is_some() {
-                return Ok(Some(whole));
+                return if self.compressed { self.expand(&whole).map(Some) } else { Ok(Some(whole)) };
             }
             let mut prefix = whole.as_slice();
-            if prefix.get_u8() != 0 {
-                return Err(Error::new(ErrorKind::InvalidRequest, "Compressed gRPC messages are not supported"));
-            }
+            self.compressed = prefix.get_u8() != 0;
             let length = prefix.get_u32() as usize;
             if length > self.limit {
-                return Err(Error::new(ErrorKind::TooLarge, format!("A message is larger than {} bytes", self.limit)));
+                return Err(larger_than(self.limit));
             }
             self.length = Some(length);
         }
@@ -59,4 +66,25 @@ impl Frames {
     pub fn is_partial(&self) -> bool {
         self.length.is_some() || !self.buffer.is_empty()
     }
+
+    /// Undoes gzip or deflate, which their first bytes tell apart.
+    fn expand(&mut self, packed: &[u8]) -> Result<Vec<u8>, Error> {
+        self.credit = self.credit.saturating_add(packed.len().saturating_mul(MAX_RATIO));
+        let limit = self.limit.min(self.credit);
+        let decoder: &mut dyn Read =
+            if packed.starts_with(GZIP_MAGIC) { &mut GzDecoder::new(packed) } else { &mut ZlibDecoder::new(packed) };
+        let mut message = Vec::new();
+        if decoder.take((limit as u64).saturating_add(1)).read_to_end(&mut message).is_err() {
+            return Err(Error::new(ErrorKind::InvalidRequest, "A compressed message is not valid gzip or deflate"));
+        }
+        if message.len() > limit {
+            return Err(larger_than(limit));
+        }
+        self.credit -= message.len();
+        Ok(message)
+    }
+}
+
+fn larger_than(limit: usize) -> Error {
+    Error::new(ErrorKind::TooLarge, format!("A message is larger than {limit} bytes"))
 }

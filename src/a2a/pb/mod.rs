@@ -2,6 +2,7 @@
 //!
 //! Protobuf keeps less than JSON does: numbers are doubles, and unknown fields are dropped.
 
+mod details;
 mod frames;
 mod read;
 mod status;

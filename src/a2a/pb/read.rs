@@ -206,7 +206,7 @@ impl Reader {
 
     fn shallow(&self, value: Json) -> Result<Json> {
         if json::too_deep(value.get().as_bytes(), self.depth) {
-            return Err(Error::invalid(format!("a value nests more than {} deep", self.depth)));
+            return Err(Error::new(ErrorKind::TooLarge, format!("a value nests more than {} deep", self.depth)));
         }
         Ok(value)
     }
@@ -221,7 +221,13 @@ fn decode<P: prost::Message + Default>(bytes: &[u8]) -> Result<P> {
     if bytes.len() > 2 * MAX_VALUES && count_values(bytes, MAX_NESTING) > MAX_VALUES {
         return Err(too_many_values());
     }
-    P::decode(bytes).map_err(|error| Error::new(ErrorKind::Parse, error.to_string()))
+    // prost tells its errors apart only in words, after the name of every field on the way.
+    P::decode(bytes).map_err(|error| match error.to_string() {
+        cause if cause.ends_with("recursion limit reached") => {
+            Error::new(ErrorKind::TooLarge, format!("a value nests more than {MAX_NESTING} protobuf messages deep"))
+        }
+        cause => Error::new(ErrorKind::Parse, cause),
+    })
 }
 
 /// No fewer than the strings and messages that decoding would make, found without allocating.

@@ -11,6 +11,9 @@ use crate::a2a::{self, Content, Json, Text};
 /// so with this key in the part's metadata.
 const WRAPPED: &str = "data_part_compat";
 
+/// 1.0 has no `file` object, so the unknown fields inside one travel as an unknown field of this name.
+const FILE: &str = "file";
+
 type Object = IndexMap<Text, Json>;
 
 /// A part of the model, which reads and writes itself as 0.3.
@@ -54,7 +57,8 @@ impl Serialize for Part {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         let a2a::Part { content, filename, media_type, mut metadata, extra } = self.0.clone();
         let file = |bytes, uri| {
-            let file = File { bytes, uri, name: filename.clone(), mime_type: media_type.clone(), ..File::default() };
+            let kept = extra.clone().take(FILE).and_then(|json| json.parse::<File>().ok()).unwrap_or_default();
+            let file = File { bytes, uri, name: filename.clone(), mime_type: media_type.clone(), extra: kept.extra };
             Shape { kind: "file".into(), file: Some(file), ..Shape::default() }
         };
         let inline = |kind: &str, text, data| {
@@ -73,7 +77,7 @@ impl Serialize for Part {
                 inline("data", None, Some(Json::of(&Object::from([("value".into(), data)]))))
             }
         };
-        Shape { metadata, extra: without(&extra, &["kind", "file"]), ..fields }.serialize(out)
+        Shape { metadata, extra: without(&extra, &["kind", FILE]), ..fields }.serialize(out)
     }
 }
 
@@ -90,6 +94,9 @@ impl TryFrom<Shape> for Part {
             ("text", Some(text), ..) | ("", Some(text), None, None) => Content::Text(text),
             ("file", _, Some(file), _) | ("", None, Some(file), None) => {
                 (filename, media_type) = (file.name, file.mime_type);
+                if !file.extra.0.is_empty() {
+                    extra.0.push((FILE.into(), Json::of(&Object::from_iter(file.extra.0))));
+                }
                 match (file.bytes, file.uri) {
                     (Some(bytes), None) => Content::Raw(bytes),
                     (None, Some(uri)) => Content::Url(uri),

@@ -132,6 +132,18 @@ fn unknown_fields_do_not_become_known_ones_in_the_other_version() {
 }
 
 #[test]
+fn unknown_fields_of_a_file_survive_and_add_no_known_one() {
+    let message = |part: Value| json!({"message": {"messageId": "m", "parts": [part]}});
+    let old = json!({"kind": "file", "file": {"uri": "u", "sha256": "ab"}});
+    let stored = value(&send(&message(old.clone())).unwrap());
+    let smuggling = message(json!({"url": "u", "file": {"sha256": "ab", "bytes": "", "URI": "smuggled"}}));
+    for new in [stored, smuggling] {
+        let request = Operation::Send.read(&mut serde_json::Deserializer::from_str(&new.to_string())).unwrap();
+        assert_eq!(value(&params(&request))["message"]["parts"][0], old);
+    }
+}
+
+#[test]
 fn a_list_of_webhooks_is_bounded() {
     let many = format!("[{}{{}}]", "{},".repeat(crate::a2a::MAX_ITEMS));
     assert!(read_result(Operation::ListPushConfigs, &many).unwrap_err().to_string().starts_with("more than"));

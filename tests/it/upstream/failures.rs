@@ -118,6 +118,7 @@ async fn refusals_and_limits_mean_the_same_in_every_dialect() {
         let client = client(agent.url(), dialect, SMALL);
         let cases = [
             ("large", "TooLarge"),
+            ("deep", "TooLarge: the reply "),
             ("deep", "nests more than 16 deep"),
             ("down", "Interrupted"),
             ("who", "Denied"),
