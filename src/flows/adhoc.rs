@@ -18,6 +18,8 @@ static PLAIN_PATH: LazyLock<Regex> = LazyLock::new(|| {
 /// Bounds what is left of a stage without its `text` and `data`, and so its names, patterns and paths.
 const MAX_SETTINGS: usize = 64 << 10;
 const MAX_SETTING: usize = 256;
+/// Each `for_each` may walk the whole message and match nothing.
+const MAX_LOOPS: usize = 16;
 
 impl Flow {
     /// The flow of the one stage that a caller wrote to run on `request`, or what is wrong with it.
@@ -25,6 +27,9 @@ impl Flow {
         let branches = stage.get("branches").map(Value::items).unwrap_or_default();
         if branches.len() > MAX_WIDTH {
             return Err(format!("a stage may have at most {MAX_WIDTH} branches"));
+        }
+        if branches.iter().filter(|branch| branch.get("for_each").is_some()).count() > MAX_LOOPS {
+            return Err(format!("at most {MAX_LOOPS} branches may have `for_each`"));
         }
         let settings = match stage.get("branches") {
             Some(Value::List(branches)) => stage.with("branches", branches.iter().map(without_content).collect()),
@@ -100,7 +105,10 @@ mod tests {
 
     #[test]
     fn code_and_costly_paths_are_refused() {
+        let loops =
+            format!(r#"{{"branches":[{}]}}"#, [r#"{"agent":"a","for_each":"$[*].x"}"#; MAX_LOOPS + 1].join(","));
         for (stage, cause) in [
+            (loops.as_str(), "at most 16 branches"),
             (r#"{"branches":[{"agent":"a","when":"true"}]}"#, "`when` is only for configured flows"),
             (r#"{"branches":[{"agent":"a"}],"reduce":{"kind":"expr","expr":"1"}}"#, "`expr` is only"),
             (r#"{"branches":[{"agent":"a"}],"reduce":["expr",null,null,"1"]}"#, "are lists"),

@@ -7,7 +7,7 @@ use super::reduce::Failure;
 use super::spec::{Branch, MAX_WIDTH, Stage};
 use crate::a2a::{Message, Part, Text};
 use crate::tasks::Reason;
-use crate::views::Value;
+use crate::views::{Path, Value};
 
 /// What a stage works on.
 #[derive(Default)]
@@ -54,8 +54,10 @@ impl Input {
     pub fn plan(&self, stage: &Stage) -> Result<Vec<Planned>, Failure> {
         let too_wide = || Failure::new(Reason::TooLarge, format!("a stage may have at most {MAX_WIDTH} branches"));
         let mut planned = Vec::new();
+        let mut matches = self.matches(stage).into_iter();
         for (spec, branch) in stage.branches.iter().enumerate() {
-            let items = self.items(branch);
+            let items = branch.for_each.as_ref().and_then(|_| matches.next());
+            let items = items.map_or_else(|| vec![None], |items| items.into_iter().map(Some).collect());
             if items.len() > MAX_WIDTH {
                 return Err(too_wide());
             }
@@ -94,9 +96,12 @@ impl Input {
         Ok(parts)
     }
 
-    fn items(&self, branch: &Branch) -> Vec<Option<Value>> {
-        let (Some(path), Some(input)) = (&branch.for_each, self.scope.get("input")) else { return vec![None] };
-        path.select(&input.decoded()).into_iter().take(MAX_WIDTH + 1).cloned().map(Some).collect()
+    /// The items of each `for_each` in `stage`, in order.
+    fn matches(&self, stage: &Stage) -> Vec<Vec<Value>> {
+        let paths: Vec<_> = stage.branches.iter().filter_map(|branch| branch.for_each.as_ref()).collect();
+        let input = self.scope.get("input").filter(|_| !paths.is_empty()).map(Value::decoded).unwrap_or_default();
+        let found = Path::select_each(paths, &input, MAX_WIDTH + 1);
+        found.into_iter().map(|items| items.into_iter().cloned().collect()).collect()
     }
 
     fn scope_for(&self, item: Option<&Value>) -> Value {

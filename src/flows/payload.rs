@@ -4,7 +4,7 @@ use crate::a2a::{Artifact, Content, Message, Part};
 use crate::tasks::Record;
 use crate::views::Value;
 
-/// The names of a flow's artifacts.
+/// The names, and the ids, of a flow's artifacts.
 pub(super) const RESULT: &str = "result";
 pub(super) const FILES: &str = "files";
 pub(super) const BRANCHES: &str = "branches";
@@ -28,10 +28,10 @@ impl Payload {
     pub fn of_task(task: &Record) -> Self {
         let said = task.status_message();
         let value_of = |artifact: &Artifact| checked(&artifact.parts, Value::of_parts(&artifact.parts));
-        let value = match (task.artifacts().next(), task.artifacts().next_back()) {
+        let value = match (task.artifact(RESULT), task.artifact(BRANCHES)) {
             // A flow, here or behind another gateway, stands for the value of its result.
-            (Some(first), Some(last)) if first.name == RESULT && last.name == BRANCHES => {
-                value_of(first).and_then(|result| result.map(|result| result.get("value").cloned()).transpose())
+            (Some(result), Some(_)) => {
+                value_of(result).and_then(|result| result.map(|result| result.get("value").cloned()).transpose())
             }
             _ => task.artifacts().rev().find_map(value_of).or_else(|| Self::of_message(said?).value),
         };

@@ -69,7 +69,9 @@ impl Reduce {
             (Kind::Majority | Kind::Quorum, &[vote]) => {
                 let spelled = if as_written { whole } else { vote };
                 let trimmed = if let Value::String(text) = spelled { text.trim().into() } else { spelled.clone() };
-                Ok(Share { ballot: Some(ballot(vote)), ..share(trimmed) })
+                // As text, `true` reads as JSON and `True` does not, yet they differ only in case.
+                let vote = if as_written { folded(vote).decoded() } else { vote.clone() };
+                Ok(Share { ballot: Some(ballot(&vote)), ..share(trimmed) })
             }
             (Kind::Concat, [value]) if !matches!(value, Value::List(_)) => Err(format!("{} is not a list", place())),
             (Kind::Merge, [value]) if !matches!(value, Value::Object(_)) => {
@@ -81,10 +83,12 @@ impl Reduce {
 }
 
 fn ballot(vote: &Value) -> String {
-    match vote {
-        Value::String(text) => Value::from(text.trim().to_lowercase().as_str()).to_string(),
-        json => number::canonical(json).to_string(),
-    }
+    number::canonical(&folded(vote)).to_string()
+}
+
+/// Text without its case and surrounding space; any other value as it is.
+fn folded(vote: &Value) -> Value {
+    if let Value::String(text) = vote { text.trim().to_lowercase().as_str().into() } else { vote.clone() }
 }
 
 /// The branches that agree on one value.
@@ -141,7 +145,11 @@ impl Tally {
                 };
                 if self.succeeded + self.pending < floor {
                     let failed = asked - self.succeeded - self.pending;
-                    let summary = format!("{failed} of {asked} branches failed, and {floor} must succeed");
+                    let summary = if asked < floor {
+                        format!("the stage has {asked} branches for this input, and {floor} must succeed")
+                    } else {
+                        format!("{failed} of {asked} branches failed, and {floor} must succeed")
+                    };
                     return Some(Err(Failure::new(Reason::BranchesFailed, summary)));
                 }
                 let done = self.pending == 0 || (kind == Kind::First && self.succeeded >= floor);

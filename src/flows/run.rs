@@ -33,6 +33,8 @@ pub struct Run {
     timers: BTreeSet<(Timestamp, usize)>,
     /// The asking branches, in the order in which they asked.
     questions: VecDeque<usize>,
+    /// The branches whose question was withdrawn since the caller last spoke. It may yet answer one.
+    withdrawn: BTreeSet<usize>,
     /// How many branches are working or asking, and how many are dropped but not yet ended.
     live: usize,
     dropping: usize,
@@ -97,6 +99,7 @@ impl Run {
             round: Round::default(),
             timers: BTreeSet::new(),
             questions: VecDeque::new(),
+            withdrawn: BTreeSet::new(),
             live: 0,
             dropping: 0,
             touched: BTreeSet::new(),
@@ -160,23 +163,35 @@ impl Run {
         let (slot, summary, turns) = (self.slots.get(branch)?, task.summary(), task.turns().len());
         // Until the task has dealt with the last answer, it may still show the question answered.
         let heard = turns >= slot.turns && task.pending_turns().is_empty();
+        let question = task.status_message().map(|message| message.message_id.clone()).unwrap_or_default();
         match slot.phase {
             Phase::Pending | Phase::Ended(..) | Phase::Void => None,
             _ if summary.state.is_terminal() => {
                 Some(Step::Ended { branch, state: summary.state, cost: summary.usage.cost })
             }
-            Phase::Working if summary.state.is_interrupted() && heard => Some(Step::Asked { branch, turns }),
+            Phase::Working if summary.state.is_interrupted() && heard => Some(Step::Asked { branch, turns, question }),
             Phase::Asking(state, _) if state != summary.state || turns > slot.turns => Some(Step::Resumed { branch }),
+            Phase::Asking(..) if question != slot.question => Some(Step::Asked { branch, turns, question }),
             _ => None,
         }
     }
 
-    /// The step that gives the caller's follow-up to the branch whose question it was shown.
-    pub fn answer(&self, turn: usize) -> Result<Step, Error> {
-        match self.question().filter(|question| self.report.shown == Some(*question)) {
-            Some((branch, _)) => Ok(Step::Answered { branch, turn }),
-            None => Err(Error::new(ErrorKind::UnsupportedOperation, "No branch of this flow is waiting for an answer")),
-        }
+    /// Records the caller's follow-up, and gives the branch that it is for.
+    ///
+    /// A message does not say which question it answers, so it is refused if that could be another branch's.
+    pub fn answer(&mut self, now: Timestamp, turn: usize) -> Result<usize, Error> {
+        let refusal = match self.question().filter(|question| self.report.shown == Some(*question)) {
+            Some((branch, _)) if self.withdrawn.iter().all(|&other| other == branch) => {
+                self.record(now, &Step::Answered { branch, turn }, None);
+                return Ok(branch);
+            }
+            Some(_) => {
+                "A question was withdrawn, and another is open now. If the message answers that one, send it again"
+            }
+            None => "No branch of this flow is waiting for an answer",
+        };
+        self.record(now, &Step::Dismissed, None);
+        Err(Error::new(ErrorKind::UnsupportedOperation, refusal))
     }
 
     /// What has to happen to branches' tasks, once the changes so far are committed.

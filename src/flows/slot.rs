@@ -18,6 +18,8 @@ pub(super) struct Slot {
     pub started_at: Timestamp,
     /// How many questions it has asked.
     pub asked: usize,
+    /// The message id of the last of them.
+    pub question: Text,
     /// How many turns its task has had, or is about to have.
     pub turns: usize,
     /// The caller's turn that answered its last question.
@@ -62,6 +64,7 @@ impl Slot {
             clock: Clock::Unlimited,
             started_at: Timestamp::default(),
             asked: 0,
+            question: Text::default(),
             turns: 1,
             last_answer: None,
             fault: None,

@@ -37,7 +37,7 @@ pub struct Flow {
     pub deadline: Option<Span>,
     /// The most that one run may cost, nested flows included.
     pub budget: Option<Amount>,
-    /// Cuts what the flow shows. Its result is `{"value": ...}`, so paths start with `$.value`.
+    /// Cuts what the flow shows. In its result, `$.price` and `$.value.price` keep the same field.
     pub view: Option<View>,
     /// The stages, in order.
     pub stages: Vec<Stage>,

@@ -26,10 +26,12 @@ pub enum Step {
     Refused { branch: usize, reason: Reason, cause: String },
     /// The task of a started branch could not be made, was not needed before it was, or is gone.
     Lost { branch: usize, reason: Reason, cause: String },
-    /// The branch waits for the caller, after this many turns.
-    Asked { branch: usize, turns: usize },
+    /// The branch waits for the caller, after this many turns, with the question that has this message id.
+    Asked { branch: usize, turns: usize, question: Text },
     /// The caller's message with this index is for the branch.
     Answered { branch: usize, turn: usize },
+    /// A message from the caller is for no branch.
+    Dismissed,
     /// The branch went on without an answer, as one that needs authorisation may.
     Resumed { branch: usize },
     /// The branch ran past its timeout.

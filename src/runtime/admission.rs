@@ -89,8 +89,9 @@ impl Runtime {
         agent: &str,
         lineage: Lineage,
         request: SendRequest,
+        headers: &http::HeaderMap,
     ) -> Result<Box<Reader>, Error> {
-        let turn = self.turn(agent, Ticket::unique(), request, &http::HeaderMap::new())?;
+        let turn = self.turn(agent, Ticket::unique(), request, headers)?;
         let brief = Brief {
             id,
             owner: flow.owner.clone(),
@@ -134,7 +135,7 @@ impl Runtime {
         headers: &http::HeaderMap,
     ) -> Result<Turn, Error> {
         let extensions = headers::extensions(headers);
-        let mut sealed_headers = Text::default();
+        let sealed_headers;
         if let Some(listing) = self.directory().agent(agent) {
             let declared = listing.card.iter().flat_map(|card| &card.capabilities.extensions);
             if let Some(missing) = declared
@@ -150,6 +151,12 @@ impl Runtime {
                 request = view.request(request);
             }
             sealed_headers = headers::seal(self.key(), headers, &listing.settings.forward_headers);
+        } else {
+            // A flow keeps what any of its branches may need, and each takes its own.
+            let config = self.config();
+            let wanted = |name: &&_| config.agents.values().any(|agent| agent.forward_headers.contains(name));
+            sealed_headers =
+                headers::seal(self.key(), headers, &Vec::from_iter(headers.keys().filter(wanted).cloned()));
         }
         let SendConfiguration { accepted_output_modes, mut extra, .. } = request.configuration;
         // 0.3's names for what the gateway itself decides must not reach a 0.3 agent as unknown fields.

@@ -4,10 +4,11 @@
 //! Both set the same item of an account, so either may be done twice.
 
 use super::Runtime;
+use super::journal::{Halt, Journal};
 use crate::a2a::{Artifact, Error, ErrorKind, Event, Json, Message, Part};
 use crate::config::{Agent, Config};
 use crate::flows::MAX_DESCENDANTS;
-use crate::store::{Store, StoreError};
+use crate::store::{Committed, Store, StoreError};
 use crate::tasks::{Brief, Kind, Owner, Record, TaskId};
 use crate::units::{Amount, Timestamp};
 use crate::views::{Path, Value};
@@ -66,24 +67,33 @@ impl Purse {
         }
     }
 
-    /// Reserves the cost of a caller's new task, or refuses the task. A flow needs only something to be left.
-    pub async fn admit(&self, runtime: &Runtime, task: &Brief) -> Result<(), Error> {
-        let config = runtime.config();
+    /// Reserves the cost of a caller's new task, or aborts the task. A flow needs only something to be left.
+    pub async fn admit(&self, journal: &mut Journal) -> Result<(), Halt> {
+        let outcome = self.refusal(journal.runtime(), journal.record()).await.transpose();
+        outcome.map_or(Ok(()), |outcome| Err(journal.abort(outcome.map(Committed::Repeat))))
+    }
+
+    /// Nothing if the task fits. If not, the task that it repeats, which costs nothing more, or else an error.
+    async fn refusal(&self, runtime: &Runtime, record: &Record) -> Result<Option<TaskId>, Error> {
+        let (config, task) = (runtime.config(), record.brief());
         let is_flow = config.flows.contains_key(&task.agent);
-        let Some(amount) = estimate(&config, &task.agent).or(is_flow.then_some(LEAST)) else { return Ok(()) };
-        if !self.reserve(amount).await? {
-            let midnight = Timestamp((day(task.id) + 1) * DAY_MS).since(Timestamp::now());
-            let error =
-                Error::new(ErrorKind::RateLimited, "The caller's budget for today is used up").retry_after(midnight);
-            return Err(match runtime.access().principal_of(&task.owner) {
-                Some(caller) => runtime.access().deny(&caller, Some(&task.agent), error),
-                None => error,
-            });
+        let Some(amount) = estimate(&config, &task.agent).or(is_flow.then_some(LEAST)) else { return Ok(None) };
+        if self.reserve(amount).await? {
+            if is_flow {
+                self.settle(Amount::default()).await;
+            }
+            return Ok(None);
         }
-        if is_flow {
-            self.settle(Amount::default()).await;
+        if let Some(first) = self.store.repeated(record.turns()[0].turn().ticket).await? {
+            return Ok(Some(first));
         }
-        Ok(())
+        let midnight = Timestamp((day(task.id) + 1) * DAY_MS).since(Timestamp::now());
+        let error =
+            Error::new(ErrorKind::RateLimited, "The caller's budget for today is used up").retry_after(midnight);
+        Err(match runtime.access().principal_of(&task.owner) {
+            Some(caller) => runtime.access().deny(&caller, Some(&task.agent), error),
+            None => error,
+        })
     }
 
     /// Settles a caller's task that has ended, or was not made after all.

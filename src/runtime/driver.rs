@@ -30,10 +30,8 @@ pub(super) fn spawn(mut journal: Box<Journal>, seat: Option<Seat>) {
 
 async fn work(journal: &mut Journal, seat: Option<Seat>) -> Result<(), Halt> {
     let purse = Purse::of_caller(journal.runtime(), journal.record().brief()).map(Box::new);
-    if let Some(purse) = purse.as_ref().filter(|_| !journal.is_stored())
-        && let Err(error) = Box::pin(purse.admit(journal.runtime(), journal.record().brief())).await
-    {
-        return Err(journal.abort(Err(error)));
+    if let Some(purse) = purse.as_ref().filter(|_| !journal.is_stored()) {
+        Box::pin(purse.admit(journal)).await?;
     }
 
     let outcome = match journal.record().brief().kind {

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use super::backend::{Chunk, Write};
 use super::writer::Job;
 use super::{Commit, Committed, Result, Store, StoreError, bounded};
-use crate::tasks::{Entry, TaskId};
+use crate::tasks::{Entry, TaskId, Ticket};
 
 impl Store {
     /// Stores entries durably, in a group with every other commit that waits. It needs the right
@@ -36,7 +36,7 @@ impl Store {
             match (log.first(), commit.repeat.filter(|_| first_seq(&commit) == 1)) {
                 (Some(chunk), _) if chunk.ours && chunk.body == encode(commit.entries) => return Ok(Committed::Done),
                 (None, Some(ticket)) => {
-                    if let Some(first) = bounded(self.backend().repeated(ticket)).await? {
+                    if let Some(first) = self.repeated(ticket).await? {
                         return Ok(Committed::Repeat(first));
                     }
                 }
@@ -48,6 +48,11 @@ impl Store {
             }
         }
         Err(StoreError::Conflict)
+    }
+
+    /// The task that a send with this ticket would repeat.
+    pub async fn repeated(&self, ticket: Ticket) -> Result<Option<TaskId>> {
+        bounded(self.backend().repeated(ticket)).await
     }
 
     /// A task's entries after `seq`; `None` if there is no such task.

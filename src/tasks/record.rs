@@ -142,6 +142,8 @@ impl Record {
                 self.deliver(entry, Delivery::Delivered);
             }
             Change::Status { update, reason } => self.set_status(entry, update, *reason),
+            // A flow's unfinished chunks are progress, for streams alone.
+            Change::Artifact(update) if self.brief.kind == Kind::Flow && !update.last_chunk => {}
             Change::Artifact(update) => update.apply_to(&mut self.artifacts),
             Change::Said(_) => self.remember(entry),
             Change::Described { metadata, extra } => {

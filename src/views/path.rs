@@ -26,9 +26,18 @@ type Node = *const serde_json::Value;
 impl Path {
     /// Every value that the path selects in `root`, in the path's order.
     pub fn select<'a>(&self, root: &'a Value) -> Vec<&'a Value> {
+        Self::select_each([self], root, usize::MAX).concat()
+    }
+
+    /// The first `most` values that each of `paths` selects. Far cheaper than a `select` for each.
+    pub fn select_each<'a, 'p>(
+        paths: impl IntoIterator<Item = &'p Self>,
+        root: &'a Value,
+        most: usize,
+    ) -> Vec<Vec<&'a Value>> {
         let shadow = root.approximate();
-        let found: Vec<Node> = self.nodes(&shadow).collect();
-        let mut exact: HashMap<Node, &Value> = found.iter().map(|&node| (node, root)).collect();
+        let found: Vec<Vec<Node>> = paths.into_iter().map(|path| path.nodes(&shadow).take(most).collect()).collect();
+        let mut exact: HashMap<Node, &Value> = found.iter().flatten().map(|&node| (node, root)).collect();
         let mut pending = vec![(root, &shadow)];
         while let Some((value, twin)) = pending.pop() {
             exact.entry(ptr::from_ref(twin)).and_modify(|slot| *slot = value);
@@ -40,7 +49,14 @@ impl Path {
                 _ => {}
             }
         }
-        found.iter().map(|node| exact[node]).collect()
+        found.iter().map(|nodes| nodes.iter().map(|node| exact[node]).collect()).collect()
+    }
+
+    /// Whether the path's first step is the field `key`, by name.
+    pub(super) fn starts_with(&self, key: &str) -> bool {
+        let named = |rest: &str| rest.is_empty() || rest.starts_with(['.', '[', ' ']);
+        let spellings = [format!("$.{key}"), format!("$['{key}']"), format!("$[\"{key}\"]")];
+        spellings.iter().any(|start| self.source.strip_prefix(start).is_some_and(named))
     }
 
     fn nodes<'a>(&self, shadow: &'a serde_json::Value) -> impl Iterator<Item = Node> + 'a {

@@ -70,6 +70,26 @@ fn a_request_keeps_its_skill() {
 }
 
 #[test]
+fn paths_into_a_result_start_at_its_value_unless_one_names_it() {
+    let (quote, price) = (r#"{"price":1.50,"cost":1}"#, r#"{"value":{"price":1.50}}"#);
+    let as_text = Value::from(quote).to_string();
+    for (settings, value, shown) in [
+        ("keep = ['$.price']", quote, price),
+        ("keep = ['$.value.price']", quote, price),
+        ("keep = ['$.value.price']", &as_text, price),
+        (r#"keep = ["$['value'].price", '$.cost']"#, quote, price),
+        ("keep = ['$.values', '$.price']", quote, price),
+        ("keep = ['$[*].price']", &format!("[{as_text}]"), r#"{"value":[{"price":1.50}]}"#),
+        ("keep = ['$.winner']", "7", r#"{"winner":"w"}"#),
+        ("keep = ['$.price']", r#""a secret""#, "{}"),
+        ("text = true", r#""Done: {\"t\":1}""#, r#"{"value":"Done: {}"}"#),
+    ] {
+        let result = Value::parse(&format!(r#"{{"value":{value},"winner":"w"}}"#)).unwrap();
+        assert_eq!(view(settings).result(result).to_string(), shown, "{settings} on {value}");
+    }
+}
+
+#[test]
 fn text_full_of_brackets_is_read_once() {
     for unit in ["[", "{\"", "[ ", "{\"a\":1} x "] {
         let shown = texts(&view("keep = []"), &[&unit.repeat(50_000)]);

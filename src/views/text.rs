@@ -67,6 +67,15 @@ impl Value {
         };
         Self::parse(unfenced(text)).or_else(fenced).unwrap_or_else(|| self.clone())
     }
+
+    /// This value, or each item of this list, with text that holds an object or a list as that JSON.
+    pub(super) fn opened(&self) -> Self {
+        let open = |value: &Self| match value.decoded() {
+            json @ (Self::Object(_) | Self::List(_)) => json,
+            _ => value.clone(),
+        };
+        if let Self::List(items) = self { items.iter().map(open).collect() } else { open(self) }
+    }
 }
 
 #[cfg(test)]

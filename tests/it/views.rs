@@ -139,7 +139,7 @@ async fn branches_are_reduced_under_their_agents_view_and_shown_under_the_flows(
         (Agent::new("shop", |job| async move { job.complete(Part::data(&order())) }), Agent::echo("supplier"));
     let (shop, supplier) = (shop.run().await, supplier.run().await);
     let flows = "flows.plain.stages = [{ branches = [{ agent = 'shop' }] }]
-        flows.cut = { view.keep = ['$.value.orderId'], stages = [{ branches = [{ agent = 'supplier' }], reduce.kind = 'first' }] }
+        flows.cut = { view.keep = ['$.orderId'], stages = [{ branches = [{ agent = 'supplier' }], reduce.kind = 'first' }] }
         flows.tie = { view.keep = ['$.tally[*].votes'], stages = [{ branches = [{ agent = 'supplier' }, { agent = 'shop' }], reduce.kind = 'majority' }] }";
     let gateway = Setup::new().agent_with(&shop, VIEW).agent(&supplier).toml(flows).start().await;
     assert_eq!(gateway.client("plain").send("go").await.data("result"), json!({ "value": [{ "orderId": 42 }] }));

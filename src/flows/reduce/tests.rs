@@ -48,6 +48,7 @@ fn each_reducer_gives_its_value() {
         ("kind = 'merge'", &[], "{}"),
         ("kind = 'majority'", &[r#"" Approve\n""#, r#""deny""#, r#""APPROVE""#], r#""Approve""#),
         ("kind = 'majority'", &[r#"{"a":1,"b":[20]}"#, FAILS, r#"{"b":[2e1],"a":1.0}"#], r#"{"a":1,"b":[20]}"#),
+        ("kind = 'majority'", &[r#""True""#, r#""false""#, r#""true""#], r#""True""#),
         ("kind = 'quorum', count = 2", &["1", "2", "3", "2.0", FAILS], "2"),
         ("kind = 'first'", &[FAILS, "2", "3"], "2"),
         (

@@ -21,7 +21,7 @@ impl Run {
     pub(super) fn fits(&self, step: &Step, task: Option<&Record>) -> bool {
         let slot = |branch: &usize| self.slots.get(*branch);
         match step {
-            Step::Began { .. } | Step::Halted { .. } => true,
+            Step::Began { .. } | Step::Dismissed | Step::Halted { .. } => true,
             Step::Opened { stage } => self.outcome.is_none() && *stage == self.round.stage,
             Step::Expired => self.outcome.is_none(),
             Step::Started { branch, .. } | Step::Refused { branch, .. } => {
@@ -64,9 +64,9 @@ impl Run {
             Step::Asked { branch, .. } if self.stage().on_ask == OnAsk::Fail => {
                 self.abandon(branch, Reason::NotNeeded, "it asked back, and the stage has on_ask = \"fail\"", now);
             }
-            Step::Asked { branch, turns } => {
-                self.slots[branch].asked += 1;
-                self.slots[branch].turns = turns;
+            Step::Asked { branch, turns, ref question } => {
+                let slot = &mut self.slots[branch];
+                (slot.asked, slot.turns, slot.question) = (slot.asked + 1, turns, question.clone());
                 let state = task.map(|task| task.summary().state).filter(|state| state.is_interrupted());
                 let question = task.and_then(Record::status_message).cloned().map(Box::new);
                 self.enter(branch, Phase::Asking(state.unwrap_or(TaskState::InputRequired), question), now);
@@ -75,7 +75,9 @@ impl Run {
                 self.slots[branch].turns += 1;
                 self.slots[branch].last_answer = Some(turn);
                 self.enter(branch, Phase::Working, now);
+                self.withdrawn.clear();
             }
+            Step::Dismissed => self.withdrawn.clear(),
             Step::Resumed { branch } => self.enter(branch, Phase::Working, now),
             Step::TimedOut { branch } => self.abandon(branch, Reason::Deadline, "it ran past its timeout", now),
             Step::Ended { branch, state, cost } => {
@@ -125,17 +127,19 @@ impl Run {
     fn enter(&mut self, branch: usize, phase: Phase, now: Timestamp) {
         let slot = &mut self.slots[branch];
         self.live -= usize::from(slot.is_live());
-        match std::mem::replace(&mut slot.phase, phase) {
-            Phase::Asking(..) => self.questions.retain(|&asking| asking != branch),
-            Phase::Dropped(_) => self.dropping -= 1,
+        self.dropping -= usize::from(matches!(slot.phase, Phase::Dropped(_)));
+        match (std::mem::replace(&mut slot.phase, phase), &slot.phase) {
+            // A branch that changes its question keeps its place.
+            (Phase::Asking(..), Phase::Asking(..)) => {}
+            (Phase::Asking(..), _) => {
+                self.withdrawn.extend(self.questions.front().filter(|&&open| open == branch));
+                self.questions.retain(|&asking| asking != branch);
+            }
+            (_, Phase::Asking(..)) => self.questions.push_back(branch),
             _ => {}
         }
         self.live += usize::from(slot.is_live());
-        match slot.phase {
-            Phase::Asking(..) => self.questions.push_back(branch),
-            Phase::Dropped(_) => self.dropping += 1,
-            _ => {}
-        }
+        self.dropping += usize::from(matches!(slot.phase, Phase::Dropped(_)));
         if let Some(due) = slot.clock.due() {
             self.timers.remove(&(due, branch));
         }

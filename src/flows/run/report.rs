@@ -11,7 +11,7 @@ use crate::flows::slot::{Phase, Slot};
 use crate::flows::step::Step;
 use crate::tasks::{Change, Reason, TaskId, Usage};
 use crate::units::Amount;
-use crate::views::Value;
+use crate::views::{Value, View};
 
 /// How many failed branches a failure's message names. The `branches` artifact has them all.
 const NAMED_FAULTS: usize = 3;
@@ -22,6 +22,8 @@ pub(super) struct Report {
     steps: Vec<Change>,
     /// Progress, held back while a question is open: a `working` status would withdraw it.
     news: Vec<Change>,
+    /// The branches that started or ended since the last commit.
+    moved: Vec<usize>,
     /// The question that the caller sees.
     pub shown: Option<(usize, usize)>,
     pub usage: Usage,
@@ -81,7 +83,7 @@ impl Run {
     /// The entries for the steps recorded since the last call, to be committed together.
     pub fn take_changes(&mut self) -> Vec<Change> {
         let mut changes = std::mem::take(&mut self.report.steps);
-        let question = self.question();
+        let (question, moved) = (self.question(), std::mem::take(&mut self.report.moved));
         if question.is_none() || question != self.report.shown {
             if self.report.shown.is_some() && self.report.news.is_empty() {
                 changes.push(status(TaskState::Working, None, json!({}), None));
@@ -89,6 +91,8 @@ impl Run {
             changes.append(&mut self.report.news);
             changes.extend(question.and_then(|(branch, _)| self.ask(branch)));
             self.report.shown = question;
+        } else {
+            changes.extend(moved.into_iter().map(|branch| self.aside(branch)));
         }
         if self.report.usage != self.report.committed_usage {
             self.report.committed_usage = self.report.usage;
@@ -102,8 +106,9 @@ impl Run {
         let mut artifacts = Vec::new();
         let (state, message, reason) = match self.outcome.take() {
             Some(Outcome::Completed(reduced, files)) => {
-                artifacts.push((RESULT, vec![self.result(reduced)]));
-                artifacts.extend((!files.is_empty()).then_some((FILES, files)));
+                let result = self.cut(self.result(reduced), |result| result.to_string().len(), View::result);
+                artifacts.push(named(RESULT, vec![Part::data(&result)]));
+                artifacts.extend((!files.is_empty()).then(|| self.artifact(FILES, files)));
                 (TaskState::Completed, None, None)
             }
             Some(Outcome::Failed(failure)) => (TaskState::Failed, Some(self.explain(&failure)), Some(failure.reason)),
@@ -111,11 +116,12 @@ impl Run {
         };
         let cost = self.report.usage.cost;
         let lines: Vec<_> = self.slots.iter().map(Line::from).collect();
-        artifacts.push((BRANCHES, vec![Part::data(&json!({ "branches": lines, "cost": cost }))]));
-        let artifacts: Vec<_> = artifacts.into_iter().map(|(name, parts)| self.artifact(name, parts)).collect();
+        let lines = Part::data(&json!({ "branches": lines, "cost": cost }));
+        artifacts.push(self.artifact(BRANCHES, vec![lines]));
 
         let mut changes = self.take_changes();
-        changes.extend(artifacts);
+        let whole = |artifact| ArtifactUpdate { artifact, last_chunk: true, ..ArtifactUpdate::default() };
+        changes.extend(artifacts.into_iter().map(whole).map(Change::Artifact));
         let gateway =
             reason.map_or_else(|| json!({ "cost": cost }), |reason| json!({ "reason": reason, "cost": cost }));
         changes.push(status(state, message, gateway, reason));
@@ -124,7 +130,7 @@ impl Run {
 
     pub(super) fn narrate(&mut self, step: &Step) {
         self.report.steps.push(Change::Step(Json::of(step)));
-        if matches!(step, Step::Answered { .. }) {
+        if matches!(step, Step::Answered { .. } | Step::Dismissed) {
             // The caller's message has already put the task back to work.
             self.report.shown = None;
         }
@@ -143,6 +149,15 @@ impl Run {
         };
         let message = Message::new(Role::Agent, vec![Part::text(text)]);
         self.report.news.push(status(TaskState::Working, Some(message), self.about(branch), None));
+        self.report.moved.push(branch);
+    }
+
+    /// A branch's line, for those who follow the task while a question is open. A status would
+    /// either withdraw the question or ask it twice, so this is a chunk that the whole artifact replaces.
+    fn aside(&mut self, branch: usize) -> Change {
+        let line = Part::data(&json!({ "branches": [Line::from(&self.slots[branch])] }));
+        let (artifact, metadata) = (self.artifact(BRANCHES, vec![line]), ours(self.about(branch)));
+        Change::Artifact(ArtifactUpdate { artifact, metadata, ..ArtifactUpdate::default() })
     }
 
     /// `metadata.gateway` for an event about a branch. Under a view, branches are known by number alone.
@@ -166,12 +181,12 @@ impl Run {
         Some(status(state, message, self.about(branch), None))
     }
 
-    fn result(&self, reduced: Reduced) -> Part {
+    fn result(&self, reduced: Reduced) -> Value {
         let result = Value::object([("value", reduced.value)]);
         let winner = reduced.winner.map(|branch| &self.slots[branch]);
-        let Some(Slot { child: Some(child), context_id, .. }) = winner else { return Part::data(&result) };
+        let Some(Slot { child: Some(child), context_id, .. }) = winner else { return result };
         let ids = [("agent", child.agent.clone()), ("taskId", child.task.text()), ("contextId", context_id.clone())];
-        Part::data(&result.with("winner", Value::object(ids.map(|(key, id)| (key, Value::String(id))))))
+        result.with("winner", Value::object(ids.map(|(key, id)| (key, Value::String(id)))))
     }
 
     /// A failure's message. What agents said is in its text only where no view applies.
@@ -190,30 +205,33 @@ impl Run {
         message
     }
 
-    fn message(&mut self, mut message: Message, asking: bool) -> Message {
-        if let Some(view) = &self.flow.view {
-            self.report.usage.bytes_before += message.size() as u64;
-            message = view.message(message, asking);
-            self.report.usage.bytes_after += message.size() as u64;
-        }
-        message
+    fn message(&mut self, message: Message, asking: bool) -> Message {
+        self.cut(message, Message::size, |view, message| view.message(message, asking))
     }
 
-    fn artifact(&mut self, name: &str, parts: Vec<Part>) -> Change {
-        let mut artifact = Artifact { artifact_id: name.into(), name: name.into(), parts, ..Artifact::default() };
-        if let Some(view) = &self.flow.view {
-            self.report.usage.bytes_before += artifact.size() as u64;
-            artifact = view.artifact(artifact);
-            self.report.usage.bytes_after += artifact.size() as u64;
-        }
-        Change::Artifact(ArtifactUpdate { artifact, last_chunk: true, ..ArtifactUpdate::default() })
+    fn artifact(&mut self, name: &str, parts: Vec<Part>) -> Artifact {
+        self.cut(named(name, parts), Artifact::size, View::artifact)
+    }
+
+    /// Applies the flow's view, if it has one, and measures the effect.
+    fn cut<T>(&mut self, whole: T, size: fn(&T) -> usize, filter: impl FnOnce(&View, T) -> T) -> T {
+        let Some(view) = &self.flow.view else { return whole };
+        self.report.usage.bytes_before += size(&whole) as u64;
+        let shown = filter(view, whole);
+        self.report.usage.bytes_after += size(&shown) as u64;
+        shown
     }
 }
 
+fn named(name: &str, parts: Vec<Part>) -> Artifact {
+    Artifact { artifact_id: name.into(), name: name.into(), parts, ..Artifact::default() }
+}
+
+fn ours(gateway: serde_json::Value) -> Option<Json> {
+    Some(Json::of(&json!({ "gateway": gateway })))
+}
+
 fn status(state: TaskState, message: Option<Message>, gateway: serde_json::Value, reason: Option<Reason>) -> Change {
-    let metadata = Some(Json::of(&json!({ "gateway": gateway })));
-    Change::Status {
-        update: StatusUpdate { status: TaskStatus::new(state, message), metadata, ..StatusUpdate::default() },
-        reason,
-    }
+    let (status, metadata) = (TaskStatus::new(state, message), ours(gateway));
+    Change::Status { update: StatusUpdate { status, metadata, ..StatusUpdate::default() }, reason }
 }

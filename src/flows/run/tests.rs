@@ -124,11 +124,10 @@ impl Bench {
     }
 
     fn answer(&mut self) -> Option<usize> {
-        let step @ Step::Answered { branch, .. } = self.run.answer(1).ok()? else { return None };
         self.log.push((self.now, status(TaskState::Working, Vec::new(), None)));
-        self.run.record(self.now, &step, None);
+        let branch = self.run.answer(self.now, 1).ok();
         self.settle();
-        Some(branch)
+        branch
     }
 
     fn wait(&mut self, seconds: u64) {
@@ -261,6 +260,47 @@ fn a_question_is_withdrawn_when_its_branch_goes_on_or_is_not_needed() {
 }
 
 #[test]
+fn an_answer_that_may_be_for_a_withdrawn_question_goes_to_no_other_branch() {
+    let mut bench = Bench::of(&stage("reduce.kind = 'first'", "{ agent = 'a', repeat = 2 }").repeat(2));
+    bench.asks(0, "May I round up?");
+    bench.says(1, "b");
+    bench.asks(2, "Pay now?");
+    bench.crash();
+    assert_eq!(bench.answer(), None);
+    assert_eq!(bench.shown(), (TaskState::InputRequired, "Pay now?".into()));
+    bench.crash();
+    assert_eq!(bench.answer(), Some(2));
+}
+
+#[test]
+fn a_branch_that_changes_its_question_keeps_its_place() {
+    let mut bench = Bench::of(&stage("", "{ agent = 'a', repeat = 2 }"));
+    bench.asks(0, "Which size?");
+    bench.asks(1, "Which colour?");
+    bench.asks(0, "Which size, in inches?");
+    assert_eq!(bench.shown(), (TaskState::InputRequired, "Which size, in inches?".into()));
+    assert_eq!((bench.answer(), bench.answer()), (Some(0), Some(1)));
+}
+
+#[test]
+fn a_stage_holds_no_more_than_its_limit() {
+    let half = "x".repeat(33 << 20);
+    let mut bench = Bench::of(&stage("", "{ agent = 'a', repeat = 3 }"));
+    bench.says(0, &half);
+    assert_eq!(bench.live(), [1, 2]);
+    bench.says(1, &half);
+    assert_eq!(bench.finish(), Err(Some(Reason::TooLarge)));
+}
+
+#[test]
+fn each_for_each_gets_its_own_items() {
+    let branches =
+        "{ agent = 'a', for_each = '$.b[*]' }, { agent = 'a', data = 0 }, { agent = 'a', for_each = '$.a[*]' }";
+    let bench = Bench::new(&stage("", branches), vec![Part::data(&json!({ "a": [1], "b": [2, 3] }))]);
+    assert_eq!(Vec::from_iter(bench.sent.into_values().flatten()), [2, 3, 0, 1].map(|n| Part::data(&n)));
+}
+
+#[test]
 fn on_ask_fail_drops_the_branch() {
     let mut bench = Bench::of(&stage("on_ask = 'fail'\nmin_success = 1", "{ agent = 'a', repeat = 2 }"));
     bench.asks(0, "?");
@@ -327,7 +367,9 @@ fn play(flow: &str, events: &[(u8, Index)], crashes: bool) -> (Result<serde_json
             bench.crash();
         }
     }
-    while bench.answer().is_some() {}
+    while bench.run.question().is_some() {
+        bench.answer();
+    }
     bench.wait(60);
     let started = bench
         .log

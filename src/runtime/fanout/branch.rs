@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use http::HeaderMap;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -27,6 +28,7 @@ pub(super) struct Launch {
     pub child: Child,
     pub lineage: Lineage,
     pub request: SendRequest,
+    pub headers: HeaderMap,
     /// The branch was started before a crash, so the store has to be asked first.
     pub may_exist: bool,
 }
@@ -45,7 +47,7 @@ pub(super) struct Branches {
     /// The messages of branches that start with the next commit.
     prepared: HashMap<usize, Vec<Part>>,
     tenders: HashMap<usize, (watch::Sender<Aim>, AbortOnDropHandle<()>)>,
-    /// Bounded by the branches' turns: a tender reports only when its task comes to rest or goes on.
+    /// Bounded by the branches' logs: a tender reports only when its task asks, goes on or ends.
     news: mpsc::UnboundedReceiver<(usize, News)>,
     reporter: mpsc::UnboundedSender<(usize, News)>,
 }
@@ -117,7 +119,7 @@ impl Tender {
     }
 
     async fn find_or_make(&self, launch: Launch) -> Result<Box<Reader>, News> {
-        let Launch { child, lineage, request, mut may_exist } = launch;
+        let Launch { child, lineage, request, headers, mut may_exist } = launch;
         let mut refusal = None::<Error>;
         loop {
             if may_exist {
@@ -142,7 +144,7 @@ impl Tender {
             }
             match self
                 .runtime
-                .start_branch(&self.flow, child.task, &child.agent, lineage.clone(), request.clone())
+                .start_branch(&self.flow, child.task, &child.agent, lineage.clone(), request.clone(), &headers)
                 .await
             {
                 Ok(reader) => return Ok(reader),
@@ -163,8 +165,11 @@ impl Tender {
             if state.is_terminal() {
                 return News::Stands(Box::new(record.clone()));
             }
-            let asking = state.is_interrupted().then(|| (state, record.turns().len(), record.pending_turns().len()));
-            if reported.replace(asking) != Some(asking) {
+            let asking = state.is_interrupted().then(|| {
+                let question = record.status_message().map(|message| message.message_id.clone());
+                (state, question, record.turns().len(), record.pending_turns().len())
+            });
+            if reported.replace(asking.clone()) != Some(asking) {
                 self.report(News::Stands(Box::new(record.clone())));
             }
 

@@ -163,11 +163,8 @@ impl<'a> Driver<'a> {
         }
         let (turns, pending) = (self.journal.record().turns().len(), self.journal.record().pending_turns().len());
         for turn in turns - pending..turns {
-            let change = self.run.answer(turn).map_or_else(Change::Refused, |step| {
-                self.record(&step, None);
-                delivered()
-            });
-            self.journal.draft.write(change, Timestamp::now());
+            let now = Timestamp::now();
+            self.journal.draft.write(self.run.answer(now, turn).map_or_else(Change::Refused, |_| delivered()), now);
         }
     }
 

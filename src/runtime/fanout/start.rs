@@ -1,15 +1,18 @@
 //! What has to hold before a stage or a branch starts: limits, grants and budgets.
 
-use serde_json::json;
+use http::HeaderMap;
+use indexmap::IndexMap;
 
 use super::Driver;
 use super::branch::{Aim, Launch};
-use crate::a2a::{Error, Json, Message, Role, SendRequest, Text};
+use crate::a2a::{Error, Json, Message, Part, Role, SendRequest, Text, Version};
 use crate::flows::{Branch, Child, MAX_DEPTH, MAX_DESCENDANTS, MAX_WIDTH, Require, Step, Wish};
-use crate::runtime::budget;
 use crate::runtime::journal::Halt;
+use crate::runtime::{budget, headers};
 use crate::tasks::{Lineage, Reason, TaskId, Ticket, Turn};
 use crate::units::Timestamp;
+
+const SKILL: &str = "skillId";
 
 impl Driver<'_> {
     /// The step that opens a stage, or ends the run at a limit; `None` while the store is down.
@@ -67,7 +70,7 @@ impl Driver<'_> {
         for (branch, child, wish) in self.run.take_wishes() {
             let aim = match wish {
                 Wish::Exist => Aim::Exist,
-                Wish::Hear { turn, turns } => match self.answer(&child, turn) {
+                Wish::Hear { turn, turns } => match self.answer(branch, &child, turn) {
                     Ok(turn) => Aim::Hear(Box::new(turn), turns),
                     Err(_) => Aim::End(Reason::AgentUnavailable),
                 },
@@ -79,18 +82,31 @@ impl Driver<'_> {
             // After a crash the message is made again, in case its task never was.
             let parts = prepared.or_else(|| self.run.parts(branch).ok()).unwrap_or_default();
             let (spec, name) = self.run.branch(branch);
-            let metadata = spec.skill.as_ref().map(|skill| Json::of(&json!({ "skillId": skill })));
-            let request = SendRequest::from(Message { metadata, ..Message::new(Role::User, parts) });
-            let launch = Launch { child, lineage: self.lineage(name.clone()), request, may_exist };
+            let (request, headers) = (passed_on(&self.turn(0).request, parts, spec), self.headers(0));
+            let launch = Launch { child, lineage: self.lineage(name.clone()), request, headers, may_exist };
             self.branches.tend(branch, launch, aim);
         }
     }
 
     /// The caller's follow-up, as a turn of a branch's task.
-    fn answer(&self, child: &Child, turn: usize) -> Result<Turn, Error> {
-        let said = self.journal.record().turns()[turn].turn().request.message.clone();
-        let message = Message { task_id: child.task.text(), reference_task_ids: Vec::new(), ..said };
-        self.runtime.turn(&child.agent, Ticket::unique(), message.into(), &http::HeaderMap::new())
+    fn answer(&self, branch: usize, child: &Child, turn: usize) -> Result<Turn, Error> {
+        let said = &self.turn(turn).request;
+        let mut request = passed_on(said, said.message.parts.clone(), self.run.branch(branch).0);
+        (request.message.task_id, request.message.message_id) = (child.task.text(), said.message.message_id.clone());
+        self.runtime.turn(&child.agent, Ticket::unique(), request, &self.headers(turn))
+    }
+
+    fn turn(&self, turn: usize) -> &Turn {
+        self.journal.record().turns()[turn].turn()
+    }
+
+    /// The headers that came with a turn. One that asks for no extension keeps the first's, which a branch may require.
+    fn headers(&self, turn: usize) -> HeaderMap {
+        let Turn { extensions, sealed_headers, .. } = self.turn(turn);
+        let extensions = if extensions.is_empty() { &self.turn(0).extensions } else { extensions };
+        let asked = (Text::new_static(Version::V1.extensions_header()), extensions.join(",").into());
+        let pairs = headers::unseal(self.runtime.key(), sealed_headers).into_iter().chain([asked]);
+        pairs.filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?))).collect()
     }
 
     /// The agent to ask. What a caller writes reaches only its own agents, and counts against its rate.
@@ -131,4 +147,15 @@ impl Driver<'_> {
     async fn be_stored(&mut self) -> Result<(), Halt> {
         if self.journal.is_stored() { Ok(()) } else { self.commit().await }
     }
+}
+
+/// A message of `parts` for `branch`, with the caller's metadata and extensions. `skillId` becomes the branch's own.
+fn passed_on(said: &SendRequest, parts: Vec<Part>, branch: &Branch) -> SendRequest {
+    let mut fields: IndexMap<Text, Json> =
+        said.message.metadata.as_ref().and_then(|json| json.parse().ok()).unwrap_or_default();
+    fields.shift_remove(SKILL);
+    fields.extend(branch.skill.as_ref().map(|skill| (SKILL.into(), Json::of(skill))));
+    let (metadata, extensions) = ((!fields.is_empty()).then(|| Json::of(&fields)), said.message.extensions.clone());
+    let message = Message { metadata, extensions, ..Message::new(Role::User, parts) };
+    SendRequest { metadata: said.metadata.clone(), ..message.into() }
 }

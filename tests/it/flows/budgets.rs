@@ -78,3 +78,19 @@ async fn a_callers_day_covers_calls_and_branches_and_outlives_a_restart() {
     assert_eq!(gateway.client("free").send("go").await.state(), TaskState::Completed);
     assert_eq!(paid.messages().len(), 5);
 }
+
+#[tokio::test]
+async fn a_repeat_gets_its_task_after_the_budget_is_used_up() {
+    let paid = Agent::echo("paid").run().await;
+    let config = "agents.paid.cost = 1
+        callers.tester.budget = 2
+        flows.f.stages = [{ branches = [{ agent = 'paid' }] }]";
+    let gateway = with(&[&paid], config).start().await;
+    let (clients, message) = (["paid", "f"].map(|agent| gateway.client(agent)), "once".into_message());
+    let firsts = [clients[0].send(message.clone()).await.id, clients[1].send(message.clone()).await.id];
+    for (client, first) in clients.iter().zip(firsts) {
+        assert_eq!(client.try_send("more").await.unwrap_err().kind, ErrorKind::RateLimited);
+        assert_eq!(client.send(message.clone()).await.id, first);
+    }
+    assert_eq!(paid.messages().len(), 2);
+}

@@ -81,3 +81,29 @@ async fn a_request_that_makes_no_sense_is_refused_with_its_cause() {
         assert!(error.kind == ErrorKind::InvalidParams && error.message.contains(cause), "{error:?}");
     }
 }
+
+#[tokio::test]
+async fn each_branch_of_a_fan_out_counts_against_the_callers_rate() {
+    let echo = Agent::echo("echo").run().await;
+    let gateway = with(&[&echo], "callers.tester.rate = '3/h'").start().await;
+    let stage = json!({ "branches": [{ "agent": "echo", "repeat": 4, "text": "hi" }], "min_success": 1 });
+    let task = gateway.client("gateway").send(json!({ "fanOut": stage })).await;
+    assert_eq!(column(&task, "state"), ["completed", "completed", "failed", "failed"]);
+    assert_eq!(column(&task, "reason")[3], "over-budget");
+    assert_eq!(echo.messages().len(), 2);
+}
+
+#[tokio::test]
+async fn a_fan_out_counts_towards_the_depth() {
+    let echo = Agent::echo("f9").run().await;
+    let link =
+        |n| format!("flows.f{n}.stages = [{{ branches = [{{ agent = 'f{}' }}], reduce.kind = 'first' }}]\n", n + 1);
+    let gateway = with(&[&echo], &(1..=8).map(link).collect::<String>()).start().await;
+    let through = async |flow: &str| {
+        gateway.client("gateway").send(json!({ "fanOut": { "branches": [{ "agent": flow, "text": "hi" }] } })).await
+    };
+    assert_eq!(through("f1").await.reason(), "too-large");
+    assert!(echo.messages().is_empty());
+    assert_eq!(value(&through("f2").await), json!(["hi"]));
+    assert_eq!(value(&gateway.client("f1").send("hi").await), "hi");
+}

@@ -1,6 +1,6 @@
 //! Branches that ask back.
 
-use a2a_gateway::a2a::ErrorKind;
+use a2a_gateway::a2a::{ErrorKind, Event};
 use serde_json::json;
 
 use super::*;
@@ -75,4 +75,56 @@ async fn a_message_with_no_question_open_is_refused_and_the_flow_goes_on() {
     assert_eq!(client.try_send(task.follow_up("M")).await.unwrap_err().kind, ErrorKind::UnsupportedOperation);
     worker.release();
     assert_eq!(value(&client.wait_for(&task.id, TaskState::Completed).await), json!(["size"]));
+}
+
+#[tokio::test]
+async fn a_late_answer_does_not_go_to_the_next_question_at_any_level() {
+    let (curious, quick, payer) =
+        (asker("curious").run().await, Agent::holding("quick").run().await, asker("payer").run().await);
+    let flows = "flows.outer.stages = [{ branches = [{ agent = 'inner' }], reduce.kind = 'first' }]
+        flows.inner.stages = [
+            { branches = [{ agent = 'curious', text = 'size' }, { agent = 'quick' }], reduce.kind = 'first' },
+            { branches = [{ agent = 'payer', text = 'card' }], reduce.kind = 'first' }]";
+    let gateway = with(&[&curious, &quick, &payer], flows).start().await;
+    for flow in ["inner", "outer"] {
+        quick.hold();
+        let client = gateway.client(flow);
+        let task = client.send("a shirt").await;
+        assert_eq!(task.said(), "Which size?");
+        quick.release();
+        let next = async || (client.get(&task.id).await.said() == "Which card?").then_some(());
+        eventually("the next question", next).await;
+
+        match client.try_send(task.follow_up("M")).await {
+            Err(refusal) => assert!(refusal.message.contains("withdrawn"), "{refusal:?}"),
+            Ok(_) => assert_eq!(flow, "outer", "only the flow whose question was withdrawn refuses"),
+        }
+        let task = client.get(&task.id).await;
+        assert_eq!((task.state(), task.said().as_str()), (TaskState::InputRequired, "Which card?"));
+        assert_eq!(value(&client.send(task.follow_up("Visa")).await), "card: Visa");
+    }
+}
+
+#[tokio::test]
+async fn a_subscriber_sees_branches_end_while_a_question_is_open() {
+    let (asker, worker) = (asker("asker").run().await, Agent::holding("worker").run().await);
+    let flow = "flows.f.stages = [{ branches = [{ agent = 'asker' }, { agent = 'worker' }] }]";
+    let gateway = with(&[&asker, &worker], flow).start().await;
+    let client = gateway.client("f");
+    let task = client.send("size").await;
+    let mut events = client.subscribe(&task.id).await;
+    events.next().await;
+    worker.release();
+
+    assert!(matches!(events.next().await, Event::ArtifactUpdate(_)));
+    assert_eq!(events.task().said(), "Which size?");
+    assert_eq!(column(&events.task(), "name"), ["worker"]);
+    assert_eq!(column(&events.task(), "state"), ["completed"]);
+
+    let mut resumed = client.stream(task.follow_up("M")).await;
+    let task = resumed.finish().await;
+    let said = resumed.seen.iter().filter_map(|event| Some(event.status()?.message.as_ref()?.text()));
+    assert_eq!(Vec::from_iter(said), ["worker: completed", "asker: completed"]);
+    assert_eq!(Vec::from_iter(task.artifacts.iter().map(|it| it.name.as_str())), ["result", "branches"]);
+    assert_eq!(events.finish().await.data("branches"), task.data("branches"));
 }

@@ -1,9 +1,10 @@
 //! Right answers, no waste, and the limits.
 
-use a2a_gateway::a2a::{Content, ErrorKind, Event, Message};
+use a2a_gateway::a2a::{Content, ErrorKind, Event, Json, Message};
 use serde_json::json;
 
 use super::*;
+use crate::upstream::send_headers;
 
 #[tokio::test]
 async fn values_come_in_branch_order_with_every_digit() {
@@ -123,6 +124,44 @@ async fn a_deadline_cascades_through_every_level() {
     };
     assert!(ended(&gateway.admin_get("/admin/tasks").await));
     until("the cancels", || leaf.tasks().iter().all(|task| task.state() == TaskState::Canceled)).await;
+}
+
+#[tokio::test]
+async fn at_the_deadline_the_quotes_so_far_decide() {
+    let (prompt, late) = (says("prompt", r#"{"price":7}"#).await, Agent::holding("late").run().await);
+    let flow = "flows.f.deadline = '4s'
+        flows.f.stages = [{ branches = [{ agent = 'late' }, { agent = 'prompt' }], min_success = 1, reduce = { kind = 'min', path = '$.price' } }]";
+    let gateway = with(&[&prompt, &late], flow).start().await;
+    // A loaded machine may miss the deadline altogether, which proves nothing.
+    let answered = async || Some(gateway.client("f").send("quote").await).filter(|task| task.reason() != "deadline");
+    let task = eventually("a run in which one carrier answers", answered).await;
+    assert_eq!(value(&task), json!({ "price": 7 }));
+    assert_eq!(column(&task, "reason"), [json!("deadline"), json!(null)]);
+    until("the cancel", || late.tasks().iter().all(|task| task.state() == TaskState::Canceled)).await;
+}
+
+#[tokio::test]
+async fn branches_get_the_metadata_extensions_and_headers_that_a_direct_call_would() {
+    const EXTENSION: &str = "https://example.com/ext/v1";
+    let asker = Agent::new("asker", |job| async move { drop(job.ask("Sure?").await) })
+        .card(|card| card["capabilities"]["extensions"] = json!([{ "uri": EXTENSION, "required": true }]));
+    let (asker, partner) = (asker.run().await, Agent::echo("partner").run().await);
+    let config = "agents.asker.forward_headers = ['x-user']
+        agents.partner.request_view.text = true
+        flows.inner.stages = [{ branches = [{ agent = 'asker' }] }]
+        flows.f.stages = [{ branches = [{ agent = 'partner' }] }, { branches = [{ agent = 'inner' }] }]";
+    let gateway = with(&[&asker, &partner], config).start().await;
+    let client = gateway.client("f").header("a2a-extensions", EXTENSION);
+    let metadata = Some(Json::of(&json!({ "skillId": "f", "locale": "nb" })));
+
+    let task = client.clone().header("x-user", "ada").send(Message { metadata, .."go".into_message() }).await;
+    assert_eq!(client.header("x-user", "bob").send(task.follow_up("yes")).await.state(), TaskState::Completed);
+    assert_eq!(asker.messages()[0].metadata.as_ref().unwrap().get(), r#"{"locale":"nb"}"#);
+    let seen =
+        |agent: &Running, name: &str| Vec::from_iter(send_headers(agent).iter().flat_map(|it| it.get(name).cloned()));
+    assert_eq!(seen(&asker, "x-user"), ["ada", "bob"]);
+    assert_eq!(seen(&asker, "a2a-extensions"), [EXTENSION; 2]);
+    assert!(seen(&partner, "x-user").is_empty() && partner.messages()[0].metadata.is_none());
 }
 
 #[tokio::test]
