@@ -88,7 +88,7 @@ async fn a_failing_webhook_shows_as_backlog() {
 /// The program, if it is installed.
 fn installed(name: &str) -> Option<Command> {
     if std::process::Command::new(name).arg("--version").output().is_err() {
-        eprintln!("skipped: {name} is not installed");
+        skip(&format!("{name} is not installed"));
         return None;
     }
     let mut command = Command::new(name);

@@ -54,7 +54,7 @@ async fn a_refusal_names_the_cause() {
 async fn cards_from_the_wild_get_their_verdicts() {
     let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/cards");
     let Ok(index) = std::fs::read_to_string(dir.join("INDEX.tsv")) else {
-        return eprintln!("skipped: there is no collection of cards in {}", dir.display());
+        return crate::support::skip(&format!("there is no collection of cards in {}", dir.display()));
     };
     for row in index.lines().skip(1) {
         let [file, verdict, skills, "yes", ..] = row.split('\t').collect::<Vec<_>>()[..] else { continue };

@@ -91,7 +91,7 @@ impl Drop for Disk {
 
 #[tokio::test]
 async fn while_the_disk_is_full_work_is_refused_and_afterwards_it_resumes() {
-    let Some(disk) = Disk::mount() else { return eprintln!("skipped: only root may mount a disk to fill") };
+    let Some(disk) = Disk::mount() else { return skip("only root may mount a disk to fill") };
     let agent = Agent::holding("agent").run().await;
     let store = format!("store.url = 'sqlite://{}/gateway.db'", disk.path().display());
     let gateway = Setup::new().toml(&store).agent(&agent).start().await;

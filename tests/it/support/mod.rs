@@ -14,6 +14,7 @@ mod plain;
 mod process;
 mod setup;
 
+use std::io::Write;
 use std::time::Duration;
 
 use a2a_gateway::a2a::{Message, Part, Role, Task, TaskState};
@@ -53,6 +54,11 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
 /// Waits until `condition` holds: `until("the send", || agent.messages().len() == 1).await`.
 pub async fn until(what: &str, mut condition: impl FnMut() -> bool) {
     eventually(what, async || condition().then_some(())).await;
+}
+
+/// Says that this test is skipped, and why. The harness would swallow an `eprintln!`.
+pub fn skip(cause: &str) {
+    writeln!(std::io::stderr(), "skipped {}: {cause}", std::thread::current().name().unwrap_or_default()).unwrap();
 }
 
 /// Starts a sample agent, or fails the test.

@@ -77,7 +77,7 @@ impl Setup {
     /// Uses a fresh PostgreSQL database. Without `TEST_POSTGRES_URL` it says so, and gives nothing.
     pub fn postgres(self) -> Option<Self> {
         if std::env::var_os("TEST_POSTGRES_URL").is_none() {
-            eprintln!("skipped: TEST_POSTGRES_URL is not set");
+            super::skip("TEST_POSTGRES_URL is not set");
             return None;
         }
         Some(Self { postgres: true, ..self })
