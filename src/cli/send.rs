@@ -14,8 +14,7 @@ use self::progress::Progress;
 use super::remote::Remote;
 use super::text::printable;
 use crate::a2a::{
-    Content, Error, ErrorKind, Event, Failure, GetTask, Json, Message, Part, Request, Response, Role, SendRequest,
-    TaskState, Text,
+    Content, Event, Failure, GetTask, Json, Message, Part, Request, Response, Role, SendRequest, TaskState, Text,
 };
 use crate::config::Config;
 use crate::directory::{self, Listing};
@@ -130,9 +129,7 @@ impl Call {
     /// Sends as a stream, and reads it for as long as it lasts. False if the agent will not stream.
     async fn stream(&mut self, send: &SendRequest) -> anyhow::Result<bool> {
         let mut events = match self.client.stream(&Request::SendStreaming(send.clone()), &self.context).await {
-            Err(Failure::Unsupported(_) | Failure::Refused(Error { kind: ErrorKind::UnsupportedOperation, .. })) => {
-                return Ok(false);
-            }
+            Err(failure) if failure.is_unsupported() => return Ok(false),
             opened => opened?,
         };
         while !self.progress.is_settled() {
