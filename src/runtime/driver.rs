@@ -118,14 +118,6 @@ impl Runtime {
         self.0.driven.lock().get(&id).cloned()
     }
 
-    pub(super) fn undrive(&self, id: TaskId) {
-        let mut driven = self.0.driven.lock();
-        driven.remove(&id);
-        if driven.is_empty() {
-            self.0.idle.notify_waiters();
-        }
-    }
-
     /// Has the readers of a task that is not driven here look at the store.
     pub(super) fn poke_follower(&self, id: TaskId) {
         if let Some(slot) = self.0.followed.lock().get(&id) {

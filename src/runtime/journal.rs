@@ -170,13 +170,19 @@ impl Journal {
 impl Drop for Journal {
     fn drop(&mut self) {
         let id = self.record().summary().id;
+        // Under the lock, or recovery could claim the task and mistake this driver for a live one.
+        let mut driven = self.runtime.0.driven.lock();
         if self.leased {
             self.runtime.store().release(id);
         }
         if self.adopted {
             self.runtime.forget(id);
         }
-        self.runtime.undrive(id);
+        driven.remove(&id);
+        if driven.is_empty() {
+            self.runtime.0.idle.notify_waiters();
+        }
+        drop(driven);
         self.slot.retire();
     }
 }

@@ -183,6 +183,10 @@ impl Runtime {
             Request::DeletePushConfig(id) => {
                 Box::pin(self.delete_webhook(&call, &id)).await.map(|()| Response::Empty)?
             }
+            // It is fetched with the gateway's credentials, for callers whom the gateway knows.
+            Request::GetExtendedCard(_) if call.principal.owner().anonymous => {
+                return Err(Error::new(ErrorKind::Unauthenticated, "The extended card needs a credential"));
+            }
             Request::GetExtendedCard(_) => {
                 let context = upstream::Context {
                     principal: Some(call.principal.owner().principal.clone()),

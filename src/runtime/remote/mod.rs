@@ -14,6 +14,7 @@ use self::names::Context;
 use super::budget::Meter;
 use super::gate::Seat;
 use super::journal::{Halt, Journal};
+use crate::a2a::Failure;
 use crate::config;
 use crate::directory::Listing;
 use crate::tasks::{Action, Change, Clearance, Delivery, Draft, Mode, Policy, Reason, Relay, Source, Usage};
@@ -176,6 +177,10 @@ impl Driver {
     }
 
     fn hear(&mut self, draft: &mut Draft, (source, heard): (Source, Heard), now: Timestamp) {
+        let answered = matches!(heard, Heard::Event { .. } | Heard::Failure(Failure::Refused(_)));
+        if let Some(seat) = self.seat.as_ref().filter(|_| answered && self.relay.is_sending()) {
+            seat.answered();
+        }
         match heard {
             Heard::Event { event, extensions, plain } => {
                 if let Some(observer) = &mut self.observer {
@@ -185,9 +190,6 @@ impl Driver {
                     observer.event(source, &event);
                 }
                 self.tried_streaming = false;
-                if let Some(seat) = self.seat.as_ref().filter(|_| self.relay.is_sending()) {
-                    seat.answered();
-                }
                 if let Some(path) = &self.listing.settings.usage_path {
                     self.meter.see(path, &event);
                 }

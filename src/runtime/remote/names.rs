@@ -8,8 +8,8 @@ use crate::runtime::Runtime;
 use crate::store::Filter;
 use crate::tasks::{Brief, Cancel, Mode, Record, Source, Summary, TaskId, Ticket};
 
-/// How many of a context's newest tasks are asked for its name at the agent.
-const RECENT: usize = 8;
+/// How many of a context's newest tasks are asked for its name at the agent, page by page.
+const PAGES: [usize; 3] = [4, 64, 1024];
 
 /// The context that a first message names to the agent.
 #[derive(Debug, PartialEq)]
@@ -37,17 +37,20 @@ pub(super) async fn context(runtime: &Runtime, brief: &Brief) -> Context {
     }
     let [principal, agent, context_id] = fields.map(|field| Some(field.clone()));
     let filter = Filter { principal, agent, context_id, ..Filter::default() };
-    let Ok(tasks) = runtime.store().list(&filter, None, RECENT).await else { return Context::Unknown };
-    if let Some(task) = tasks.iter().find(|task| !task.remote.context_id.is_empty()) {
-        runtime.0.contexts.insert(derived, task.remote.context_id.clone());
-        return Context::Known(task.remote.context_id.clone());
-    }
     let opener = brief.context_id.parse().ok().map(TaskId::key);
     let unanswered = |task: &Summary| task.remote.task_id.is_empty() && !task.state.is_terminal();
-    if tasks.iter().any(|task| Some(task.id.key()) == opener && unanswered(task)) {
-        return Context::Unknown;
+    let (mut cursor, mut opener_unanswered) = (None, false);
+    for size in PAGES {
+        let Ok(tasks) = runtime.store().list(&filter, cursor, size).await else { return Context::Unknown };
+        if let Some(task) = tasks.iter().find(|task| !task.remote.context_id.is_empty()) {
+            runtime.0.contexts.insert(derived, task.remote.context_id.clone());
+            return Context::Known(task.remote.context_id.clone());
+        }
+        opener_unanswered |= tasks.iter().any(|task| Some(task.id.key()) == opener && unanswered(task));
+        let Some(last) = tasks.get(size - 1) else { break };
+        cursor = Some((last.status_at, last.id));
     }
-    Context::Known(derived.text())
+    if opener_unanswered { Context::Unknown } else { Context::Known(derived.text()) }
 }
 
 /// The request for a call, in the agent's ids but for its references.
