@@ -11,12 +11,17 @@ use crate::sample::{Series, bytes, heading, measure, row, time};
 use crate::server::Server;
 use crate::wrk::{AGENT, Load, interleave};
 
-const ADMIN_PAGES: [&str; 8] = [
+const ADMIN_PAGES: [&str; 13] = [
     "/admin/tasks",
     "/admin/tasks?state=failed",
     "/admin/tasks?state=working",
     "/admin/tasks?agent=unused",
     "/admin/tasks?caller=key",
+    "/admin/tasks?idle=5m",
+    "/admin/tasks?q=no-such-id",
+    "/admin/overview",
+    "/admin/summary?since=15m&step=1m",
+    "/admin/summary?by=agent",
     "/admin/agents",
     "/metrics",
     "/",

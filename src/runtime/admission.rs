@@ -138,9 +138,8 @@ impl Runtime {
         let sealed_headers;
         if let Some(listing) = self.directory().agent(agent) {
             let declared = listing.card.iter().flat_map(|card| &card.capabilities.extensions);
-            if let Some(missing) = declared
-                .filter(|extension| extension.required)
-                .find(|extension| !extensions.iter().any(|uri| *uri == extension.uri))
+            if let Some(missing) =
+                declared.filter(|extension| extension.required).find(|extension| !extensions.contains(&extension.uri))
             {
                 return Err(Error::new(
                     ErrorKind::ExtensionRequired,

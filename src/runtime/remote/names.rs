@@ -39,18 +39,21 @@ pub(super) async fn context(runtime: &Runtime, brief: &Brief) -> Context {
     let filter = Filter { principal, agent, context_id, ..Filter::default() };
     let opener = brief.context_id.parse().ok().map(TaskId::key);
     let unanswered = |task: &Summary| task.remote.task_id.is_empty() && !task.state.is_terminal();
-    let (mut cursor, mut opener_unanswered) = (None, false);
+    // Each page starts at the top, where a task moves when it is named.
     for size in PAGES {
-        let Ok(tasks) = runtime.store().list(&filter, cursor, size).await else { return Context::Unknown };
+        let Ok(tasks) = runtime.store().list(&filter, None, size).await else { return Context::Unknown };
         if let Some(task) = tasks.iter().find(|task| !task.remote.context_id.is_empty()) {
             runtime.0.contexts.insert(derived, task.remote.context_id.clone());
             return Context::Known(task.remote.context_id.clone());
         }
-        opener_unanswered |= tasks.iter().any(|task| Some(task.id.key()) == opener && unanswered(task));
-        let Some(last) = tasks.get(size - 1) else { break };
-        cursor = Some((last.status_at, last.id));
+        if tasks.iter().any(|task| Some(task.id.key()) == opener && unanswered(task)) {
+            return Context::Unknown;
+        }
+        if tasks.len() < size {
+            break;
+        }
     }
-    if opener_unanswered { Context::Unknown } else { Context::Known(derived.text()) }
+    Context::Known(derived.text())
 }
 
 /// The request for a call, in the agent's ids but for its references.
