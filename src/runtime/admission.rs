@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use super::gate::Seat;
 use super::journal::{Birth, Journal};
 use super::reader::{Reader, stopping};
 use super::slot::Slot;
 use super::{Call, Runtime, driver, headers};
 use crate::a2a::{Content, Error, ErrorKind, Extra, Json, Message, Role, SendConfiguration, SendRequest, Text};
-use crate::access::Permit;
+use crate::access::{Permit, Principal};
 use crate::store::{Committed, Filter};
 use crate::tasks::{
     Brief, Command, Draft, Kind, Lineage, MAX_PENDING_TURNS, Record, TaskId, Ticket, Turn, is_usable_id,
@@ -76,8 +77,7 @@ impl Runtime {
             let (id, change) = Box::pin(self.seal_webhook(*config, id, call.version)).await?;
             draft.obey(Command::Webhook(id, change), now);
         }
-        let permit = self.access().task_permit(&call.principal)?;
-        Ok(Admitted { reader: self.launch(draft, repeats.then_some(ticket), Some(permit)).await?, turn: 0 })
+        Ok(Admitted { reader: self.launch(draft, repeats.then_some(ticket), Some(&call.principal)).await?, turn: 0 })
     }
 
     /// Starts a branch of a flow, in a context of its own. Its id must be on record in the flow
@@ -104,8 +104,7 @@ impl Runtime {
             hops: flow.hops,
         };
         let principal = self.access().principal_of(&flow.owner);
-        let permit = principal.map(|principal| self.access().task_permit(&principal)).transpose()?;
-        self.launch(Draft::create(brief, turn, Timestamp::now()), None, permit).await
+        self.launch(Draft::create(brief, turn, Timestamp::now()), None, principal.as_ref()).await
     }
 
     /// How many gateways a call has passed, unless that is too many.
@@ -167,49 +166,62 @@ impl Runtime {
         Ok(Turn { ticket, request, extensions, sealed_headers })
     }
 
-    /// Hands a new task to a driver and waits for its first commit. The reader of a repeat is
-    /// the first task's, caught up.
-    async fn launch(&self, draft: Draft, repeat: Option<Ticket>, permit: Option<Permit>) -> Result<Box<Reader>, Error> {
-        let brief = draft.record().brief();
-        let (id, agent) = (brief.id, &brief.agent);
+    /// Hands a new task to a driver and waits for its first commit.
+    async fn launch(
+        &self,
+        draft: Draft,
+        repeat: Option<Ticket>,
+        principal: Option<&Principal>,
+    ) -> Result<Box<Reader>, Error> {
         if self.is_stopping() {
             return Err(stopping());
         }
         self.check_store()?;
-        let seat = match self.gate(agent) {
-            Some(_) if self.verifier().quarantined(agent) => {
-                return Err(Error::new(
-                    ErrorKind::Unavailable,
-                    format!("Agent {agent} is quarantined, and gets no new tasks"),
-                ));
-            }
-            Some(gate) => Some(gate.admit()?),
-            None if self.config().is_callable(agent) => None,
-            None => return Err(Error::new(ErrorKind::AgentNotFound, "Agent not found")),
-        };
+        let brief = draft.record().brief();
         // The branches of a flow that was let in are not shed.
-        let admitting = brief
-            .lineage
-            .is_none()
-            .then(|| self.0.settings.load().admitting.clone().try_acquire_owned())
-            .transpose()
-            .map_err(|_| {
-                Error::new(ErrorKind::Unavailable, "The gateway is overloaded; try again")
-                    .retry_after(Duration::from_secs(1))
-            })?;
+        let admitting = brief.lineage.is_none().then(|| self.0.settings.load().admitting.clone().try_acquire_owned());
+        let admitting = admitting.transpose().map_err(|_| {
+            Error::new(ErrorKind::Unavailable, "The gateway is overloaded; try again")
+                .retry_after(Duration::from_secs(1))
+        })?;
+        let (permit, seat) = match (self.make_room(&brief.agent, principal), repeat) {
+            (Ok(room), _) => room,
+            (Err(error), None) => return Err(error),
+            // A repeat does no new work, so it needs no room.
+            (Err(error), Some(ticket)) => {
+                let first = Box::pin(self.store().repeated(ticket)).await?.ok_or(error)?;
+                return Box::pin(self.first_task(first)).await;
+            }
+        };
 
-        let (outcome, born) = oneshot::channel();
-        let slot = Slot::new(Vec::new());
+        let (id, slot, (outcome, born)) = (brief.id, Slot::new(Vec::new()), oneshot::channel());
         let birth = Birth { repeat, outcome, _admitting: admitting };
         driver::spawn(Journal::open(self, draft, slot.clone(), Some(birth), permit), seat);
-        let reader = match born.await.unwrap_or_else(|_| Err(stopping()))? {
-            Committed::Done => Reader::new(self.clone(), id, slot),
-            Committed::Repeat(first) => Box::pin(self.follow(first)).await?.map(|mut reader| {
-                reader.catch_up();
-                reader
-            }),
-        };
-        reader.ok_or_else(|| Error::new(ErrorKind::Unavailable, "The task was erased as it was repeated; try again"))
+        match born.await.unwrap_or_else(|_| Err(stopping()))? {
+            Committed::Done => Reader::new(self.clone(), id, slot).ok_or_else(Error::task_not_found),
+            Committed::Repeat(first) => Box::pin(self.first_task(first)).await,
+        }
+    }
+
+    /// Counts a new task against the limits of its caller and its agent.
+    fn make_room(&self, agent: &str, principal: Option<&Principal>) -> Result<(Option<Permit>, Option<Seat>), Error> {
+        let permit = principal.map(|principal| self.access().task_permit(principal)).transpose()?;
+        match self.gate(agent) {
+            Some(_) if self.verifier().quarantined(agent) => {
+                Err(Error::new(ErrorKind::Unavailable, format!("Agent {agent} is quarantined, and gets no new tasks")))
+            }
+            Some(gate) => Ok((permit, Some(gate.admit()?))),
+            None if self.config().is_callable(agent) => Ok((permit, None)),
+            None => Err(Error::new(ErrorKind::AgentNotFound, "Agent not found")),
+        }
+    }
+
+    /// The task that a send repeats, as it stands.
+    async fn first_task(&self, id: TaskId) -> Result<Box<Reader>, Error> {
+        let erased = || Error::new(ErrorKind::Unavailable, "The task was erased as it was repeated; try again");
+        let mut reader = self.follow(id).await?.ok_or_else(erased)?;
+        reader.catch_up();
+        Ok(reader)
     }
 
     /// Queues a turn, unless it repeats one.

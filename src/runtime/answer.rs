@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 
@@ -10,7 +11,7 @@ use super::query::history_length;
 use super::reader::{Reader, Tail};
 use super::{Call, Frame, Reply, Runtime, headers};
 use crate::a2a::{Answer, Error, ErrorKind, Event, Response, SendRequest, Subscribe, TaskState, Text, Version};
-use crate::access::{Permit, Principal};
+use crate::access::Permit;
 use crate::tasks::{Change, Entry, Record};
 
 impl Runtime {
@@ -22,7 +23,7 @@ impl Runtime {
             reader.catch_up();
             return Ok(Reply::Ready(Response::Event(Event::Task(reader.record().task(history))).into()));
         }
-        let (runtime, Call { principal, agent, .. }) = (self.clone(), call);
+        let revoked = self.revocation(call);
         let answer = async move {
             let at_rest = |record: &Record| {
                 let state = record.summary().state;
@@ -31,7 +32,7 @@ impl Runtime {
             };
             tokio::select! {
                 biased;
-                error = runtime.access().revoked(&principal, &agent) => return Err(error),
+                error = revoked => return Err(error),
                 waited = reader.until(at_rest) => ignore_stop(waited)?,
             }
             let (event, extensions) = first_event(reader.record(), turn, history)?;
@@ -49,7 +50,8 @@ impl Runtime {
             let (event, extensions) = first_event(reader.record(), turn, history)?;
             Ok((reader, event, extensions))
         };
-        Ok(Reply::Events(self.viewer(call, permit).frames(opening.boxed())))
+        let viewer = Viewer { _permit: permit, ends: TaskState::is_settled, opens_settled: true };
+        Ok(Reply::Events(viewer.frames(opening.boxed(), self.revocation(call).boxed())))
     }
 
     pub(super) async fn subscribe(&self, call: Call, request: Subscribe) -> Result<Reply, Error> {
@@ -74,13 +76,14 @@ impl Runtime {
         let ends = if call.version == Version::V03 { TaskState::is_settled } else { TaskState::is_terminal };
         let event = Event::Task(reader.record().task(None));
         let opening = std::future::ready(Ok((reader, event, Vec::new())));
-        let viewer = Viewer { opens_settled: false, ends, ..self.viewer(call, permit) };
-        Ok(Reply::Events(viewer.frames(opening.boxed())))
+        let viewer = Viewer { _permit: permit, ends, opens_settled: false };
+        Ok(Reply::Events(viewer.frames(opening.boxed(), self.revocation(call).boxed())))
     }
 
-    fn viewer(&self, call: Call, _permit: Permit) -> Viewer {
-        let Call { principal, agent, .. } = call;
-        Viewer { runtime: self.clone(), principal, agent, _permit, ends: TaskState::is_settled, opens_settled: true }
+    /// Resolves once the caller may no longer hear from this agent.
+    fn revocation(&self, call: Call) -> impl Future<Output = Error> + use<> {
+        let (runtime, Call { principal, agent, .. }) = (self.clone(), call);
+        async move { runtime.access().revoked(&principal, &agent).await }
     }
 }
 
@@ -135,13 +138,10 @@ fn first_event(record: &Record, turn: usize, history: Option<usize>) -> Result<(
 }
 
 /// Gives the first event of a stream, with the reader that stands just past it.
-type Opening = futures_util::future::BoxFuture<'static, Result<(Box<Reader>, Event, Vec<Text>), Error>>;
+type Opening = BoxFuture<'static, Result<(Box<Reader>, Event, Vec<Text>), Error>>;
 
 /// The caller at the end of a stream. It owns the stream's permit.
 struct Viewer {
-    runtime: Runtime,
-    principal: Principal,
-    agent: Text,
     _permit: Permit,
     /// The states whose events end the stream.
     ends: fn(TaskState) -> bool,
@@ -156,17 +156,17 @@ enum Stage {
 }
 
 impl Viewer {
-    fn frames(self, opening: Opening) -> BoxStream<'static, Result<Frame, Error>> {
-        let frames = stream::unfold(Some((self, Stage::Opening(opening))), |state| async move {
-            let (viewer, stage) = state?;
+    fn frames(self, opening: Opening, revoked: BoxFuture<'static, Error>) -> BoxStream<'static, Result<Frame, Error>> {
+        let frames = stream::unfold(Some((self, Stage::Opening(opening), revoked)), |state| async move {
+            let (viewer, stage, mut revoked) = state?;
             let next = tokio::select! {
                 biased;
-                error = viewer.runtime.access().revoked(&viewer.principal, &viewer.agent) => Err(error),
+                error = &mut revoked => Err(error),
                 next = viewer.next(stage) => next,
             };
             Some(match next {
                 Ok((frame, _)) if frame.last => (Ok(frame), None),
-                Ok((frame, stage)) => (Ok(frame), Some((viewer, stage))),
+                Ok((frame, stage)) => (Ok(frame), Some((viewer, stage, revoked))),
                 Err(error) => (Err(error), None),
             })
         });

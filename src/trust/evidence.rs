@@ -6,7 +6,7 @@ use std::mem::discriminant;
 use serde::{Deserialize, Serialize};
 
 use super::Claim;
-use crate::a2a::{Failure, Text};
+use crate::a2a::Text;
 use crate::tasks::TaskId;
 use crate::units::Timestamp;
 
@@ -75,14 +75,6 @@ impl Evidence {
     /// Whether the two have the same effect on a verdict.
     pub(super) fn is_like(&self, other: &Self) -> bool {
         self.outcome == other.outcome && discriminant(&self.origin) == discriminant(&other.origin)
-    }
-}
-
-/// A failure in words that are safe as evidence: an agent's own message may quote a payload.
-pub fn describe(failure: &Failure) -> Text {
-    match failure {
-        Failure::Refused(error) => format!("error {} ({})", error.kind.reason(), error.kind.code()).into(),
-        other => other.to_string().into(),
     }
 }
 

@@ -22,7 +22,7 @@ mod watch;
 pub use claim::Claim;
 pub use contract::Contract;
 pub use cusum::Tolerance;
-pub use evidence::{Evidence, Finding, Origin, Outcome, describe};
+pub use evidence::{Evidence, Finding, Origin, Outcome};
 pub use ledger::{Backlog, Ledger, Merit, Votes};
 pub use probe::{Probe, Question};
 pub use profile::Profile;

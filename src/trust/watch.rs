@@ -115,7 +115,7 @@ impl Watch {
         }
         self.input_blamed = error.kind != ErrorKind::Internal;
         if let Some(label) = self.promised.clone().filter(|_| error.kind == ErrorKind::ContentTypeNotSupported) {
-            self.fault(INPUT, || (format!("{label} is accepted").into(), super::describe(failure)));
+            self.fault(INPUT, || (format!("{label} is accepted").into(), failure.describe().into()));
         }
     }
 

@@ -9,7 +9,7 @@ use super::subject::{Subject, briefly, fresh_id, get_task};
 use crate::a2a::{
     Binding, ErrorKind, Failure, Interface, ListTasks, Operation, PushConfigId, Request, Subscribe, Tenant, Text,
 };
-use crate::trust::{Claim, Evidence, Finding, Origin, Outcome, describe};
+use crate::trust::{Claim, Evidence, Finding, Origin, Outcome};
 use crate::units::Timestamp;
 use crate::upstream::{Client, other_version};
 
@@ -70,7 +70,7 @@ fn taken<T>(result: Result<T, Failure>) -> Reply {
         Failure::Interrupted(_) => Taken::Broken,
         Failure::NotSent { .. } => Taken::Silent,
     };
-    (taken, describe(&failure))
+    (taken, failure.describe().into())
 }
 
 fn finding(claim: Claim, outcome: Outcome, probe: String, expected: &str, seen: Text) -> Finding {

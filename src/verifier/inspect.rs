@@ -9,7 +9,7 @@ use super::trial::{self, Trial};
 use super::{Webhook, profile};
 use crate::a2a::{AgentCard, ErrorKind, Failure, Part, PushConfig, SendRequest, Text};
 use crate::config;
-use crate::trust::{Claim, Evidence, Finding, Ledger, Origin, Outcome, Report, describe};
+use crate::trust::{Claim, Evidence, Finding, Ledger, Origin, Outcome, Report};
 use crate::units::{Span, Timestamp};
 use crate::upstream::Client;
 
@@ -74,7 +74,7 @@ impl Subject {
         let mut findings = trial.finish().await;
         if let Err(failure) = ran {
             let (expected, name) = ("a task or a reply".into(), "a task followed to its end");
-            findings.push(found(Claim::Lifecycle, Outcome::Inconclusive, name, expected, describe(&failure)));
+            findings.push(found(Claim::Lifecycle, Outcome::Inconclusive, name, expected, failure.describe().into()));
             return findings;
         }
         if !keeps_tasks {
@@ -99,7 +99,7 @@ impl Subject {
         let (outcome, seen) = match trial.run(false).await {
             Err(failure) => {
                 let lacks = matches!(&failure, Failure::Refused(error) if error.kind == ErrorKind::PushNotSupported);
-                (if lacks { Outcome::Fail } else { Outcome::Inconclusive }, describe(&failure))
+                (if lacks { Outcome::Fail } else { Outcome::Inconclusive }, failure.describe().into())
             }
             Ok(()) => match tokio::time::timeout(PUSH_WAIT, webhook.called.notified()).await {
                 Ok(()) => (Outcome::Pass, "a notification".into()),

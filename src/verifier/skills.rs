@@ -5,7 +5,7 @@ use serde_json::json;
 use super::subject::Subject;
 use super::trial::{self, Trial};
 use crate::a2a::{ErrorKind, Failure, Json, SendRequest, TaskState, Text};
-use crate::trust::{Claim, Contract, Evidence, Finding, Ledger, Origin, Outcome, Question, describe};
+use crate::trust::{Claim, Contract, Evidence, Finding, Ledger, Origin, Outcome, Question};
 use crate::units::Timestamp;
 
 impl Subject {
@@ -53,8 +53,10 @@ impl Subject {
         now: Timestamp,
     ) -> (Outcome, Text) {
         match (ran, trial.state()) {
-            (Err(failure), _) if !trial.has_task() && turns_down(&failure) => (Outcome::Fail, describe(&failure)),
-            (Err(failure), _) => (Outcome::Inconclusive, describe(&failure)),
+            (Err(failure), _) if !trial.has_task() && turns_down(&failure) => {
+                (Outcome::Fail, failure.describe().into())
+            }
+            (Err(failure), _) => (Outcome::Inconclusive, failure.describe().into()),
             (Ok(()), TaskState::Completed) => {
                 let outputs = trial.outputs();
                 let wrong = (outputs.iter().try_for_each(|parts| contract.check(parts)))

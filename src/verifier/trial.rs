@@ -7,8 +7,7 @@ use indexmap::IndexMap;
 
 use super::subject::{Subject, cancel_task, get_task, within};
 use crate::a2a::{
-    Artifact, Error, ErrorKind, Event, Failure, Message, Part, Request, Response, Role, SendRequest, TaskState,
-    TaskStatus, Text,
+    Artifact, Event, Failure, Message, Part, Request, Response, Role, SendRequest, TaskState, TaskStatus, Text,
 };
 use crate::config::Mode;
 use crate::tasks::Source;
@@ -136,7 +135,7 @@ impl<'a> Trial<'a> {
         match &failure {
             Failure::TooLarge(_) => Err(failure),
             _ if self.has_task() => Ok(true),
-            _ if refuses_streaming(&failure) => {
+            _ if failure.is_unsupported() => {
                 self.watch.streaming_refused();
                 Ok(false)
             }
@@ -194,8 +193,4 @@ impl<'a> Trial<'a> {
         }
         Ok(())
     }
-}
-
-fn refuses_streaming(failure: &Failure) -> bool {
-    matches!(failure, Failure::Unsupported(_) | Failure::Refused(Error { kind: ErrorKind::UnsupportedOperation, .. }))
 }

@@ -177,3 +177,11 @@ async fn an_extended_card_that_is_promised_and_missing_is_that_error() {
     let gateway = Setup::new().agent(&agent).start().await;
     assert_eq!(extended_card(&gateway.client("a")).await.unwrap_err().kind, ErrorKind::ExtendedCardNotConfigured);
 }
+
+#[tokio::test]
+async fn an_extended_card_is_not_for_anonymous_callers() {
+    let agent = Agent::echo("a").extended_card(|_| {}).run().await;
+    let gateway =
+        Setup::new().agent(&agent).toml("callers.public = { anonymous = true, agents = ['a'] }").start().await;
+    assert_eq!(extended_card(&gateway.client("a").anonymous()).await.unwrap_err().kind, ErrorKind::Unauthenticated);
+}

@@ -127,3 +127,13 @@ async fn a_webhook_gets_nothing_while_its_caller_has_no_access() {
     gateway.reload(|setup| setup.toml("callers.tester.agents = ['a']")).await;
     until("the artifact and the end", || sink.seen().len() == 2).await;
 }
+
+#[tokio::test]
+async fn a_repeat_gets_its_task_when_there_is_no_room_for_a_new_one() {
+    let agent = Agent::holding("slow").run().await;
+    let gateway = Setup::new().agent(&agent).toml("callers.tester.max_tasks = 1").start().await;
+    let (client, message) = (gateway.client("slow"), "work".into_message());
+    let first = client.start(message.clone()).await;
+    assert_eq!(client.try_send("other work").await.unwrap_err().kind, a2a_gateway::a2a::ErrorKind::RateLimited);
+    assert_eq!(client.start(message).await.id, first.id);
+}

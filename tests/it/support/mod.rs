@@ -58,7 +58,7 @@ pub async fn until(what: &str, mut condition: impl FnMut() -> bool) {
 
 /// Says that this test is skipped, and why. The harness would swallow an `eprintln!`.
 pub fn skip(cause: &str) {
-    writeln!(std::io::stderr(), "skipped {}: {cause}", std::thread::current().name().unwrap_or_default()).unwrap();
+    writeln!(std::io::stderr(), "skipped {}: {cause}", std::thread::current().name().unwrap_or_default()).ok();
 }
 
 /// Starts a sample agent, or fails the test.
