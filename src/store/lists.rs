@@ -88,13 +88,14 @@ impl Store {
     }
 }
 
-/// A condition on a class `c`.
+/// Conditions on a class `c`, in a form that an index serves.
+const LIVE: &str = "c.state IN ('submitted', 'working', 'input-required', 'auth-required')";
 pub(super) const TERMINAL: &str = "c.state IN ('completed', 'failed', 'canceled', 'rejected')";
 
 impl Filter {
     fn on_class(&self) -> Sql {
         let live = self.live || self.idle_since.is_some();
-        sql!(if live { format!("AND NOT {TERMINAL}") } else { String::new() })
+        sql!(if live { format!("AND {LIVE}") } else { String::new() })
             .and("c.principal = ?", self.principal.as_ref())
             .and("c.caller = ?", self.caller.as_ref())
             .and("c.agent = ?", self.agent.as_ref())

@@ -34,6 +34,9 @@ CREATE TABLE classes (
     agent text NOT NULL, flow bigint NOT NULL, state text NOT NULL, reason text, tasks bigint NOT NULL
 ) WITH (fillfactor = 50);
 CREATE INDEX classes_by_principal ON classes USING hash (principal);
+-- Sessions run with enable_seqscan off. A filter with no index would add that penalty to every plan,
+-- and the planner would no longer tell the good from the bad.
+CREATE INDEX classes_by_state ON classes (state, agent, caller, reason);
 
 -- Rows are added under a lock that lasts until the commit, so they become visible in order.
 CREATE TABLE changes (
