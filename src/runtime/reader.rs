@@ -98,7 +98,12 @@ impl Reader {
 impl Runtime {
     /// A reader at the start of a task; `None` if there is no such task.
     pub(super) async fn follow(&self, id: TaskId) -> Result<Option<Box<Reader>>, Error> {
-        if let Some(reader) = self.driven(id).and_then(|slot| Reader::new(self.clone(), id, slot)) {
+        // An idle driver learns that it was replaced only from a hint, and hints can be lost.
+        if let Some(slot) = self.driven(id).filter(|_| self.store().is_shared()) {
+            Box::pin(self.clone().check_lease(id, slot)).await;
+        }
+        let driven = self.driven(id).filter(|slot| !slot.is_retired());
+        if let Some(reader) = driven.and_then(|slot| Reader::new(self.clone(), id, slot)) {
             return Ok(Some(reader));
         }
         let Some(entries) = self.store().entries(id, 0).await? else { return Ok(None) };

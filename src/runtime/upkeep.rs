@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Runtime;
 use super::slot::Slot;
-use crate::store::{Adoption, Wake};
+use crate::store::{EXPIRY_BATCH, Wake};
 use crate::tasks::TaskId;
 use crate::units::Timestamp;
 
@@ -62,15 +62,10 @@ impl Runtime {
 
     /// Stops the driver of a task that another replica has taken over. Hints can be late, so only
     /// the store can say.
-    async fn check_lease(self, id: TaskId, slot: Arc<Slot>) {
+    pub(super) async fn check_lease(self, id: TaskId, slot: Arc<Slot>) {
         let seen = slot.version();
-        if self.store().summary(id).await.is_ok_and(|task| task.is_none_or(|task| task.version > seen)) {
-            match self.store().adopt(id).await {
-                Ok(Adoption::Elsewhere | Adoption::Missing) => slot.retire(),
-                // The driver has left meanwhile, and asking has taken a lease that needs one.
-                Ok(Adoption::Ours(_)) if slot.is_retired() => drop(self.adopt(id, None).await),
-                Ok(Adoption::Ours(_)) | Err(_) => {}
-            }
+        if seen > 0 && self.store().overtaken(id, seen).await == Ok(true) {
+            slot.retire();
         }
     }
 
@@ -90,7 +85,7 @@ impl Runtime {
     pub(super) async fn expire(self) {
         loop {
             let retention = self.config().store.retention;
-            if !matches!(self.store().expire(Timestamp::now() - retention).await, Ok(1..)) {
+            if !matches!(self.store().expire(Timestamp::now() - retention).await, Ok(EXPIRY_BATCH..)) {
                 sleep((retention / 10).clamp(Duration::from_millis(100), Duration::from_secs(5))).await;
             }
         }

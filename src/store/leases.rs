@@ -65,6 +65,12 @@ impl Store {
         bounded(self.backend().lease(ids.clone())).await.inspect_err(undo)
     }
 
+    /// Whether a task is gone, or another replica has written to it after entry `seen`.
+    pub async fn overtaken(&self, id: TaskId, seen: u64) -> Result<bool> {
+        let Some(task) = self.summary(id).await? else { return Ok(true) };
+        Ok(task.version > seen && bounded(self.backend().log(id, seen + 1)).await?.iter().any(|chunk| !chunk.ours))
+    }
+
     /// Lets go of a task, so that it can be claimed if it exists and is open. Takes effect once
     /// the store can be reached.
     pub fn release(&self, id: TaskId) {

@@ -30,6 +30,7 @@ use tokio_util::task::TaskTracker;
 
 pub use activity::{Activity, ActivityQuery, Dimension};
 pub use interface::*;
+pub use removal::EXPIRY_BATCH;
 pub use sqlite::backup;
 
 use self::backend::Backend;

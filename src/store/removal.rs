@@ -8,8 +8,8 @@ use super::{Result, Store, StoreError, activity, bounded, budgets};
 use crate::tasks::TaskId;
 use crate::units::Timestamp;
 
-/// Few enough that commits wait only a few milliseconds behind them.
-const EXPIRY_BATCH: usize = 256;
+/// The most tasks that expire at once: few enough that commits hardly wait behind them.
+pub const EXPIRY_BATCH: usize = 256;
 
 impl Store {
     /// Removes a finished task and its descendants, and returns their ids: none if there is no such
@@ -42,7 +42,7 @@ impl Store {
     }
 
     /// Removes one small batch of closed tasks that ended before `cutoff`, never a branch of a flow
-    /// that is still open, and returns how many. Call it until it returns 0.
+    /// that is still open, and returns how many. After a full [`EXPIRY_BATCH`] there may be more.
     pub async fn expire(&self, cutoff: Timestamp) -> Result<usize> {
         self.settle(|task| task.status_at < cutoff).await?;
         let text = format!(

@@ -39,6 +39,9 @@ const CHECKPOINT_BYTES: usize = 24 << 20;
 /// What a transaction adds to the write-ahead log besides its rows: pages that it rewrites.
 const TRANSACTION_BYTES: usize = 32 << 10;
 
+/// How long upkeep may hold up commits while it waits for readers.
+const BRIEFLY: Duration = Duration::from_millis(50);
+
 const READERS: usize = 4;
 
 #[derive(Clone)]
@@ -94,7 +97,8 @@ impl Sqlite {
                 readers: Arc::new(Semaphore::new(READERS)),
                 written: AtomicUsize::new(0),
                 checkpointing: Default::default(),
-                unscrubbed: AtomicBool::new(false),
+                // The last process may have ended in the middle of an erasure.
+                unscrubbed: AtomicBool::new(true),
                 inbox: Mutex::default(),
                 wakes,
             })))
@@ -147,14 +151,13 @@ impl Sqlite {
     async fn checkpoint(&self) -> Result<()> {
         let Ok(_alone) = self.0.checkpointing.try_lock() else { return Ok(()) };
         self.read(|db| checkpoint(db, "PASSIVE").and_then(|_| checkpoint(db, "PASSIVE"))).await?;
-        self.with_writer(|writer| finish_checkpoint(&writer.db, "RESTART", Duration::from_millis(50))).await.map(drop)
+        self.with_writer(|writer| finish_checkpoint(&writer.db, "RESTART", BRIEFLY)).await.map(drop)
     }
 
     /// Empties the write-ahead log, where erased pages linger. If that cannot be done now, upkeep does it.
-    async fn scrub(&self) -> Result<bool> {
+    async fn scrub(&self, patience: Duration) -> Result<bool> {
         let _alone = self.0.checkpointing.lock().await;
-        let retrying = self.0.unscrubbed.swap(true, Ordering::Relaxed);
-        let patience = if retrying { Duration::from_millis(50) } else { BUSY_TIMEOUT };
+        self.0.unscrubbed.store(true, Ordering::Relaxed);
         self.read(|db| checkpoint(db, "PASSIVE")).await?;
         let done = self.with_writer(move |writer| finish_checkpoint(&writer.db, "TRUNCATE", patience)).await?;
         self.0.unscrubbed.store(!done, Ordering::Relaxed);
@@ -261,7 +264,7 @@ impl Backend for Sqlite {
     async fn remove(&self, ids: Vec<TaskId>, why: Removal, sweep: Vec<Sql>) -> Result<()> {
         let durability = if why == Removal::Erased { Durability::Now } else { Durability::WithNextCommit };
         self.write(ids.len() * 4096, move |writer| writer.remove(&ids, durability, sweep)).await?;
-        if why == Removal::Erased && !self.scrub().await? {
+        if why == Removal::Erased && !self.scrub(BUSY_TIMEOUT).await? {
             let cause = "the task is removed, but its bytes stay in the write-ahead log until a backup has ended";
             return Err(StoreError::Unavailable(cause.into()));
         }
@@ -276,7 +279,7 @@ impl Backend for Sqlite {
             self.execute(vec![sql!("UPDATE meta SET probe = NULL")], Durability::Now).await?;
         }
         if self.0.unscrubbed.load(Ordering::Relaxed) {
-            self.scrub().await?;
+            self.scrub(BRIEFLY).await?;
         }
         self.settle(&|_| true).await?;
         self.0.writer.lock().await.as_mut().ok_or_else(closed)?.tickets.forget_old(Timestamp::now());

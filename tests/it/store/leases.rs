@@ -53,6 +53,9 @@ async fn only_the_holder_writes_and_others_reach_it_through_the_inbox() {
     let same = task.artifact("the very same entry");
     same.clone().commit(&second).await;
     assert_eq!(same.try_commit(&first).await, Err(StoreError::Conflict), "the former holder is fenced off");
+    let seen = same.stored as u64;
+    assert_eq!(first.overtaken(same.id(), seen).await, Ok(true));
+    assert_eq!(second.overtaken(same.id(), seen).await, Ok(false));
 }
 
 #[tokio::test]
