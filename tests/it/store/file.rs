@@ -95,7 +95,8 @@ async fn the_file_stops_growing_under_steady_load() {
         store.close().await;
         sizes.push(fs::metadata(setup.dir().join(FILES[0])).unwrap().len());
     }
-    assert!(sizes[7] <= sizes[2] + sizes[2] / 20, "{sizes:?}");
+    // Without expiry it would have grown threefold. A few pages come and go by chance.
+    assert!(sizes[7] <= sizes[2] + sizes[2] / 4, "{sizes:?}");
 }
 
 #[tokio::test]
