@@ -1,14 +1,12 @@
 //! Agents: their claims beside the evidence, their cards, and what an operator can do about them.
 
-use std::sync::Arc;
-
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::{Path, RawQuery, State};
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::reply::{Query, Refusal, Reply};
+use super::reply::{Query, Refusal, Reply, refuse_empty};
 use crate::a2a::AgentCard;
 use crate::a2a::card::Finding;
 use crate::directory::{ApproveError, Held, Listing};
@@ -42,7 +40,7 @@ pub(super) struct Agent {
 struct Cards {
     /// The card in use, in its 1.0 form, with the addresses that calls go to.
     #[schema(value_type = Option<Object>)]
-    card: Option<Arc<AgentCard>>,
+    card: Option<AgentCard>,
     /// Each is `{field, message}`: a liberty taken in reading the card.
     #[schema(value_type = Vec<Object>)]
     findings: Vec<Finding>,
@@ -90,7 +88,8 @@ pub(super) async fn show(State(runtime): State<Runtime>, Path(name): Path<String
 
 fn detail(runtime: &Runtime, name: &str) -> Reply<Agent> {
     let listing = runtime.directory().agent(name).ok_or(ApproveError::NoSuchAgent)?;
-    let cards = Cards { card: listing.card.clone(), findings: listing.findings.clone(), held: listing.held.clone() };
+    let cards =
+        Cards { card: listing.card_for_operators(), findings: listing.findings.clone(), held: listing.held.clone() };
     Ok(Json(Agent { cards: Some(cards), ..Agent::of(runtime, &listing) }))
 }
 
@@ -116,8 +115,10 @@ pub(super) struct Approval {
 pub(super) async fn approve(
     State(runtime): State<Runtime>,
     Path(name): Path<String>,
+    RawQuery(query): RawQuery,
     Query(approval): Query<Approval>,
 ) -> Reply<Agent> {
+    refuse_empty(query.as_deref())?;
     runtime.directory().approve(&name, approval.digest.as_deref()).await?;
     detail(&runtime, &name)
 }

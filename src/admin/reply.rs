@@ -85,6 +85,12 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
     }
 }
 
+/// Refuses a parameter with no value. A shell variable that is not set must not widen an action, or drop its check.
+pub(super) fn refuse_empty(query: Option<&str>) -> Result<(), Refusal> {
+    let empty = query.unwrap_or_default().split('&').find_map(|pair| pair.strip_suffix('='));
+    empty.map_or(Ok(()), |name| Err(Refusal::invalid(format!("{name}: has no value"))))
+}
+
 /// Reads the parameter `name` as `T`, if it was given.
 pub(super) fn parse<T: std::str::FromStr<Err: std::fmt::Display>>(
     name: &str,

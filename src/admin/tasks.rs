@@ -12,7 +12,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::auth::Operator;
 use super::filter::Selection;
-use super::reply::{Query, Refusal, Reply, Time, millis};
+use super::reply::{Query, Refusal, Reply, Time, millis, refuse_empty};
 use super::timeline::{self, Event};
 use crate::a2a::{self, Part, TaskState};
 use crate::flows::MAX_DESCENDANTS;
@@ -281,10 +281,7 @@ pub(super) async fn cancel_many(
     RawQuery(query): RawQuery,
     Query(mut selection): Query<Selection>,
 ) -> Reply<BulkCancel> {
-    // A shell variable that is not set must not widen the cancel, or turn a dry run into a real one.
-    if let Some(name) = query.iter().flat_map(|query| query.split('&')).find_map(|pair| pair.strip_suffix('=')) {
-        return Err(Refusal::invalid(format!("{name}: has no value")));
-    }
+    refuse_empty(query.as_deref())?;
     let dry_run = selection.dry_run.take() == Some(true);
     if selection.q.is_some() || selection.limit.is_some() || selection.cursor.is_some() {
         return Err(Refusal::invalid("q, limit and cursor are for lists only"));

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, anyhow, ensure};
 use serde_json::json;
 
-use super::text::printable;
+use super::text::{printable, printable_json};
 use crate::a2a::card::Reading;
 use crate::a2a::{AgentCard, Text};
 use crate::config::{self, Config};
@@ -36,7 +36,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let mut out = io::stdout().lock();
     if args.json {
-        writeln!(out, "{:#}", json!({"card": reading.card, "findings": reading.findings}))?;
+        let json = format!("{:#}", json!({"card": reading.card, "findings": reading.findings}));
+        writeln!(out, "{}", printable_json(&json))?;
     } else {
         let findings = reading.findings.iter().map(|finding| ("finding", finding.to_string()));
         for (label, value) in rows(&reading.card).into_iter().chain(findings).filter(|(_, value)| !value.is_empty()) {

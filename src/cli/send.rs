@@ -12,7 +12,7 @@ use serde_json::json;
 
 use self::progress::Progress;
 use super::remote::Remote;
-use super::text::printable;
+use super::text::{printable, printable_json};
 use crate::a2a::{
     Content, Event, Failure, GetTask, Json, Message, Part, Request, Response, Role, SendRequest, TaskState, Text,
 };
@@ -74,7 +74,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let outcome = call.progress.finish()?;
     finished.map_err(|_| anyhow!("the task did not end within {}", args.timeout))??;
     if args.json {
-        writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&outcome)?)?;
+        writeln!(io::stdout(), "{}", printable_json(&serde_json::to_string_pretty(&outcome)?))?;
     }
     match outcome {
         Event::Task(task) if task.status.state.is_interrupted() => {

@@ -14,7 +14,7 @@ use serde_json::json;
 use url::{Host, Url};
 
 use super::remote::Remote;
-use super::text::{printable, printable_lines};
+use super::text::{printable, printable_json, printable_lines};
 use crate::a2a::Text;
 use crate::config::{self, Config};
 use crate::directory::{self, Listing};
@@ -75,7 +75,11 @@ async fn check(args: Args) -> anyhow::Result<ExitCode> {
     let webhook = if works && card.capabilities.push_notifications { webhook(&args).await? } else { None };
     let reports = verifier::inspect(client, card, &settings, Exercise { text: args.send, webhook }).await;
 
-    let text = if args.json { format!("{:#}", json!({"claims": reports})) } else { table(&reports) };
+    let text = if args.json {
+        printable_json(&format!("{:#}", json!({"claims": reports}))).into_owned()
+    } else {
+        table(&reports)
+    };
     // The verdict is the exit code, also when the reader has left.
     writeln!(io::stdout(), "{text}").ok();
     if reports.iter().any(|report| report.verdict == Verdict::Contradicted) {

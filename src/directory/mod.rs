@@ -54,6 +54,13 @@ pub struct Listing {
     pub problem: Option<String>,
 }
 
+impl Listing {
+    /// The card in use, with no secret from the config in it.
+    pub fn card_for_operators(&self) -> Option<AgentCard> {
+        self.card.as_ref().map(|card| source::for_operators(card, &self.settings))
+    }
+}
+
 /// Why a held card was not approved.
 #[derive(Debug, thiserror::Error)]
 pub enum ApproveError {

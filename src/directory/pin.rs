@@ -1,13 +1,15 @@
 //! The stored record of an agent's card, and the rule for which changes wait for an operator. No I/O.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use similar::TextDiff;
 
 use super::ApproveError;
-use super::source::{Admitted, Source};
+use super::source::{Admitted, Source, for_operators};
 use crate::a2a::Text;
 use crate::config::CardChanges;
 use crate::keys::sha256;
@@ -17,6 +19,10 @@ pub(super) const KIND: &str = "card";
 
 /// Past this the diff is still right, but no longer the shortest.
 const DIFF_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// Characters that a screen does not show and a model still reads.
+static UNSEEN: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\p{Default_Ignorable_Code_Point}").expect("the pattern is valid"));
 
 /// A changed card that awaits approval.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -55,7 +61,9 @@ impl Pin {
             return self.held.as_ref().and_then(|_| with(self.pinned.clone(), None));
         }
         let needs_approval = source.settings.card_changes == CardChanges::Hold
-            && self.baseline(source, seen).is_some_and(|pinned| significant(&pinned) != significant(seen));
+            && self
+                .baseline(source, seen)
+                .is_some_and(|pinned| significant(source, &pinned) != significant(source, seen));
         match needs_approval {
             false => with(Some(document.clone()), None),
             true if holds_seen(&self.held) => None,
@@ -66,10 +74,12 @@ impl Pin {
     /// What awaits approval.
     pub fn held(&self, source: &Source) -> Option<Held> {
         let held = source.admit_callable(self.held.as_ref()?).ok()?;
-        let before = self.baseline(source, &held).as_ref().map(significant).unwrap_or_default();
-        let after = significant(&held);
+        let before = self.baseline(source, &held).map(|pinned| significant(source, &pinned)).unwrap_or_default();
+        let after = significant(source, &held);
         let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(&before, &after);
-        Some(Held { digest: digest(after.as_bytes()), diff: diff.unified_diff().header("pinned", "held").to_string() })
+        let diff = diff.unified_diff().header("pinned", "held").to_string();
+        let diff = UNSEEN.replace_all(&diff, |unseen: &Captures| unseen[0].escape_unicode().to_string()).into();
+        Some(Held { digest: digest(after.as_bytes()), diff })
     }
 
     /// The pin after an operator has approved the held card.
@@ -90,11 +100,14 @@ impl Pin {
     }
 }
 
-/// All of a card whose change needs approval, one value to a line: everything but its flags and a plain version number.
-fn significant(admitted: &Admitted) -> String {
-    let card = &admitted.reading.card;
+/// All of a card whose change needs approval, one value to a line: everything but the flags for streaming and push,
+/// and a plain version number.
+fn significant(source: &Source, admitted: &Admitted) -> String {
+    let card = for_operators(&admitted.reading.card, &source.settings);
     let mut json = json!(card);
-    json["capabilities"] = json!({"extensions": card.capabilities.extensions});
+    // An extended card is not pinned, so offering one would be a way around the pin.
+    let claims = &card.capabilities;
+    json["capabilities"] = json!({"extendedAgentCard": claims.extended_agent_card, "extensions": claims.extensions});
     json["signedBy"] = json!(admitted.signers);
     for (index, interface) in card.supported_interfaces.iter().enumerate() {
         // With its scheme, which a card leaves out for gRPC.

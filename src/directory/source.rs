@@ -35,6 +35,15 @@ pub(super) fn spoken(card: &AgentCard) -> Vec<Interface> {
     card.supported_interfaces.iter().filter(|interface| interface.is_spoken()).cloned().collect()
 }
 
+/// `card` without the query of `endpoint`, where some platforms want a key.
+pub(super) fn for_operators(card: &AgentCard, settings: &config::Agent) -> AgentCard {
+    let mut card = card.clone();
+    if settings.endpoint.is_some() {
+        card.supported_interfaces.iter_mut().for_each(|interface| interface.url.set_query(None));
+    }
+    card
+}
+
 /// An agent's settings, made ready for use.
 pub(super) struct Source {
     pub settings: Arc<config::Agent>,

@@ -13,11 +13,11 @@ async fn prints_the_agents_own_interfaces_and_contacts_none() {
     let elsewhere = Site::start().await;
     let url = elsewhere.url.replace("127.0.0.1", "localhost") + "/rpc";
     let site = Site::start().await;
-    let old = json!({"name": "Old\x1b[2J", "url": url, "skills": ["greet"], "iconUrl": elsewhere.url});
+    let old = json!({"name": "Old\x1b[2J\u{9b}", "url": url, "skills": ["greet"], "iconUrl": elsewhere.url});
     site.put("/.well-known/agent.json", 200, old);
 
     let output = card_command(&[&site.url, "--json"]).await;
-    assert_eq!(output.code, 0, "{output:?}");
+    assert!(output.code == 0 && !output.stdout.contains('\u{9b}'), "{output:?}");
     let json: Value = serde_json::from_str(&output.stdout).unwrap();
     let interface = json!({"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "0.3"});
     assert_eq!(json["card"]["supportedInterfaces"], json!([interface]));

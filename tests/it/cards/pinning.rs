@@ -88,6 +88,42 @@ async fn every_part_that_could_mislead_is_held_and_flags_are_not() {
 }
 
 #[tokio::test]
+async fn the_offer_of_an_extended_card_is_held() {
+    let (agent, site, gateway) = pinned(Setup::new()).await;
+    let mut card = card("a", agent.url());
+    card["capabilities"]["extendedAgentCard"] = true.into();
+    site.show(&card);
+    until_held(&gateway, "extendedAgentCard").await;
+    assert_eq!(gateway.card("a").await.json["capabilities"]["extendedAgentCard"], false);
+}
+
+#[tokio::test]
+async fn a_diff_shows_invisible_characters() {
+    let (agent, site, gateway) = pinned(Setup::new()).await;
+    site.show(&described(&agent, "Grüße.\u{200b}\u{e0041}\u{e0100}"));
+    until_held(&gateway, r"Grüße.\u{200b}\u{e0041}\u{e0100}").await;
+}
+
+#[tokio::test]
+async fn a_key_in_the_endpoint_goes_to_the_agent_and_not_to_operators() {
+    let (sender, mut queries) = tokio::sync::mpsc::unbounded_channel();
+    let agent = Agent::echo("a").intercept_http(move |head| {
+        sender.send(head.uri.query().map(String::from)).ok();
+        None
+    });
+    let agent = agent.run().await;
+    let site = Site::of(&card("a", agent.url())).await;
+    let gateway = Setup::new().toml(&site.agent(&format!("endpoint = '{}?code=s3cret'", agent.url()))).start().await;
+    gateway.client("a").send("hi").await;
+    assert_eq!(within("a call", queries.recv()).await.flatten().as_deref(), Some("code=s3cret"));
+
+    site.show(&described(&agent, "changed"));
+    until_held(&gateway, "changed").await;
+    let shown = gateway.admin_get("/admin/agents/a").await.to_string();
+    assert!(shown.contains(agent.url()) && !shown.contains("s3cret"), "{shown}");
+}
+
+#[tokio::test]
 async fn an_approval_is_for_the_card_that_was_read() {
     let (agent, site, gateway) = pinned(Setup::new()).await;
     assert_eq!(approve(&gateway, "").await.status, 409);
@@ -97,6 +133,7 @@ async fn an_approval_is_for_the_card_that_was_read() {
     until_held(&gateway, "swapped").await;
 
     assert_eq!(approve(&gateway, &format!("?digest={read}")).await.status, 409);
+    assert_eq!(approve(&gateway, "?digest=").await.status, 400);
     assert_eq!(gateway.card("a").await.json["description"], "Answers.");
 
     site.show(&card("a", agent.url()));

@@ -71,9 +71,11 @@ async fn a_question_can_be_answered() {
 async fn options_reach_the_agent_and_json_comes_back() {
     let agent =
         Agent::new("a", |job| async move { job.reply(job.message().parts.clone()) }).bearer("token").run().await;
-    let output = send(&agent, &["hi", "--bearer", "token", "--data", r#"{"n":1}"#, "--skill", "s", "--json"]).await;
+    let output =
+        send(&agent, &["hi\u{9b}", "--bearer", "token", "--data", r#"{"n":1}"#, "--skill", "s", "--json"]).await;
     let reply: Value = serde_json::from_str(&output.stdout).unwrap();
-    assert_eq!(reply["message"]["parts"], json!([{"text": "hi"}, {"data": {"n": 1}}]));
+    assert_eq!(reply["message"]["parts"], json!([{"text": "hi\u{9b}"}, {"data": {"n": 1}}]));
+    assert!(!output.stdout.contains('\u{9b}'));
     assert_eq!(agent.messages()[0].metadata.as_ref().unwrap().get(), r#"{"skillId":"s"}"#);
 }
 

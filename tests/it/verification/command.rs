@@ -21,11 +21,14 @@ fn loses_its_first_cancel() -> Agent {
 
 #[tokio::test]
 async fn the_table_names_the_lie_and_keeps_a_cards_text_from_the_terminal() {
-    let agent = animals::does_not_stream(true).card(|card| card["skills"][0]["id"] = "a\u{1b}[2J".into()).run().await;
+    let agent =
+        animals::does_not_stream(true).card(|card| card["skills"][0]["id"] = "a\u{1b}[2J\u{9b}".into()).run().await;
     let output = run(&mut command(&["verify", agent.url()])).await;
     let row = output.stdout.lines().find(|line| line.trim().starts_with("streaming")).expect(&output.stdout);
     assert!(row.contains("contradicted") && row.contains("UNSUPPORTED_OPERATION"), "{row}");
     assert_eq!((output.code, output.stdout.contains('\u{1b}')), (1, false));
+    let json = run(&mut command(&["verify", agent.url(), "--json"])).await.stdout;
+    assert!(json.contains(r"\u009b") && !json.contains('\u{9b}'), "{json}");
 }
 
 #[tokio::test]
