@@ -70,6 +70,9 @@ async fn check(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(id) = settings.skills.keys().find(|id| card.skill(id).is_none()) {
         bail!("the contract is for {id:?}, and the card has no skill with that id");
     }
+    for (id, _) in settings.skills.iter().filter(|(_, contract)| contract.probes.is_empty()) {
+        eprintln!("note: the contract for {id:?} has no probes, so that skill is not tested");
+    }
 
     let works = args.send.is_some() || settings.skills.values().any(|contract| !contract.probes.is_empty());
     let webhook = if works && card.capabilities.push_notifications { webhook(&args).await? } else { None };

@@ -13,13 +13,13 @@ const MAX_MODES: usize = 64;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Modes(Vec<Text>);
 
-/// How a part relates to the declared modes.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// How a part relates to the declared modes, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fit {
     Declared,
-    Undeclared,
     /// Nothing is declared, or the part does not say enough about itself.
     Unknown,
+    Undeclared,
 }
 
 impl Modes {
@@ -60,16 +60,18 @@ impl Modes {
         if self.0.iter().any(related) { Fit::Unknown } else { Fit::Undeclared }
     }
 
-    /// Whether refusing this input would break a promise. Nobody takes every file that `*/*` covers,
-    /// and a caller must not be able to frame an agent with text that is labelled as an image.
+    /// Whether refusing this input would break a promise. A caller must not be able to frame an agent
+    /// with a label: nobody takes every type that `image/*` covers, every charset, or text called an image.
     pub fn promises(&self, part: &Part) -> bool {
         let kind = match part.content {
             Content::Text(_) => Family::Text,
             Content::Data(_) => Family::Json,
             Content::Raw(_) | Content::Url(_) => Family::File,
         };
-        media_type(part).is_some_and(|media_type| {
-            family(media_type) == kind && self.0.iter().any(|mode| mode != ANY && covers(mode, media_type))
+        let Some(media_type) = media_type(part).filter(|media_type| family(media_type) == kind) else { return false };
+        self.0.iter().any(|mode| match part.media_type.as_str() {
+            "" => mode != ANY && covers(mode, media_type),
+            label => !mode.ends_with('*') && mode.eq_ignore_ascii_case(label),
         })
     }
 
@@ -158,9 +160,19 @@ mod tests {
 
     #[test]
     fn only_plainly_declared_input_is_promised() {
-        assert!(modes("text/plain image/*").promises(&file("image/png")));
-        assert!(!modes("*/*").promises(&file("image/png")));
-        assert!(!modes("image/png").promises(&Part { media_type: "image/png".into(), ..Part::text("a") }));
+        let text = |label: &str| Part { media_type: label.into(), ..Part::text("a") };
+        for (declared, part, promised) in [
+            ("text/plain image/png", file("Image/PNG"), true),
+            ("text/*", text(""), true),
+            ("*/*", text(""), false),
+            ("image/*", file("image/x-made-up"), false),
+            ("image/*", file("image/*"), false),
+            ("image/png", text("image/png"), false),
+            ("text/plain", text("nonsense"), false),
+            ("text/plain", text("text/plain; charset=utf-7"), false),
+        ] {
+            assert_eq!(modes(declared).promises(&part), promised, "{declared}: {part:?}");
+        }
         assert_eq!(label(&file("x/<b>secret</b>")), "a malformed type");
     }
 }

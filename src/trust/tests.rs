@@ -131,6 +131,33 @@ fn a_refused_media_type_counts_only_if_the_card_promised_it() {
 }
 
 #[test]
+fn undeclared_output_counts_unless_the_input_was_undeclared_too() {
+    let data = Message::new(Role::User, vec![Part::text("a"), Part::data(&1)]).into();
+    for (request, faults) in [(request(), vec![Claim::OutputModes]), (data, vec![])] {
+        let mut watch = Watch::new(&profile_of(&card(&["a"])), LIVE, &request, false);
+        watch.event(Send, &event(&json!({"message": {"parts": [{"data": 1}]}})));
+        assert_eq!(broken(&mut watch), faults);
+    }
+}
+
+#[test]
+fn neither_a_pause_between_polls_nor_a_wait_for_the_caller_makes_a_task_late() {
+    for (source, state, millis, late) in [
+        (Poll, "working", 900, false),
+        (Poll, "working", 1100, true),
+        (SendStream, "working", 900, true),
+        (SendStream, "auth-required", 900, false),
+    ] {
+        let mut watch = watch();
+        for (state, millis) in [(state, millis), ("completed", 1500)] {
+            watch.event(source, &event(&status(state)));
+            watch.heard_at(Timestamp(millis));
+        }
+        assert_eq!(watch.too_slow(Timestamp(1500)).is_some(), late, "{source:?}, {state} at {millis}");
+    }
+}
+
+#[test]
 fn a_readback_minds_the_text_and_not_how_it_was_cut() {
     let stored = |text: &str| {
         let task = json!({"id": "t", "status": {"state": "completed"}, "artifacts": [{"artifactId": "x", "parts": [{"text": text}]}]});

@@ -40,14 +40,19 @@ pub struct Watch {
     marks: [Mark; RULES.len()],
     /// Broken rules that [`faults`](Self::faults) has not handed out: which, expected, seen.
     faults: Vec<(usize, Text, Text)>,
+    /// How well the least fitting part of the first message fits the input modes.
+    input: Fit,
     /// The type of the first part, if the card promises to accept them all.
     promised: Option<Text>,
     task_id: Text,
     context_id: Text,
     /// The last state reported, and by which call. Different calls race, so only one call's are in order.
     last: Option<(Source, TaskState)>,
-    /// When the first message left. Unknown for a task taken up after a restart, and void after a follow-up.
+    /// When the first message left. Unknown for a task taken up after a restart, and void once it has
+    /// waited for its caller or had a follow-up.
     started: Option<Timestamp>,
+    /// When the agent last showed the task unfinished.
+    busy_at: Timestamp,
     /// The agent has said something about this task.
     heard: bool,
     /// It has taken the latest message.
@@ -68,6 +73,7 @@ impl Watch {
         let promised = parts.iter().all(|part| duty.input.promises(part))
             && duty.output.serves(&request.configuration.accepted_output_modes);
         Self {
+            input: parts.iter().map(|part| duty.input.fit(part)).max().unwrap_or(Fit::Unknown),
             promised: parts.first().filter(|_| promised).map(modes::label),
             duty,
             origin,
@@ -77,6 +83,7 @@ impl Watch {
             context_id: Text::default(),
             last: None,
             started: None,
+            busy_at: Timestamp::default(),
             heard: false,
             answered: false,
             stream_refused: false,
@@ -148,6 +155,15 @@ impl Watch {
         }
     }
 
+    /// The latest event arrived at this time.
+    pub fn heard_at(&mut self, now: Timestamp) {
+        match self.last {
+            Some((_, state)) if state.is_interrupted() => self.started = None,
+            Some((_, state)) if !state.is_terminal() => self.busy_at = now,
+            _ => {}
+        }
+    }
+
     /// The rules broken since the last call.
     pub fn faults(&mut self, now: Timestamp) -> impl Iterator<Item = Finding> {
         let origin = &self.origin;
@@ -163,7 +179,7 @@ impl Watch {
 
     /// The rules that the task kept, now that it has ended in `state`.
     pub fn passes(&mut self, state: TaskState, now: Timestamp) -> impl Iterator<Item = Finding> + use<> {
-        if state == TaskState::Completed && self.promised.is_some() {
+        if state == TaskState::Completed && self.input == Fit::Declared {
             self.keep(INPUT);
         }
         if self.last.is_some_and(|(_, state)| state.is_terminal()) {
@@ -213,7 +229,9 @@ impl Watch {
 
     /// How far past its contract's latency bound the task is, if it is.
     pub fn too_slow(&self, now: Timestamp) -> Option<Text> {
-        let (bound, took) = (self.contract()?.max_latency?, Span(now.since(self.started?)));
+        // The pause before the poll that found the task finished is ours, not the agent's.
+        let end = if matches!(self.last, Some((Source::Poll, _))) { self.busy_at } else { now };
+        let (bound, took) = (self.contract()?.max_latency?, Span(end.since(self.started?)));
         (took > bound).then(|| format!("it took {took}, and the bound is {bound}").into())
     }
 
@@ -264,6 +282,8 @@ impl Watch {
             match self.duty.output.fit(part) {
                 Fit::Declared => self.keep(OUTPUT),
                 Fit::Unknown => {}
+                // An agent may hand back what it was given, and the caller chose that.
+                Fit::Undeclared if self.input == Fit::Undeclared => {}
                 Fit::Undeclared => {
                     let duty = self.duty.clone();
                     self.fault(OUTPUT, || (duty.output.summary(), modes::label(part)));

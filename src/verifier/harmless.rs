@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use super::subject::{Subject, briefly, fresh_id, get_task};
 use crate::a2a::{
     Binding, ErrorKind, Failure, Interface, ListTasks, Operation, PushConfigId, Request, Subscribe, Tenant, Text,
+    Version,
 };
 use crate::trust::{Claim, Evidence, Finding, Origin, Outcome};
 use crate::units::Timestamp;
@@ -99,10 +100,12 @@ impl Subject {
         for (interface, (taken, seen)) in interfaces.iter().zip(replies) {
             let twin = other_version(interface).filter(|_| matches!(taken, Taken::Unknown | Taken::Unclear));
             // An agent that keeps no tasks may know no GetTask, and a proxy may answer 404 during a
-            // deployment. So a refusal is a lie only if the same call works some other way.
+            // deployment. So a refusal is a lie only if the same call works some other way, and it lasts.
             let (outcome, seen) = match (taken, twin) {
                 (Taken::Served | Taken::Declined, _) => (Outcome::Pass, seen),
-                (_, Some(twin)) if self.knock(&twin).await.0 == Taken::Served => {
+                (_, Some(twin))
+                    if self.knock(&twin).await.0 == Taken::Served && self.knock(interface).await.0 == taken =>
+                {
                     let seen = format!("{seen}; the address answers in {}", twin.version.name());
                     working.get_or_insert(twin);
                     (Outcome::Fail, seen.into())
@@ -164,8 +167,11 @@ impl Subject {
         } else {
             taken(self.call(client, request).await)
         };
+        // A 0.2 agent, which is spoken to as 0.3, rightly serves its extended card by a plain GET instead.
+        let optional = claim == Claim::ExtendedCard && client.interfaces().iter().all(|it| it.version == Version::V03);
         let outcome = match taken {
             Taken::Served => Outcome::Pass,
+            Taken::Unknown if optional => Outcome::Inconclusive,
             Taken::Declined | Taken::Unknown => Outcome::Fail,
             Taken::Denied | Taken::Unclear | Taken::Broken | Taken::Silent => Outcome::Inconclusive,
         };

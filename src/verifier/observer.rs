@@ -50,6 +50,7 @@ impl Observer {
     /// The agent reported something. It must be as the agent wrote it, before any view.
     pub fn event(&mut self, source: Source, event: &Event) {
         self.watch.event(source, event);
+        self.watch.heard_at(Timestamp::now());
         self.report_faults();
     }
 

@@ -170,6 +170,7 @@ impl<'a> Trial<'a> {
 
     fn take(&mut self, source: Source, event: Event) -> Result<(), Failure> {
         self.watch.event(source, &event);
+        self.watch.heard_at(Timestamp::now());
         if !self.has_task() && !matches!(event, Event::Message(_)) {
             self.task_id = event.ids().0.clone();
         }

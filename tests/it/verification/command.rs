@@ -56,6 +56,36 @@ async fn honest_agents_of_every_kind_pass_a_full_exercise() {
 }
 
 #[tokio::test]
+async fn an_old_agent_need_not_know_the_method_for_its_extended_card() {
+    let agent = Agent::echo("old").dialects(&[Dialect::V03]).extended_card(|_| {});
+    let agent = agent.card(|card| card["protocolVersion"] = "0.2.5".into());
+    let agent = agent.refuse(Operation::GetExtendedCard, ErrorKind::MethodNotFound).run().await;
+    let output = run(&mut command(&["verify", agent.url(), "--json"])).await;
+    let report = serde_json::from_str(&output.stdout).expect(&output.stderr);
+    assert_eq!((output.code, &claim(&report, "extended-card")["counts"]["inconclusive"]), (0, &json!(1)), "{report:#}");
+}
+
+#[tokio::test]
+async fn one_internal_error_is_no_false_version() {
+    let erred = Switch::default();
+    let agent = Agent::echo("both").dialects(&[Dialect::JsonRpc, Dialect::V03]).intercept(move |received| {
+        let errs = received.dialect == Dialect::JsonRpc && !erred.0.swap(true, Relaxed);
+        async move { errs.then(|| Err(Error::new(ErrorKind::Internal, "Try again"))) }
+    });
+    let agent = agent.run().await;
+    let output = run(&mut command(&["verify", agent.url()])).await;
+    assert!(output.code == 0 && output.stdout.contains("inconclusive"), "{}{}", output.stdout, output.stderr);
+}
+
+#[tokio::test]
+async fn a_contract_without_probes_is_said_to_test_nothing() {
+    let agent = Agent::echo("echo").run().await;
+    let files = Setup::new().file("contract.toml", "[skills.echo]\nmax_latency = '1s'");
+    let output = run(command(&["verify", agent.url(), "--contract", "contract.toml"]).current_dir(files.dir())).await;
+    assert!(output.code == 0 && output.stderr.contains("has no probes"), "{}", output.stderr);
+}
+
+#[tokio::test]
 async fn what_cannot_be_checked_exits_2_with_the_cause() {
     let (guarded, gone) = (Agent::echo("guarded").bearer(TOKEN).run().await, Agent::echo("gone").run().await);
     let busy = Agent::echo("busy").intercept_http(|call| {
