@@ -8,8 +8,9 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     && install -D target/release/a2a-gateway /out/a2a-gateway \
     && mkdir /out/state
 
-# The C library and the root certificates, with no shell and no package manager.
-FROM gcr.io/distroless/cc-debian12:nonroot
+# The binary needs only the C library and the root certificates.
+FROM debian:bookworm-slim
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
 COPY --from=build /out/a2a-gateway /usr/local/bin/a2a-gateway
 COPY --from=build --chown=65532:65532 /out/state /var/lib/a2a-gateway
 USER 65532:65532
