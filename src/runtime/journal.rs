@@ -142,9 +142,13 @@ impl Journal {
         if self.slot.is_retired() {
             return Err(Halt);
         }
+        self.obey_commands();
+        Ok(())
+    }
+
+    fn obey_commands(&mut self) {
         let now = Timestamp::now();
         self.slot.take_commands().into_iter().for_each(|command| self.draft.obey(command, now));
-        Ok(())
     }
 
     /// Fails once the gateway is stopping. Drivers ask after a commit, where it is safe to leave off.
@@ -155,8 +159,7 @@ impl Journal {
     /// Stays with a task that has ended until its webhooks have had everything.
     pub async fn close(&mut self) -> Result<(), Halt> {
         loop {
-            let now = Timestamp::now();
-            self.slot.take_commands().into_iter().for_each(|command| self.draft.obey(command, now));
+            self.obey_commands();
             self.commit().await?;
             if !self.record().summary().open {
                 return Ok(());
