@@ -5,6 +5,8 @@
 
 mod draft;
 mod entry;
+#[cfg(test)]
+pub(crate) mod fixtures;
 mod ids;
 mod mirror;
 mod reason;

@@ -9,8 +9,9 @@ use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::*;
-use crate::a2a::{Content, Role, SendRequest, StatusUpdate, TaskState, TaskStatus};
-use crate::tasks::{Brief, Change, Entry, Kind, Owner, TaskId, Ticket, Trace, Turn};
+use crate::a2a::{Content, Role, StatusUpdate, TaskState, TaskStatus};
+use crate::tasks::fixtures::{brief, turn};
+use crate::tasks::{Change, Entry, TaskId};
 
 /// A driver with no I/O: it grants every wish at once.
 struct Bench {
@@ -32,26 +33,14 @@ fn status(state: TaskState, parts: Vec<Part>, reason: Option<Reason>) -> Change 
 }
 
 fn hear(task: &mut Record) {
-    let (ticket, request) = (Ticket::unique(), SendRequest::default());
-    push(task, Change::Turn(Turn { ticket, request, extensions: Vec::new(), sealed_headers: Text::default() }));
+    push(task, Change::Turn(turn()));
     push(task, Change::Delivered { remote: Default::default(), extensions: Vec::new(), bare: false });
     push(task, status(TaskState::Working, Vec::new(), None));
 }
 
 fn new_task(child: &Child) -> Record {
-    let brief = Brief {
-        id: child.task,
-        owner: Owner { caller: "c".into(), principal: "c".into(), anonymous: false },
-        agent: child.agent.clone(),
-        kind: Kind::Remote,
-        context_id: "context".into(),
-        opens_context: true,
-        lineage: None,
-        trace: Trace::default(),
-        hops: 0,
-    };
-    let mut task =
-        Record::fold([&Arc::new(Entry { seq: 1, at: Timestamp(0), change: Change::Created(brief) })]).unwrap();
+    let change = Change::Created(brief(child.task, &child.agent));
+    let mut task = Record::fold([&Arc::new(Entry { seq: 1, at: Timestamp(0), change })]).unwrap();
     hear(&mut task);
     task
 }

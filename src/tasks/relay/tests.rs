@@ -13,8 +13,9 @@ use crate::a2a::{
     Artifact, ArtifactUpdate, Error, ErrorKind, Event, Failure, Json, Message, Part, Role, StatusUpdate, Task,
     TaskStatus,
 };
+use crate::tasks::fixtures::{brief, turn};
 use crate::tasks::record::Map;
-use crate::tasks::{Brief, Command, Entry, Kind, Owner, TaskId, Ticket, Trace, Turn};
+use crate::tasks::{Command, Entry, TaskId};
 
 const REMOTE: &str = "remote-task";
 
@@ -102,11 +103,6 @@ struct World {
     counter: u32,
 }
 
-fn turn() -> Turn {
-    let request = Message::new(Role::User, vec![Part::text("hello")]).into();
-    Turn { ticket: Ticket::unique(), request, extensions: Vec::new(), sealed_headers: "".into() }
-}
-
 fn relay(draft: &mut Draft, habits: Habits, now: Timestamp) -> Relay {
     let [start_timeout, deadline, input_timeout] = [30, 3600, 7200].map(Duration::from_secs);
     let policy =
@@ -117,18 +113,7 @@ fn relay(draft: &mut Draft, habits: Habits, now: Timestamp) -> Relay {
 impl World {
     fn new(habits: Habits) -> Self {
         let now = Timestamp(1_000_000);
-        let brief = Brief {
-            id: TaskId(uuid::Uuid::nil()),
-            owner: Owner { caller: "acme".into(), principal: "acme".into(), anonymous: false },
-            agent: "billing".into(),
-            kind: Kind::Remote,
-            context_id: "context".into(),
-            opens_context: true,
-            lineage: None,
-            trace: Trace::default(),
-            hops: 0,
-        };
-        let mut draft = Draft::create(brief, turn(), now);
+        let mut draft = Draft::create(brief(TaskId(uuid::Uuid::nil()), "billing"), turn(), now);
         let relay = relay(&mut draft, habits, now);
         let (log, line, aside, status, artifacts, received, counter) = Default::default();
         let mut world = Self { habits, now, draft, relay, log, line, aside, status, artifacts, received, counter };

@@ -1,0 +1,25 @@
+//! Tasks for the tests of the state machines.
+
+use super::{Brief, Kind, Owner, TaskId, Ticket, Trace, Turn};
+use crate::a2a::{Message, Part, Role, Text};
+
+/// A caller's own task at a remote agent.
+pub fn brief(id: TaskId, agent: &str) -> Brief {
+    Brief {
+        id,
+        owner: Owner { caller: "acme".into(), principal: "acme".into(), anonymous: false },
+        agent: agent.into(),
+        kind: Kind::Remote,
+        context_id: "context".into(),
+        opens_context: true,
+        lineage: None,
+        trace: Trace::default(),
+        hops: 0,
+    }
+}
+
+/// A message that repeats no other.
+pub fn turn() -> Turn {
+    let request = Message::new(Role::User, vec![Part::text("hello")]).into();
+    Turn { ticket: Ticket::unique(), request, extensions: Vec::new(), sealed_headers: Text::default() }
+}
