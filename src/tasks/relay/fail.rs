@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Mode, Relay, SILENCE, is_named};
-use crate::a2a::{Error, ErrorKind, Failure};
+use super::{Mode, NEVER, Relay, SILENCE, is_named};
+use crate::a2a::{Error, ErrorKind, Failure, TaskState};
 use crate::tasks::{Cancel, Change, Draft, Reason, Record, Source};
 use crate::units::{Span, Timestamp};
 
@@ -163,6 +163,17 @@ impl Relay {
             self.watch_at = now + SILENCE;
             return;
         }
+        let unkept = self.policy.mode == Mode::Blocking && (failure.is_not_found() || failure.is_unsupported());
+        if unkept && self.cancel_answered_at.is_none() && !self.doubt {
+            // Such an agent need not know a task between its turns.
+            if draft.state().is_interrupted() || !draft.record().pending_turns().is_empty() {
+                self.watch_at = NEVER;
+                return;
+            }
+            if let Some(reply) = self.last_word.take() {
+                return self.complete(draft, *reply, now);
+            }
+        }
         self.misses = if failure.is_not_found() { self.misses + 1 } else { 0 };
         if self.misses >= MISSES || matches!(failure, Failure::TooLarge(_)) && self.cancel_answered_at.is_some() {
             return Self::lost(draft, now);
@@ -185,7 +196,13 @@ impl Relay {
 
     fn cancel_failed(&mut self, draft: &mut Draft, failure: Failure, now: Timestamp) {
         let unknown = failure.is_not_found() && self.cancel_failures + 1 >= MISSES;
+        let idle = self.policy.mode == Mode::Blocking && draft.state().is_interrupted();
         let refusal = match failure {
+            // The task waits for its caller and the agent keeps none, so there is no work to stop.
+            _ if unknown && idle => {
+                draft.set_status(TaskState::Canceled, None, now);
+                return;
+            }
             _ if unknown && self.line.is_none() => return Self::lost(draft, now),
             _ if unknown => Error::new(ErrorKind::TaskNotCancelable, "The agent keeps no tasks to cancel"),
             Failure::Refused(error) if error.kind != ErrorKind::TaskNotFound => error,

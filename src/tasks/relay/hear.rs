@@ -35,7 +35,7 @@ impl Relay {
             }
             return;
         }
-        (self.failures, self.misses, self.trouble) = (0, 0, None);
+        (self.failures, self.misses, self.trouble, self.last_word) = (0, 0, None, None);
         match event {
             Event::Task(task) if !on_line => self.answer_aside(draft, source, task, now),
             _ if !on_line => {
@@ -122,14 +122,22 @@ impl Relay {
         self.delivered(draft, remote, extensions, shown, now);
         // The reply ends the agent's turn, so a question that it still shows is still open.
         self.answering = false;
-        if !follow_up {
-            let status = TaskStatus::new(TaskState::Completed, Some(message));
-            self.mirror.status(draft, StatusUpdate { status, ..StatusUpdate::default() }, now);
-            Self::note_outcome(draft, Some(TaskState::Completed), now);
-        } else if shown {
-            self.mirror.reply(draft, message, now);
+        if follow_up {
+            self.last_word = (self.policy.mode == Mode::Blocking).then(|| Box::new(message.clone()));
+            if shown {
+                self.mirror.reply(draft, message, now);
+            }
+        } else {
+            self.complete(draft, message, now);
         }
         self.drop_line(draft.record(), now);
+    }
+
+    /// Ends the task with a bare reply, since the agent has no task that could go on.
+    pub(super) fn complete(&mut self, draft: &mut Draft, reply: Message, now: Timestamp) {
+        let status = TaskStatus::new(TaskState::Completed, Some(reply));
+        self.mirror.status(draft, StatusUpdate { status, ..StatusUpdate::default() }, now);
+        Self::note_outcome(draft, Some(TaskState::Completed), now);
     }
 
     fn answer_aside(&mut self, draft: &mut Draft, source: Source, task: Task, now: Timestamp) {

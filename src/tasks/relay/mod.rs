@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use super::mirror::Mirror;
 use super::{Cancel, Change, Delivery, Draft, Reason, Record, Screen, Source, Usage};
-use crate::a2a::{TaskState, Text};
+use crate::a2a::{Message, TaskState, Text};
 use crate::units::{Span, Timestamp};
 
 const NEVER: Timestamp = Timestamp(i64::MAX);
@@ -93,6 +93,8 @@ pub struct Relay {
     /// The agent has taken a turn since its latest question, and the time that it put on that question.
     answered: bool,
     asked_at: Text,
+    /// The bare reply to a blocking follow-up, until the agent says more.
+    last_word: Option<Box<Message>>,
     /// The turn that is `Sending` is on no line: only a snapshot can tell whether it arrived.
     doubt: bool,
     /// An earlier attempt at this turn may have started work.
@@ -142,6 +144,7 @@ impl Relay {
             answering: record.question().is_some(),
             answered: false,
             asked_at: Text::default(),
+            last_word: None,
             doubt: false,
             maybe_started: delivery == Some(Delivery::Doubtful),
             failing_since: None,
@@ -235,15 +238,22 @@ impl Relay {
         send.min(self.next_cancel(record)).min(self.next_watch(record)).min(self.expiry(record, now))
     }
 
+    /// Whether the agent has yet to answer a cancel that can be sent.
+    fn is_cancelling(&self, record: &Record) -> bool {
+        *record.cancel() != Cancel::No && is_named(record) && self.cancel_answered_at.is_none()
+    }
+
     fn next_cancel(&self, record: &Record) -> Timestamp {
-        let due = *record.cancel() != Cancel::No && is_named(record) && self.cancel_answered_at.is_none();
-        if due && self.aside != Some(Source::Cancel) { self.cancel_at } else { NEVER }
+        if self.is_cancelling(record) && self.aside != Some(Source::Cancel) { self.cancel_at } else { NEVER }
     }
 
     fn next_send(&self, record: &Record) -> Timestamp {
         let queued = record.pending_turns().first().is_some_and(|turn| turn.delivery != Delivery::Sending);
-        let cancelling = *record.cancel() != Cancel::No && is_named(record) && self.cancel_answered_at.is_none();
-        if queued && !cancelling && !record.summary().state.is_terminal() { self.send_at } else { NEVER }
+        if queued && !self.is_cancelling(record) && !record.summary().state.is_terminal() {
+            self.send_at
+        } else {
+            NEVER
+        }
     }
 
     fn next_watch(&self, record: &Record) -> Timestamp {

@@ -4,6 +4,7 @@ use super::*;
 
 const POLLED: Habits = Habits { mode: Mode::Poll, streams: false, cancels: true, snapshots: true, screened: false };
 const STREAMED: Habits = Habits { mode: Mode::Stream, streams: true, ..POLLED };
+const BLOCKING: Habits = Habits { mode: Mode::Blocking, ..POLLED };
 
 fn after(habits: Habits, moves: &[Move]) -> World {
     let mut world = World::new(habits);
@@ -29,6 +30,29 @@ impl World {
     fn refuse(&mut self, lane: Lane, kind: ErrorKind) {
         self.answer(lane, Err(Failure::Refused(Error::new(kind, "no"))));
     }
+
+    /// Lets time pass at an agent that keeps no tasks, and so refuses every poll and cancel.
+    fn refuse_asides(&mut self, kind: ErrorKind) {
+        for _ in 0..10 {
+            if self.aside.is_some() {
+                self.refuse(Lane::Aside, kind);
+            }
+            self.play(&Move::Wait(1000));
+        }
+    }
+}
+
+/// A blocking send that has come back in `state`.
+fn blocked_until(state: TaskState) -> World {
+    after(BLOCKING, &[Move::Arrive(Lane::Line), Move::Status(state), Move::Deliver(Lane::Line)])
+}
+
+/// The same, after a bare reply to the answer to its question.
+fn replied(text: &str) -> World {
+    let mut world = blocked_until(TaskState::InputRequired);
+    world.play(&Move::FollowUp);
+    world.answer(Lane::Line, Ok(Event::Message(Message::new(Role::Agent, vec![Part::text(text)]))));
+    world
 }
 
 #[test]
@@ -165,4 +189,54 @@ fn attempts_at_a_follow_up_thin_out_while_the_agent_is_down() {
     assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::Deadline)));
     let attempts = world.log.iter().filter(|entry| entry.change == Change::Sending).count();
     assert!((60..120).contains(&attempts), "{attempts} attempts in an hour");
+}
+
+#[test]
+fn a_bare_reply_to_a_follow_up_completes_a_task_that_the_agent_does_not_keep() {
+    for kind in [ErrorKind::TaskNotFound, ErrorKind::UnsupportedOperation] {
+        let mut world = replied("Ordered");
+        world.refuse_asides(kind);
+        assert_eq!(world.outcome(), (TaskState::Completed, None), "{kind:?}");
+        let record = world.draft.record();
+        assert_eq!(record.status_message().unwrap().text(), "Ordered");
+        assert_eq!(record.turns()[1].reply().unwrap().text(), "Ordered");
+    }
+}
+
+#[test]
+fn a_bare_reply_does_not_complete_a_task_that_the_agent_showed_and_then_lost() {
+    let mut world = replied("On it");
+    world.status = Some(TaskStatus::new(TaskState::Working, None));
+    POLL.iter().for_each(|step| world.play(step));
+    world.refuse_asides(ErrorKind::TaskNotFound);
+    assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::TaskLost)));
+}
+
+#[test]
+fn a_task_that_the_agent_does_not_keep_can_wait_for_authorisation() {
+    let mut world = blocked_until(TaskState::AuthRequired);
+    world.refuse_asides(ErrorKind::TaskNotFound);
+    assert_eq!(world.outcome(), (TaskState::AuthRequired, None));
+    world.play(&Move::FollowUp);
+    world.finish(true);
+    assert_eq!(world.outcome(), (TaskState::Completed, None));
+}
+
+#[test]
+fn a_task_that_the_agent_does_not_keep_outlasts_a_follow_up_that_has_to_wait() {
+    let mut world = blocked_until(TaskState::InputRequired);
+    world.play(&Move::FollowUp);
+    let busy = Failure::NotSent { cause: "429".into(), retry_after: Some(Duration::from_secs(30)) };
+    world.answer(Lane::Line, Err(busy));
+    world.refuse_asides(ErrorKind::TaskNotFound);
+    world.finish(true);
+    assert_eq!(world.outcome(), (TaskState::Completed, None));
+}
+
+#[test]
+fn a_waiting_task_that_the_agent_does_not_keep_can_be_canceled() {
+    let mut world = blocked_until(TaskState::InputRequired);
+    world.play(&Move::Cancel);
+    world.refuse_asides(ErrorKind::TaskNotFound);
+    assert_eq!(world.outcome(), (TaskState::Canceled, None));
 }
