@@ -1,19 +1,10 @@
 //! A stage that a caller writes, for the built-in agent's `fanOut`. Nothing in it is evaluated as code.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-
 use super::check::check_stage;
 use super::number;
 use super::spec::{Flow, MAX_WIDTH, Stage};
 use crate::a2a::Message;
-use crate::views::Value;
-
-/// Names, indexes and wildcards only. Filters, unions and `..` can take far more than linear time.
-static PLAIN_PATH: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"^\$(?:\.(?:[^.\[\]]+)|\[(?:\*|-?[0-9]+|'[^'\\]*'|"[^"\\]*")\])*$"#).expect("the pattern is valid")
-});
+use crate::views::{Path, Value};
 
 /// Bounds what is left of a stage without its `text` and `data`, and so its names, patterns and paths.
 const MAX_SETTINGS: usize = 64 << 10;
@@ -73,7 +64,8 @@ fn screen(key: &str, setting: &Value) -> Result<(), String> {
         (_, Value::String(text)) if text.len() > MAX_SETTING => {
             Err(format!("`{key}` is longer than {MAX_SETTING} bytes"))
         }
-        ("path" | "for_each", Value::String(path)) if !PLAIN_PATH.is_match(path) => {
+        // Filters, unions and `..` can take far more than linear time.
+        ("path" | "for_each", Value::String(path)) if !Path::is_plain(path) => {
             Err(format!("`{key}` must be a JSONPath of names, indexes and wildcards"))
         }
         (_, Value::Object(fields)) => fields.iter().try_for_each(|(key, field)| screen(key, field)),

@@ -1,5 +1,7 @@
 //! A stage's input: which branches it makes, and what each is sent.
 
+use std::cell::LazyCell;
+
 use smol_str::format_smolstr;
 
 use super::payload::{self, Payload};
@@ -7,7 +9,7 @@ use super::reduce::Failure;
 use super::spec::{Branch, MAX_WIDTH, Stage};
 use crate::a2a::{Message, Part, Text};
 use crate::tasks::Reason;
-use crate::views::{Path, Value};
+use crate::views::Value;
 
 /// What a stage works on.
 #[derive(Default)]
@@ -54,10 +56,12 @@ impl Input {
     pub fn plan(&self, stage: &Stage) -> Result<Vec<Planned>, Failure> {
         let too_wide = || Failure::new(Reason::TooLarge, format!("a stage may have at most {MAX_WIDTH} branches"));
         let mut planned = Vec::new();
-        let mut matches = self.matches(stage).into_iter();
+        let input = LazyCell::new(|| self.scope.get("input").map(Value::decoded).unwrap_or_default());
         for (spec, branch) in stage.branches.iter().enumerate() {
-            let items = branch.for_each.as_ref().and_then(|_| matches.next());
-            let items = items.map_or_else(|| vec![None], |items| items.into_iter().map(Some).collect());
+            let items = match &branch.for_each {
+                Some(path) => path.first(MAX_WIDTH + 1, &input).into_iter().cloned().map(Some).collect(),
+                None => vec![None],
+            };
             if items.len() > MAX_WIDTH {
                 return Err(too_wide());
             }
@@ -94,14 +98,6 @@ impl Input {
         }
         parts.extend_from_slice(&self.files);
         Ok(parts)
-    }
-
-    /// The items of each `for_each` in `stage`, in order.
-    fn matches(&self, stage: &Stage) -> Vec<Vec<Value>> {
-        let paths: Vec<_> = stage.branches.iter().filter_map(|branch| branch.for_each.as_ref()).collect();
-        let input = self.scope.get("input").filter(|_| !paths.is_empty()).map(Value::decoded).unwrap_or_default();
-        let found = Path::select_each(paths, &input, MAX_WIDTH + 1);
-        found.into_iter().map(|items| items.into_iter().cloned().collect()).collect()
     }
 
     fn scope_for(&self, item: Option<&Value>) -> Value {

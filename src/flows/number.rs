@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bigdecimal::{BigDecimal, RoundingMode};
 
-use crate::views::Value;
+use crate::views::{Fields, Value};
 
 /// Bounds the digits and the exponent of a number, and so the work of adding two: `1e999999999` is short to send.
 const MAX_DIGITS: usize = 400;
@@ -56,8 +56,7 @@ pub(crate) fn canonical(json: &Value) -> Value {
         Value::Number(_) => decimal(json).map_or_else(|| json.clone(), |number| value(&number.normalized())),
         Value::List(items) => items.iter().map(canonical).collect(),
         Value::Object(fields) => {
-            let mut sorted: indexmap::IndexMap<_, _> =
-                fields.iter().map(|(key, field)| (key.clone(), canonical(field))).collect();
+            let mut sorted: Fields = fields.iter().map(|(key, field)| (key.clone(), canonical(field))).collect();
             sorted.sort_unstable_keys();
             Value::Object(Arc::new(sorted))
         }

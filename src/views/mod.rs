@@ -3,6 +3,7 @@
 //! A view fails closed: whatever it cannot read as JSON is withheld unless the operator allows it.
 
 mod path;
+mod step;
 mod text;
 mod value;
 
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use path::Path;
 use text::Piece;
-pub use value::Value;
+pub use value::{Fields, Value};
 
 use crate::a2a::{Artifact, Content, Error, Extra, Json, Message, Part, SendConfiguration, SendRequest};
 

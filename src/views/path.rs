@@ -10,7 +10,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json_path::JsonPath;
 
-use super::Value;
+use super::step::{self, Step};
+use super::value::{Key, Value};
 
 /// A parsed JSONPath that remembers how it was written.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -18,26 +19,35 @@ use super::Value;
 pub struct Path {
     source: String,
     query: JsonPath,
+    /// The plain steps that it starts with, and whether they are all of it.
+    steps: Vec<Step>,
+    plain: bool,
 }
 
 /// A node of the approximate tree that the JSONPath library searches, known by its address.
 type Node = *const serde_json::Value;
 
 impl Path {
-    /// Every value that the path selects in `root`, in the path's order.
-    pub fn select<'a>(&self, root: &'a Value) -> Vec<&'a Value> {
-        Self::select_each([self], root, usize::MAX).concat()
+    /// Whether `source` holds only names, indexes and wildcards, which take linear time.
+    pub fn is_plain(source: &str) -> bool {
+        step::read(source).1
     }
 
-    /// The first `most` values that each of `paths` selects. Far cheaper than a `select` for each.
-    pub fn select_each<'a, 'p>(
-        paths: impl IntoIterator<Item = &'p Self>,
-        root: &'a Value,
-        most: usize,
-    ) -> Vec<Vec<&'a Value>> {
+    /// Every value that the path selects in `root`, in the path's order.
+    pub fn select<'a>(&self, root: &'a Value) -> Vec<&'a Value> {
+        self.first(usize::MAX, root)
+    }
+
+    /// The first `most` of those.
+    pub fn first<'a>(&self, most: usize, root: &'a Value) -> Vec<&'a Value> {
+        if self.plain {
+            let mut found = Vec::new();
+            step::select(&self.steps, root, most, &mut found);
+            return found;
+        }
         let shadow = root.approximate();
-        let found: Vec<Vec<Node>> = paths.into_iter().map(|path| path.nodes(&shadow).take(most).collect()).collect();
-        let mut exact: HashMap<Node, &Value> = found.iter().flatten().map(|&node| (node, root)).collect();
+        let found: Vec<Node> = self.nodes(&shadow).take(most).collect();
+        let mut exact: HashMap<Node, &Value> = found.iter().map(|&node| (node, root)).collect();
         let mut pending = vec![(root, &shadow)];
         while let Some((value, twin)) = pending.pop() {
             exact.entry(ptr::from_ref(twin)).and_modify(|slot| *slot = value);
@@ -49,14 +59,12 @@ impl Path {
                 _ => {}
             }
         }
-        found.iter().map(|nodes| nodes.iter().map(|node| exact[node]).collect()).collect()
+        found.iter().map(|node| exact[node]).collect()
     }
 
     /// Whether the path's first step is the field `key`, by name.
     pub(super) fn starts_with(&self, key: &str) -> bool {
-        let named = |rest: &str| rest.is_empty() || rest.starts_with(['.', '[', ' ']);
-        let spellings = [format!("$.{key}"), format!("$['{key}']"), format!("$[\"{key}\"]")];
-        spellings.iter().any(|start| self.source.strip_prefix(start).is_some_and(named))
+        matches!(self.steps.first(), Some(Step::Name(name)) if name == key)
     }
 
     fn nodes<'a>(&self, shadow: &'a serde_json::Value) -> impl Iterator<Item = Node> + 'a {
@@ -66,6 +74,9 @@ impl Path {
 
 /// `root` cut down to what `paths` select and the containers that lead there; `None` if that is nothing.
 pub(super) fn retain(paths: &[Path], root: &Value) -> Option<Value> {
+    if paths.iter().all(|path| path.plain) {
+        return step::retain(&mut paths.iter().map(|path| path.steps.as_slice()).collect(), 0, root);
+    }
     let shadow = root.approximate();
     let kept = paths.iter().flat_map(|path| path.nodes(&shadow)).collect();
     prune(root, &shadow, &kept)
@@ -75,19 +86,12 @@ fn prune(value: &Value, twin: &serde_json::Value, kept: &HashSet<Node>) -> Optio
     if kept.contains(&ptr::from_ref(twin)) {
         return Some(value.clone());
     }
-    match (value, twin) {
-        (Value::List(items), serde_json::Value::Array(twins)) => {
-            let items: Vec<_> = items.iter().zip(twins).filter_map(|(item, twin)| prune(item, twin, kept)).collect();
-            (!items.is_empty()).then(|| Value::List(items.into()))
-        }
-        (Value::Object(fields), serde_json::Value::Object(twins)) => {
-            let fields: Vec<_> = (fields.iter().zip(twins.values()))
-                .filter_map(|((key, field), twin)| Some((key.clone(), prune(field, twin, kept)?)))
-                .collect();
-            (!fields.is_empty()).then(|| Value::object(fields))
-        }
-        _ => None,
-    }
+    // Children come in order, so those of an object need not be looked up.
+    let mut fields = twin.as_object().into_iter().flat_map(serde_json::Map::values);
+    value.pruned(|key, child| match key {
+        Key::Item { index, .. } => prune(child, twin.get(index)?, kept),
+        Key::Field(_) => prune(child, fields.next()?, kept),
+    })
 }
 
 impl FromStr for Path {
@@ -95,7 +99,8 @@ impl FromStr for Path {
 
     fn from_str(source: &str) -> Result<Self, String> {
         let query = JsonPath::parse(source).map_err(|error| format!("`{source}` is not a JSONPath: {error}"))?;
-        Ok(Self { source: source.to_owned(), query })
+        let (steps, plain) = step::read(source);
+        Ok(Self { source: source.to_owned(), query, steps, plain })
     }
 }
 
@@ -126,5 +131,71 @@ impl JsonSchema for Path {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({ "type": "string", "pattern": "^\\$", "description": "A JSONPath (RFC 9535)." })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const KEYS: &[&str] = &["a", "_b2", "é", "0", "*", "a.b", "", "it's"];
+    const STEPS: &[&str] = &[
+        ".*",
+        ".*",
+        "[*]",
+        "[*]",
+        "[0]",
+        "[1]",
+        "[-1]",
+        "[-3]",
+        ".a",
+        ".a",
+        "._b2",
+        ".é",
+        "['0']",
+        "['*']",
+        "['a.b']",
+        "['']",
+        r#"["it's"]"#,
+    ];
+
+    fn documents() -> impl Strategy<Value = Value> {
+        (0..1000_usize).prop_map(Value::from).prop_recursive(4, 48, 4, |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from_iter),
+                prop::collection::vec((select(KEYS), inner), 0..5).prop_map(Value::object),
+            ]
+        })
+    }
+
+    fn paths() -> impl Strategy<Value = Path> {
+        prop::collection::vec(select(STEPS), 0..4).prop_map(|steps| format!("${}", steps.concat()).parse().unwrap())
+    }
+
+    #[test]
+    fn anything_but_names_indexes_and_wildcards_is_left_to_the_library() {
+        for source in ["$..a", "$.a..*", "$[0,1]", "$['a','b']", "$[1:]", "$.a[?@.b]", r"$['\u0061']", "$ .a", ".a"] {
+            assert!(!Path::is_plain(source), "{source}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn plain_paths_mean_what_the_library_says(paths in prop::collection::vec(paths(), 0..4), root in documents(), most in 0..4_usize) {
+            let general: Vec<_> = paths.iter().map(|path| Path { plain: false, ..path.clone() }).collect();
+            let written = |paths: &[Path]| retain(paths, &root).map(|kept| kept.to_string());
+            prop_assert_eq!(written(&paths), written(&general));
+            for (plain, general) in paths.iter().zip(&general) {
+                prop_assert!(plain.plain);
+                prop_assert_eq!(plain.select(&root), general.select(&root));
+                prop_assert_eq!(plain.first(most, &root), general.first(most, &root));
+            }
+        }
     }
 }

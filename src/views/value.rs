@@ -15,6 +15,9 @@ use crate::a2a::{Json, Message, Part, Text};
 /// Bounds the memory of one document: as a tree, `[0,0,0]` is some fifty times its text.
 const MAX_VALUES: usize = 1_000_000;
 
+/// The fields of an object, in their original order.
+pub type Fields = IndexMap<Text, Value, foldhash::fast::RandomState>;
+
 /// A JSON value whose numbers are never rounded. Cheap to clone.
 ///
 /// `==` compares spelling, so `1` differs from `1.0`. `Display` writes compact JSON.
@@ -31,8 +34,15 @@ pub enum Value {
     String(Text),
     /// An array.
     List(Arc<[Value]>),
-    /// An object, with its keys in their original order.
-    Object(Arc<IndexMap<Text, Value>>),
+    /// An object.
+    Object(Arc<Fields>),
+}
+
+/// Where a value stands in its list or object.
+#[derive(Clone, Copy)]
+pub(super) enum Key<'a> {
+    Item { index: usize, of: usize },
+    Field(&'a str),
 }
 
 impl Value {
@@ -85,10 +95,28 @@ impl Value {
         }
     }
 
+    /// The items or fields that `keep` gives, each by its key; `None` if that is nothing.
+    pub(super) fn pruned(&self, mut keep: impl FnMut(Key, &Self) -> Option<Self>) -> Option<Self> {
+        match self {
+            Self::List(items) => {
+                let key = |index| Key::Item { index, of: items.len() };
+                let kept: Vec<_> =
+                    items.iter().enumerate().filter_map(|(index, item)| keep(key(index), item)).collect();
+                (!kept.is_empty()).then(|| Self::List(kept.into()))
+            }
+            Self::Object(fields) => {
+                let kept = fields.iter().filter_map(|(name, field)| Some((name, keep(Key::Field(name), field)?)));
+                let kept: Fields = kept.map(|(name, field)| (name.clone(), field)).collect();
+                (!kept.is_empty()).then(|| Self::Object(Arc::new(kept)))
+            }
+            _ => None,
+        }
+    }
+
     /// An object with this value's fields, if it has any, and `key` set to `field`.
     #[must_use]
     pub fn with(&self, key: &str, field: Self) -> Self {
-        let mut fields = if let Self::Object(fields) = self { IndexMap::clone(fields) } else { IndexMap::new() };
+        let mut fields = if let Self::Object(fields) = self { Fields::clone(fields) } else { Fields::default() };
         fields.insert(key.into(), field);
         Self::Object(Arc::new(fields))
     }
@@ -258,7 +286,7 @@ impl<'de> Visitor<'de> for Exact<'_, '_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        let mut fields = IndexMap::new();
+        let mut fields = Fields::default();
         while let Some(key) = entries.next_key()? {
             fields.insert(key, entries.next_value_seed(self)?);
         }
