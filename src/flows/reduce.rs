@@ -1,5 +1,6 @@
 //! Reducers: branch values in, one value out, as early as that is certain.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
@@ -107,12 +108,15 @@ pub(super) struct Tally {
     succeeded: usize,
     first: Option<usize>,
     blocs: HashMap<String, Bloc>,
+    /// The votes of the largest bloc, and of the next.
+    lead: usize,
+    second: usize,
 }
 
 impl Tally {
     pub fn new(asked: usize) -> Self {
         let shares = std::iter::repeat_with(|| None).take(asked).collect();
-        Self { shares, pending: asked, succeeded: 0, first: None, blocs: HashMap::default() }
+        Self { shares, pending: asked, ..Self::default() }
     }
 
     /// Records, once for each branch, its share or that it failed.
@@ -124,6 +128,9 @@ impl Tally {
         if let Some(ballot) = share.ballot.clone() {
             let bloc = self.blocs.entry(ballot).or_insert(Bloc { votes: 0, speaker: branch });
             *bloc = Bloc { votes: bloc.votes + 1, speaker: bloc.speaker.min(branch) };
+            // A bloc that passes the lead had it or shared it, so the second place is as it was.
+            let place = if bloc.votes > self.lead { &mut self.lead } else { &mut self.second };
+            *place = bloc.votes.max(*place);
         }
         self.shares[branch] = Some(share);
     }
@@ -170,22 +177,24 @@ impl Tally {
     }
 
     fn vote(&self, needed: usize, floor: usize) -> Option<Result<Reduced, Failure>> {
-        let mut blocs: Vec<_> = self.blocs.values().copied().collect();
-        blocs.sort_unstable_by_key(|bloc| (Reverse(bloc.votes), bloc.speaker));
-        let votes = |rank: usize| blocs.get(rank).map_or(0, |bloc| bloc.votes);
         let asked = self.shares.len();
-        let summary = if votes(1) >= needed {
+        let ranked = || {
+            let mut blocs: Vec<_> = self.blocs.values().copied().collect();
+            blocs.sort_unstable_by_key(|bloc| (Reverse(bloc.votes), bloc.speaker));
+            blocs
+        };
+        let summary = if self.second >= needed {
             format!("two answers each have the {needed} votes needed")
-        } else if votes(0) + self.pending < needed {
+        } else if self.lead + self.pending < needed {
             format!("no answer can get {needed} of {asked} votes")
         } else if self.succeeded + self.pending < floor {
             format!("fewer than {floor} of {asked} branches can vote")
         } else {
-            let won = votes(0) >= needed && votes(1) + self.pending < needed && self.succeeded >= floor;
-            return won.then(|| Ok(Reduced { value: self.value(blocs[0].speaker), winner: None }));
+            let won = self.lead >= needed && self.second + self.pending < needed && self.succeeded >= floor;
+            return won.then(|| Ok(Reduced { value: self.value(ranked()[0].speaker), winner: None }));
         };
         let line = |bloc: &Bloc| Value::object([("value", self.value(bloc.speaker)), ("votes", bloc.votes.into())]);
-        let evidence = Value::object([("tally", blocs.iter().map(line).collect())]);
+        let evidence = Value::object([("tally", ranked().iter().map(line).collect())]);
         Some(Err(Failure { reason: Reason::NoAgreement, summary, evidence: Some(evidence) }))
     }
 
@@ -230,8 +239,8 @@ fn merge(mut values: Vec<Value>) -> Result<Value, Vec<Text>> {
     let mut by_key: IndexMap<&Text, Vec<Value>> = IndexMap::new();
     for value in &values {
         let Value::Object(fields) = value else {
-            let expected = number::canonical(value);
-            let agreed = values.iter().all(|other| number::canonical(other) == expected);
+            let expected = LazyCell::new(|| number::canonical(value));
+            let agreed = values.iter().all(|other| other == value || number::canonical(other) == *expected);
             return if agreed { Ok(value.clone()) } else { Err(Vec::new()) };
         };
         for (key, field) in fields.iter() {

@@ -96,7 +96,9 @@ impl Run {
                 self.outcome.get_or_insert_with(|| reason.map_or(Outcome::Canceled, failed));
             }
         }
-        if let Some(verdict) = self.verdict().filter(|_| self.round.opened) {
+        if self.round.opened
+            && let Some(verdict) = self.verdict()
+        {
             self.abandon_all(Reason::NotNeeded, "the stage was decided without it", now);
             match verdict {
                 Ok(reduced) => self.advance(reduced),
@@ -231,10 +233,8 @@ impl Run {
 
     /// A stage that failed for want of a budget, a limit or a template says so, at every level.
     fn blame(&self, failure: Failure) -> Failure {
-        let reasons = self.slots[self.round.base..].iter().filter_map(|slot| slot.fault.as_ref()?.reason);
-        let ours = reasons
-            .into_iter()
-            .find(|reason| matches!(reason, Reason::OverBudget | Reason::TooLarge | Reason::FlowError));
+        let mut reasons = self.slots[self.round.base..].iter().filter_map(|slot| slot.fault.as_ref()?.reason);
+        let ours = reasons.find(|reason| matches!(reason, Reason::OverBudget | Reason::TooLarge | Reason::FlowError));
         Failure { reason: ours.unwrap_or(failure.reason), ..failure }
     }
 }

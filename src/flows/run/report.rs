@@ -1,7 +1,7 @@
 //! What a run shows its caller: progress, questions, and the result. The flow's view applies here.
 
 use serde::Serialize;
-use serde_json::json;
+use smol_str::ToSmolStr;
 
 use super::{Outcome, Run};
 use crate::a2a::{Artifact, ArtifactUpdate, Json, Message, Part, Role, StatusUpdate, TaskState, TaskStatus, Text};
@@ -52,6 +52,40 @@ struct Line<'a> {
     error: Option<&'a str>,
 }
 
+/// The data of the `branches` artifact. Only the whole one has the cost.
+#[derive(Serialize)]
+struct Branches<'a> {
+    branches: Vec<Line<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cost: Option<Amount>,
+}
+
+/// What a flow puts in `metadata.gateway`.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Note<'a> {
+    Nothing {},
+    Branch {
+        branch: Line<'a>,
+    },
+    /// Under a view, branches are known by number alone.
+    Numbered {
+        branch: Numbered,
+    },
+    End {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<Reason>,
+        cost: Amount,
+    },
+}
+
+#[derive(Serialize)]
+struct Numbered {
+    stage: usize,
+    name: Text,
+    state: &'static str,
+}
+
 impl<'a> From<&'a Slot> for Line<'a> {
     fn from(slot: &'a Slot) -> Self {
         let reason = slot.fault.as_ref().and_then(|fault| fault.reason);
@@ -86,7 +120,7 @@ impl Run {
         let (question, moved) = (self.question(), std::mem::take(&mut self.report.moved));
         if question.is_none() || question != self.report.shown {
             if self.report.shown.is_some() && self.report.news.is_empty() {
-                changes.push(status(TaskState::Working, None, json!({}), None));
+                changes.push(status(TaskState::Working, None, Note::Nothing {}, None));
             }
             changes.append(&mut self.report.news);
             changes.extend(question.and_then(|(branch, _)| self.ask(branch)));
@@ -115,16 +149,13 @@ impl Run {
             Some(Outcome::Canceled) | None => (TaskState::Canceled, None, None),
         };
         let cost = self.report.usage.cost;
-        let lines: Vec<_> = self.slots.iter().map(Line::from).collect();
-        let lines = Part::data(&json!({ "branches": lines, "cost": cost }));
+        let lines = Part::data(&Branches { branches: self.slots.iter().map(Line::from).collect(), cost: Some(cost) });
         artifacts.push(self.artifact(BRANCHES, vec![lines]));
 
         let mut changes = self.take_changes();
         let whole = |artifact| ArtifactUpdate { artifact, last_chunk: true, ..ArtifactUpdate::default() };
         changes.extend(artifacts.into_iter().map(whole).map(Change::Artifact));
-        let gateway =
-            reason.map_or_else(|| json!({ "cost": cost }), |reason| json!({ "reason": reason, "cost": cost }));
-        changes.push(status(state, message, gateway, reason));
+        changes.push(status(state, message, Note::End { reason, cost }, reason));
         changes
     }
 
@@ -148,27 +179,25 @@ impl Run {
             None => format!("{}: {event}", line.name),
         };
         let message = Message::new(Role::Agent, vec![Part::text(text)]);
-        self.report.news.push(status(TaskState::Working, Some(message), self.about(branch), None));
+        let news = status(TaskState::Working, Some(message), self.about(branch), None);
+        self.report.news.push(news);
         self.report.moved.push(branch);
     }
 
     /// A branch's line, for those who follow the task while a question is open. A status would
     /// either withdraw the question or ask it twice, so this is a chunk that the whole artifact replaces.
     fn aside(&mut self, branch: usize) -> Change {
-        let line = Part::data(&json!({ "branches": [Line::from(&self.slots[branch])] }));
+        let line = Part::data(&Branches { branches: vec![Line::from(&self.slots[branch])], cost: None });
         let (artifact, metadata) = (self.artifact(BRANCHES, vec![line]), ours(self.about(branch)));
         Change::Artifact(ArtifactUpdate { artifact, metadata, ..ArtifactUpdate::default() })
     }
 
-    /// `metadata.gateway` for an event about a branch. Under a view, branches are known by number alone.
-    fn about(&self, branch: usize) -> serde_json::Value {
+    fn about(&self, branch: usize) -> Note<'_> {
         let line = Line::from(&self.slots[branch]);
-        match self.flow.view {
-            Some(_) => {
-                json!({ "branch": { "stage": line.stage, "name": (branch + 1).to_string(), "state": line.state } })
-            }
-            None => json!({ "branch": line }),
+        if self.flow.view.is_none() {
+            return Note::Branch { branch: line };
         }
+        Note::Numbered { branch: Numbered { stage: line.stage, name: (branch + 1).to_smolstr(), state: line.state } }
     }
 
     fn ask(&mut self, branch: usize) -> Option<Change> {
@@ -227,11 +256,15 @@ fn named(name: &str, parts: Vec<Part>) -> Artifact {
     Artifact { artifact_id: name.into(), name: name.into(), parts, ..Artifact::default() }
 }
 
-fn ours(gateway: serde_json::Value) -> Option<Json> {
-    Some(Json::of(&json!({ "gateway": gateway })))
+fn ours(gateway: Note) -> Option<Json> {
+    #[derive(Serialize)]
+    struct Metadata<'a> {
+        gateway: Note<'a>,
+    }
+    Some(Json::of(&Metadata { gateway }))
 }
 
-fn status(state: TaskState, message: Option<Message>, gateway: serde_json::Value, reason: Option<Reason>) -> Change {
+fn status(state: TaskState, message: Option<Message>, gateway: Note, reason: Option<Reason>) -> Change {
     let (status, metadata) = (TaskStatus::new(state, message), ours(gateway));
     Change::Status { update: StatusUpdate { status, metadata, ..StatusUpdate::default() }, reason }
 }

@@ -28,7 +28,7 @@ pub(super) struct Launch {
     pub child: Child,
     pub lineage: Lineage,
     pub request: SendRequest,
-    pub headers: HeaderMap,
+    pub headers: Arc<HeaderMap>,
     /// The branch was started before a crash, so the store has to be asked first.
     pub may_exist: bool,
 }

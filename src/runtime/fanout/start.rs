@@ -1,5 +1,7 @@
 //! What has to hold before a stage or a branch starts: limits, grants and budgets.
 
+use std::sync::Arc;
+
 use http::HeaderMap;
 use indexmap::IndexMap;
 
@@ -67,6 +69,8 @@ impl Driver<'_> {
 
     /// Makes, answers and ends branches' tasks, as the committed steps say.
     pub(super) fn grant_wishes(&mut self) {
+        // Decrypted once for all the branches that start now.
+        let mut first_headers = None;
         for (branch, child, wish) in self.run.take_wishes() {
             let aim = match wish {
                 Wish::Exist => Aim::Exist,
@@ -82,7 +86,8 @@ impl Driver<'_> {
             // After a crash the message is made again, in case its task never was.
             let parts = prepared.or_else(|| self.run.parts(branch).ok()).unwrap_or_default();
             let (spec, name) = self.run.branch(branch);
-            let (request, headers) = (passed_on(&self.turn(0).request, parts, spec), self.headers(0));
+            let request = passed_on(&self.turn(0).request, parts, spec);
+            let headers = first_headers.get_or_insert_with(|| Arc::new(self.headers(0))).clone();
             let launch = Launch { child, lineage: self.lineage(name.clone()), request, headers, may_exist };
             self.branches.tend(branch, launch, aim);
         }
