@@ -102,7 +102,9 @@ impl Profile {
             skill_id: Text,
         }
 
-        let named = message.metadata.as_ref().and_then(|metadata| metadata.parse::<Named>().ok());
+        let has_choice = || self.skills.values().any(|duty| !Arc::ptr_eq(duty, &self.general));
+        let metadata = message.metadata.as_ref().filter(|_| has_choice());
+        let named = metadata.and_then(|metadata| metadata.parse::<Named>().ok());
         named.and_then(|named| self.skills.get(&named.skill_id)).unwrap_or(&self.general)
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -27,6 +28,8 @@ const READBACK_INTERVAL: Duration = Duration::from_secs(5);
 pub struct Account {
     pub name: Text,
     state: Mutex<State>,
+    /// As in the ledger. Every send asks, and need not wait for the state.
+    quarantined: AtomicBool,
     /// The ledger as last read or written. Held for the length of a write.
     stored: tokio::sync::Mutex<Stored>,
     /// Held for the length of a round of probes.
@@ -80,17 +83,16 @@ impl State {
         }
         drawn
     }
-
-    fn rebuild(&mut self, stored: &Ledger) {
-        self.ledger.clone_from(stored);
-        self.ledger.align(&self.profile);
-        self.ledger.merge(&self.profile, &self.backlog);
-    }
 }
 
 impl Account {
     pub fn new(name: Text, urgent: Arc<Notify>) -> Self {
-        Self { name, state: Mutex::default(), stored: Default::default(), probing: Arc::default(), urgent }
+        let (state, quarantined, stored, probing) = Default::default();
+        Self { name, state, quarantined, stored, probing, urgent }
+    }
+
+    pub fn is_quarantined(&self) -> bool {
+        self.quarantined.load(Ordering::Relaxed)
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -133,7 +135,17 @@ impl Account {
                 tracing::warn!(agent = %self.name, %error, "stored verdicts are unreadable, and are replaced")
             }
         }
-        self.state().rebuild(&stored.ledger);
+        self.rebuild(&stored.ledger);
+    }
+
+    fn rebuild(&self, stored: &Ledger) {
+        // Copied before the lock is taken, which every task of the agent needs.
+        let mut ledger = stored.clone();
+        let state = &mut *self.state();
+        ledger.align(&state.profile);
+        ledger.merge(&state.profile, &state.backlog);
+        self.quarantined.store(ledger.quarantined, Ordering::Relaxed);
+        state.ledger = ledger;
     }
 
     /// Stores the backlog, if there is one.
@@ -159,7 +171,7 @@ impl Account {
                 Ok(version) => {
                     log_changes(&self.name, &stored.ledger, &next);
                     *stored = Stored { version, ledger: next };
-                    self.state().rebuild(&stored.ledger);
+                    self.rebuild(&stored.ledger);
                     return Ok(outcome);
                 }
                 Err(error) => error,

@@ -109,7 +109,7 @@ impl Verifier {
 
     /// Starts watching the task that `request`, as the agent will get it, opens.
     pub fn observe(&self, listing: &Arc<Listing>, task: TaskId, request: &SendRequest) -> Observer {
-        Observer::new(self.clone(), listing, task, request)
+        Observer::new(self, listing, task, request)
     }
 
     /// Whether the agent claims to stream, and has not been caught out.
@@ -119,7 +119,7 @@ impl Verifier {
 
     /// Whether an operator has barred the agent from new tasks.
     pub fn quarantined(&self, agent: &str) -> bool {
-        self.0.accounts.read().get(agent).is_some_and(|account| account.state().ledger.quarantined)
+        self.0.accounts.read().get(agent).is_some_and(|account| account.is_quarantined())
     }
 
     /// The verdict on one claim.

@@ -17,24 +17,25 @@ use crate::upstream::Events;
 /// Turns what happens in one task into evidence. A broken rule is on record at once, and the
 /// passes when the task ends.
 pub struct Observer {
-    verifier: Verifier,
     account: Arc<Account>,
-    listing: Arc<Listing>,
     profile: Arc<Profile>,
     watch: Watch,
+    /// What it takes to read the task back, if it is one of that sample.
+    sample: Option<(Verifier, Arc<Listing>)>,
 }
 
 impl Observer {
-    pub(super) fn new(verifier: Verifier, listing: &Arc<Listing>, task: TaskId, request: &SendRequest) -> Self {
+    pub(super) fn new(verifier: &Verifier, listing: &Arc<Listing>, task: TaskId, request: &SendRequest) -> Self {
         // A task that waited in a queue may hold an older card, which must not come back into force.
         let listing = verifier.0.directory.agent(&listing.name).unwrap_or_else(|| listing.clone());
         let account = verifier.account(&listing.name);
+        let now = (listing.settings.mode != Mode::Blocking).then(Timestamp::now);
         let (profile, sampled) = {
             let mut state = account.following(&listing);
-            (state.profile.clone(), listing.settings.mode != Mode::Blocking && state.draw_readback(Timestamp::now()))
+            (state.profile.clone(), now.is_some_and(|now| state.draw_readback(now)))
         };
         let watch = Watch::new(&profile, Origin::Task(task), request, sampled);
-        Self { verifier, account, listing, profile, watch }
+        Self { account, profile, watch, sample: sampled.then(|| (verifier.clone(), listing)) }
     }
 
     /// The contract that the task's output must keep.
@@ -73,11 +74,12 @@ impl Observer {
         let skill = self.watch.skill(state, summary.reason, now);
         self.account.record(&self.profile, self.watch.passes(state, now).chain(skill));
 
+        let Some((Verifier(shared), listing)) = self.sample.take() else { return };
         // Telling a lost race from a lie takes a second cancel, which is not ours to send.
         let Some(readback) = self.watch.readback().filter(|readback| !readback.is_canceled()) else { return };
-        let Some(subject) = Subject::listed(&self.listing, self.profile.clone()) else { return };
+        let Some(subject) = Subject::listed(&listing, self.profile.clone()) else { return };
         let subject = subject.on_behalf_of(summary.owner.principal.clone());
-        let (shared, origin) = (self.verifier.0.clone(), Origin::Task(summary.id));
+        let origin = Origin::Task(summary.id);
         shared.jobs.spawn(shared.stopping.clone().run_until_cancelled_owned(async move {
             if let Some((source, events)) = rest {
                 drain(&mut self.watch, source, events).await;

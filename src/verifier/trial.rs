@@ -102,7 +102,7 @@ impl<'a> Trial<'a> {
     }
 
     /// Asks the agent to cancel. It may refuse, and then that is all.
-    pub async fn cancel(&mut self) {
+    async fn cancel(&mut self) {
         if self.has_task()
             && let Ok(task) = self.subject.task(cancel_task(self.task_id.clone())).await
         {
