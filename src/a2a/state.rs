@@ -56,7 +56,7 @@ impl TaskState {
     }
 
     /// The 1.0 name, such as `TASK_STATE_INPUT_REQUIRED`.
-    pub fn proto_name(self) -> &'static str {
+    fn proto_name(self) -> &'static str {
         NAMES[self as usize].1
     }
 

@@ -8,7 +8,7 @@ use http::Method;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::{Map, Value};
 
-pub use self::status::{DOMAIN, MAX_DETAILS, Status, error_body, error_details};
+pub use self::status::{MAX_DETAILS, Status, error_body, error_details};
 use super::{Error, ErrorKind, Json, Operation, Request, Text};
 
 /// The media type of requests and replies.

@@ -9,7 +9,7 @@ use tonic::Code;
 use crate::a2a::{Error, ErrorKind, Json, Text};
 
 /// The `domain` of A2A's own `ErrorInfo`.
-pub const DOMAIN: &str = "a2a-protocol.org";
+const DOMAIN: &str = "a2a-protocol.org";
 
 /// The most bytes of an agent's error details that are looked at and passed on.
 pub const MAX_DETAILS: usize = 16 * 1024;

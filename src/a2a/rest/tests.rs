@@ -78,8 +78,7 @@ fn errors_are_read_back_by_reason() {
 fn an_agents_details_follow_one_error_info() {
     let details =
         |theirs: Value| json!(error_details(&Error { details: Some(Json::of(&theirs)), ..Error::task_not_found() }));
-    let info =
-        json!({"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": "TASK_NOT_FOUND", "domain": DOMAIN});
+    let info = json!({"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": "TASK_NOT_FOUND", "domain": "a2a-protocol.org"});
     let help = json!({"@type": "type.googleapis.com/google.rpc.Help"});
     assert_eq!(details(json!([help, info])), json!([info, help]));
     assert_eq!(
