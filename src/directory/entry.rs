@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::pin::Pin;
-use super::publish::{Published, Publisher};
+use super::publish::{Publication, Published, Publisher};
 use super::redact::Redactor;
 use super::source::{Admitted, Source, spoken};
 use super::{Listing, own};
@@ -37,10 +37,7 @@ struct State {
     /// The hosts that the card in use names.
     hosts: Vec<Text>,
     withdrawn: BTreeSet<Text>,
-    publisher: Arc<Publisher>,
-    published: Option<Published>,
-    /// Whether `published` has to be made again.
-    stale: bool,
+    publication: Publication,
 }
 
 impl Entry {
@@ -58,15 +55,13 @@ impl Entry {
             tried: !source.is_remote(),
             hosts: Vec::new(),
             withdrawn: BTreeSet::new(),
-            publisher: publisher.clone(),
-            published: None,
-            stale: true,
+            publication: Publication::new(publisher.clone()),
         };
         if !source.is_remote() {
             // The operator's own file needs no approval, and no copy in the store.
             let document = source.file()?;
             source.admit_callable(&document)?;
-            state.pin = Arc::new(Pin { pinned: Some(document), ..Pin::empty(&source) });
+            state.pin = Arc::new(Pin { pinned: Some(Json::of(&document)), ..Pin::empty(&source) });
         }
         let (name, settings) = (name.clone(), settings.clone());
         let listing = Listing {
@@ -103,16 +98,9 @@ impl Entry {
         self.listing.load_full()
     }
 
-    /// Made when first asked for, so that a start or a reload does not sign a thousand cards.
     pub fn published(&self) -> Option<Published> {
-        let mut state = self.state.lock();
-        if std::mem::take(&mut state.stale) {
-            state.published = self.listing().card.as_ref().map(|card| {
-                let card = self.for_callers(card, &state.hosts, &state.withdrawn);
-                state.publisher.publish(&self.name, card, state.published.as_ref())
-            });
-        }
-        state.published.clone()
+        let State { publication, hosts, withdrawn, .. } = &mut *self.state.lock();
+        publication.get(&self.name, || Some(self.for_callers(self.listing().card.as_ref()?, hosts, withdrawn)))
     }
 
     pub fn was_tried(&self) -> bool {
@@ -161,23 +149,19 @@ impl Entry {
         let mut state = self.state.lock();
         if state.withdrawn != skills {
             state.withdrawn = skills;
-            state.stale = true;
+            state.publication.expire();
         }
     }
 
     pub fn publish_with(&self, publisher: &Arc<Publisher>) {
-        let mut state = self.state.lock();
-        if !Arc::ptr_eq(&state.publisher, publisher) {
-            state.publisher = publisher.clone();
-            state.stale = true;
-        }
+        self.state.lock().publication.follow(publisher);
     }
 
     /// An extended card, treated as the public one is. `shape` overrides the configured one.
     pub fn publish_extended(&self, extended: &Admitted, shape: Option<Shape>) -> Json {
         let (publisher, withdrawn, mut hosts) = {
             let state = self.state.lock();
-            (state.publisher.clone(), state.withdrawn.clone(), state.hosts.clone())
+            (state.publication.publisher().clone(), state.withdrawn.clone(), state.hosts.clone())
         };
         hosts.extend_from_slice(&extended.hosts);
         let mut card = self.for_callers(&extended.reading.card, &hosts, &withdrawn);
@@ -194,7 +178,7 @@ impl Entry {
             held: state.pin.held(&self.source),
             ..Listing::clone(&old)
         };
-        match state.pin.pinned.as_ref().map(|pinned| self.source.admit_callable(pinned)) {
+        match state.pin.admit(&self.source) {
             Some(Ok(Admitted { reading, hosts, .. })) => {
                 // The client remembers which interfaces work, so it lasts as long as they do.
                 let same =
@@ -216,7 +200,7 @@ impl Entry {
             tracing::warn!(target: "audit", agent = %self.name, digest = %held.digest, "a changed card awaits approval");
         }
         self.listing.store(Arc::new(listing));
-        state.stale = true;
+        state.publication.expire();
     }
 
     fn for_callers(&self, card: &AgentCard, hosts: &[Text], withdrawn: &BTreeSet<Text>) -> AgentCard {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use http::header::{CACHE_CONTROL, DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
-use http::{HeaderMap, HeaderName, StatusCode};
+use http::header::{CACHE_CONTROL, CONNECTION, DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use indexmap::IndexSet;
 use serde_json::Value;
 use url::Url;
@@ -24,8 +24,8 @@ pub(super) struct Located {
 #[derive(Clone)]
 pub(super) struct Freshness {
     url: Url,
-    /// The headers that ask whether it has changed.
-    conditions: HeaderMap,
+    /// The header that asks whether it has changed.
+    condition: Option<(HeaderName, HeaderValue)>,
     pub max_age: Option<Duration>,
 }
 
@@ -36,13 +36,15 @@ impl Freshness {
         // Dates count whole seconds, so one from this very second would hide a change made later in it.
         let settled = date(LAST_MODIFIED).zip(date(DATE)).is_some_and(|(modified, now)| modified < now);
         let condition = match (headers.get(ETAG), headers.get(LAST_MODIFIED)) {
-            (Some(tag), _) => Some((IF_NONE_MATCH, tag.clone())),
-            (None, Some(modified)) if settled => Some((IF_MODIFIED_SINCE, modified.clone())),
+            (Some(tag), _) => Some((IF_NONE_MATCH, tag)),
+            (None, Some(modified)) if settled => Some((IF_MODIFIED_SINCE, modified)),
             (None, _) => None,
         };
+        // A clone of the value would keep the connection's whole read buffer alive.
+        let condition = condition.and_then(|(name, value)| Some((name, value.as_bytes().try_into().ok()?)));
         let mut directives = text(CACHE_CONTROL).unwrap_or_default().split(',');
         let max_age = directives.find_map(|directive| directive.trim().strip_prefix("max-age=")?.parse().ok());
-        Self { url, conditions: condition.into_iter().collect(), max_age: max_age.map(Duration::from_secs) }
+        Self { url, condition, max_age: max_age.map(Duration::from_secs) }
     }
 }
 
@@ -54,8 +56,11 @@ pub(super) async fn card(connector: &Connector, base: &Url, known: Option<&Fresh
     let places = places(base);
     let mut cause = None;
     for url in &places {
-        let known = known.filter(|known| known.url == *url && !known.conditions.is_empty());
-        let reply = connector.fetch_card(url, known.map(|known| known.conditions.clone()).unwrap_or_default()).await;
+        let known = known.filter(|known| known.url == *url && known.condition.is_some());
+        // The next fetch is minutes away, and an idle connection to each of a thousand agents takes as many files.
+        let mut headers = HeaderMap::from_iter([(CONNECTION, HeaderValue::from_static("close"))]);
+        headers.extend(known.and_then(|known| known.condition.clone()));
+        let reply = connector.fetch_card(url, headers).await;
         // A base URL is usually the agent's endpoint, which may answer a GET in any way at all.
         let is_guess = url == base && places.len() > 1;
         let reply = match reply {
@@ -131,12 +136,12 @@ mod tests {
 
     #[test]
     fn a_date_from_the_second_of_the_reply_is_no_validator() {
-        let conditions = |date: &str| {
+        let condition = |date: &str| {
             let modified = (LAST_MODIFIED, "Sat, 02 Jan 2027 03:00:00 GMT".parse().unwrap());
             let headers = HeaderMap::from_iter([modified, (DATE, date.parse().unwrap())]);
-            Freshness::of("https://a.example".parse().unwrap(), &headers).conditions
+            Freshness::of("https://a.example".parse().unwrap(), &headers).condition.map(|(name, _)| name)
         };
-        assert!(conditions("Sat, 02 Jan 2027 03:00:00 GMT").is_empty());
-        assert!(conditions("Sat, 02 Jan 2027 03:00:01 GMT").contains_key(IF_MODIFIED_SINCE));
+        assert_eq!(condition("Sat, 02 Jan 2027 03:00:00 GMT"), None);
+        assert_eq!(condition("Sat, 02 Jan 2027 03:00:01 GMT"), Some(IF_MODIFIED_SINCE));
     }
 }

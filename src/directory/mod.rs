@@ -26,7 +26,7 @@ use url::Url;
 use self::entry::Entry;
 pub use self::pin::Held;
 pub use self::publish::Published;
-use self::publish::Publisher;
+use self::publish::{Publication, Publisher};
 pub use self::source::{fetch, read};
 use crate::a2a::card::{Finding, Reading, Shape};
 use crate::a2a::{self, AgentCard, ErrorKind, Failure, Json, Request, Response, Tenant, Text, Version};
@@ -96,7 +96,7 @@ struct Catalog {
     publisher: Arc<Publisher>,
     agents: Entries,
     /// The cards of the flows and of the built-in agent.
-    own: HashMap<Text, Published>,
+    own: HashMap<Text, parking_lot::Mutex<Publication>>,
 }
 
 impl Directory {
@@ -153,9 +153,13 @@ impl Directory {
             watch::adopt(&agents, &stored);
         }
 
-        let flows = config.flows.iter().map(|(name, flow)| (name.clone(), own::flow(name, flow)));
-        let own = flows.chain([(BUILT_IN.into(), own::built_in())]);
-        let own = own.map(|(name, card)| (name.clone(), publisher.publish(&name, card, old.own.get(&name)))).collect();
+        let own = config.flows.keys().cloned().chain([BUILT_IN.into()]).map(|name| {
+            let before = old.own.get(&name).map(|publication| publication.lock().clone());
+            let mut publication = before.unwrap_or_else(|| Publication::new(publisher.clone()));
+            publication.follow(&publisher);
+            (name, publication.into())
+        });
+        let own = own.collect();
         let catalog = Arc::new(Catalog { publisher, agents, own });
         self.0.catalog.store(catalog.clone());
 
@@ -203,7 +207,10 @@ impl Directory {
     /// The card that callers get for an agent, a flow or the built-in agent. An agent has none until its own was read.
     pub fn published(&self, name: &str) -> Option<Published> {
         let catalog = self.0.catalog.load();
-        catalog.agents.get(name).map_or_else(|| catalog.own.get(name).cloned(), |entry| entry.published())
+        match catalog.agents.get(name) {
+            Some(entry) => entry.published(),
+            None => catalog.own.get(name)?.lock().get(name, || own::named(name, catalog.publisher.config())),
+        }
     }
 
     /// Asks an agent for its extended card, and gives it as the gateway publishes it. It may differ by caller, so it

@@ -2,15 +2,20 @@
 
 use crate::a2a::card::Skill;
 use crate::a2a::{AgentCard, Text};
-use crate::config::BUILT_IN;
+use crate::config::{BUILT_IN, Config};
 use crate::flows::Flow;
 use crate::views::View;
 
 const JSON: Text = Text::new_static("application/json");
 const TEXT: Text = Text::new_static("text/plain");
 
+/// The card of the flow or the built-in agent `name`.
+pub(super) fn named(name: &str, config: &Config) -> Option<AgentCard> {
+    if name == BUILT_IN { Some(built_in()) } else { config.flows.get_key_value(name).map(|(name, it)| flow(name, it)) }
+}
+
 /// A flow is an agent with one skill. Its card does not say which agents it calls.
-pub(super) fn flow(name: &Text, flow: &Flow) -> AgentCard {
+fn flow(name: &Text, flow: &Flow) -> AgentCard {
     let description = match flow.description.as_str() {
         "" => "Asks several agents and combines their answers.",
         description => description,
@@ -24,7 +29,7 @@ pub(super) fn flow(name: &Text, flow: &Flow) -> AgentCard {
 }
 
 /// This card is public, so it names no other agent.
-pub(super) fn built_in() -> AgentCard {
+fn built_in() -> AgentCard {
     let skill = |id: &str, name: &str, description: &str, example: &str| Skill {
         id: id.into(),
         name: name.into(),

@@ -1,16 +1,17 @@
 //! The stored record of an agent's card, and the rule for which changes wait for an operator. No I/O.
 
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use similar::TextDiff;
+use similar::algorithms::{Capture, Replace, myers};
+use similar::udiff::UnifiedHunkHeader;
 
 use super::ApproveError;
 use super::source::{Admitted, Source, for_operators};
-use crate::a2a::Text;
+use crate::a2a::{Json, Text};
 use crate::config::CardChanges;
 use crate::keys::sha256;
 
@@ -33,13 +34,14 @@ pub struct Held {
     pub diff: String,
 }
 
-/// Cards are kept as received, so that they can be verified again when the trusted keys change.
+/// Cards are kept as received, so that they can be verified again when the trusted keys change. As text
+/// they take far less memory.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Pin {
     /// A digest of the `url` that the cards came from, which may itself hold a secret.
     pub origin: Text,
-    pub pinned: Option<Value>,
-    pub held: Option<Value>,
+    pub pinned: Option<Json>,
+    pub held: Option<Json>,
 }
 
 impl Pin {
@@ -49,12 +51,15 @@ impl Pin {
         Self { origin: digest(url.as_bytes()), pinned: None, held: None }
     }
 
+    /// The pinned card, or why today's settings refuse it.
+    pub fn admit(&self, source: &Source) -> Option<Result<Admitted, String>> {
+        parsed(&self.pinned).map(|pinned| source.admit_callable(&pinned))
+    }
+
     /// The pin after the agent has shown `document`, which was admitted as `seen`; `None` if it stays as it is.
     pub fn observe(&self, source: &Source, document: &Value, seen: &Admitted) -> Option<Self> {
         let is_seen = |known: &Admitted| (&known.reading.card, &known.signers) == (&seen.reading.card, &seen.signers);
-        let holds_seen = |slot: &Option<Value>| {
-            slot.as_ref().is_some_and(|it| source.admit_callable(it).is_ok_and(|it| is_seen(&it)))
-        };
+        let holds_seen = |slot| parsed(slot).is_some_and(|it| source.admit_callable(&it).is_ok_and(|it| is_seen(&it)));
         let with = |pinned, held| Some(Self { origin: self.origin.clone(), pinned, held });
 
         if holds_seen(&self.pinned) {
@@ -65,19 +70,18 @@ impl Pin {
                 .baseline(source, seen)
                 .is_some_and(|pinned| significant(source, &pinned) != significant(source, seen));
         match needs_approval {
-            false => with(Some(document.clone()), None),
+            false => with(Some(Json::of(document)), None),
             true if holds_seen(&self.held) => None,
-            true => with(self.pinned.clone(), Some(document.clone())),
+            true => with(self.pinned.clone(), Some(Json::of(document))),
         }
     }
 
     /// What awaits approval.
     pub fn held(&self, source: &Source) -> Option<Held> {
-        let held = source.admit_callable(self.held.as_ref()?).ok()?;
+        let held = source.admit_callable(&parsed(&self.held)?).ok()?;
         let before = self.baseline(source, &held).map(|pinned| significant(source, &pinned)).unwrap_or_default();
         let after = significant(source, &held);
-        let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(&before, &after);
-        let diff = diff.unified_diff().header("pinned", "held").to_string();
+        let diff = unified_diff(&before, &after);
         let diff = UNSEEN.replace_all(&diff, |unseen: &Captures| unseen[0].escape_unicode().to_string()).into();
         Some(Held { digest: digest(after.as_bytes()), diff })
     }
@@ -95,9 +99,27 @@ impl Pin {
     ///
     /// If today's keys no longer vouch for it, the operator has chosen a new signer, so only its content is compared.
     fn baseline(&self, source: &Source, next: &Admitted) -> Option<Admitted> {
-        let pinned = self.pinned.as_ref()?;
-        source.admit_callable(pinned).or_else(|_| source.recall(pinned, next.signers.clone())).ok()
+        let pinned = parsed(&self.pinned)?;
+        source.admit_callable(&pinned).or_else(|_| source.recall(&pinned, next.signers.clone())).ok()
     }
+}
+
+/// `similar::TextDiff` does this in one call, but links every algorithm: a megabyte of code.
+fn unified_diff(before: &str, after: &str) -> String {
+    let [before, after] = [before, after].map(|text| Vec::from_iter(text.lines()));
+    let (mut ops, deadline) = (Replace::new(Capture::new()), Some(Instant::now() + DIFF_TIMEOUT));
+    let Ok(()) = myers::diff_deadline_raw(&mut ops, &before, 0..before.len(), &after, 0..after.len(), deadline);
+    let mut diff = String::from("--- pinned\n+++ held\n");
+    for hunk in similar::group_diff_ops(ops.into_inner().into_ops(), 3) {
+        diff += &format!("{}\n", UnifiedHunkHeader::new(&hunk));
+        let changes = hunk.iter().flat_map(|op| op.iter_changes(&before, &after));
+        diff.extend(changes.map(|change| format!("{}{}\n", change.tag(), change.value())));
+    }
+    diff
+}
+
+fn parsed(card: &Option<Json>) -> Option<Value> {
+    card.as_ref()?.parse().ok()
 }
 
 /// All of a card whose change needs approval, one value to a line: everything but the flags for streaming and push,
@@ -133,4 +155,13 @@ fn is_version_number(version: &str) -> bool {
 /// A short name for `bytes` that is safe in a URL and a header.
 pub(super) fn digest(bytes: &[u8]) -> Text {
     sha256(bytes)[..16].iter().map(|byte| format!("{byte:02x}")).collect::<String>().into()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_diff_has_three_lines_of_context() {
+        let diff = super::unified_diff("1\n2\n3\n4\n5\n6\n", "1\n2\n3\n4\nfive\n6\n7\n");
+        assert_eq!(diff, "--- pinned\n+++ held\n@@ -2,5 +2,6 @@\n 2\n 3\n 4\n-5\n+five\n 6\n+7\n");
+    }
 }

@@ -27,6 +27,44 @@ pub struct Published {
     pub internal: bool,
 }
 
+/// A card that is published when first asked for, so that a start or a reload signs none.
+#[derive(Clone)]
+pub(super) struct Publication {
+    publisher: Arc<Publisher>,
+    latest: Option<Published>,
+    stale: bool,
+}
+
+impl Publication {
+    pub fn new(publisher: Arc<Publisher>) -> Self {
+        Self { publisher, latest: None, stale: true }
+    }
+
+    pub fn publisher(&self) -> &Arc<Publisher> {
+        &self.publisher
+    }
+
+    /// Notes that the card may have changed.
+    pub fn expire(&mut self) {
+        self.stale = true;
+    }
+
+    /// Moves on to the publisher of a new config.
+    pub fn follow(&mut self, publisher: &Arc<Publisher>) {
+        if !Arc::ptr_eq(&self.publisher, publisher) {
+            (self.publisher, self.stale) = (publisher.clone(), true);
+        }
+    }
+
+    /// The card of the agent `name`. `card` is called only if that has to be published again.
+    pub fn get(&mut self, name: &str, card: impl FnOnce() -> Option<AgentCard>) -> Option<Published> {
+        if std::mem::take(&mut self.stale) {
+            self.latest = card().map(|card| self.publisher.publish(name, card, self.latest.as_ref()));
+        }
+        self.latest.clone()
+    }
+}
+
 /// What the gateway says about itself under one config.
 pub(super) struct Publisher {
     config: Arc<Config>,
@@ -53,7 +91,7 @@ impl Publisher {
     }
 
     /// Publishes `card` as the agent `name`. If that comes to the same as `before`, its bytes and date stay.
-    pub fn publish(&self, name: &str, card: AgentCard, before: Option<&Published>) -> Published {
+    fn publish(&self, name: &str, card: AgentCard, before: Option<&Published>) -> Published {
         let card = self.front(name, card);
         let mut json = card.to_json(self.shape());
         let etag = format!("W/\"{}\"", pin::digest(format!("{}{json}", self.key.kid()).as_bytes())).into();

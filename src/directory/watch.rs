@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::SemaphorePermit;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{sleep, timeout};
@@ -38,7 +39,9 @@ pub(super) async fn agent(shared: Arc<Shared>, entry: Arc<Entry>) {
     loop {
         // "Not modified" says nothing about a pin that has changed since, here or on another replica.
         let freshness = known.take().filter(|(_, version)| *version == entry.pin().1).map(|(freshness, _)| freshness);
-        let outcome = shared.refresh(&entry, freshness.as_ref()).await;
+        let slot = shared.fetch_slots.acquire().await.ok();
+        // Boxed, so that only the agents with a slot pay for the state of a fetch.
+        let outcome = Box::pin(shared.refresh(&entry, freshness.as_ref(), slot)).await;
         let wait = match &outcome {
             Ok(freshness) => {
                 retry = FIRST_RETRY;
@@ -96,8 +99,12 @@ pub(super) fn adopt(agents: &Entries, stored: &[Document]) -> bool {
 }
 
 impl Shared {
-    async fn refresh(&self, entry: &Entry, known: Option<&Freshness>) -> Result<Option<Freshness>, String> {
-        let slot = self.fetch_slots.acquire().await;
+    async fn refresh(
+        &self,
+        entry: &Entry,
+        known: Option<&Freshness>,
+        slot: Option<SemaphorePermit<'_>>,
+    ) -> Result<Option<Freshness>, String> {
         let mut fetch = std::pin::pin!(entry.source.locate(known));
         let early = timeout(SLOT_TIME, &mut fetch).await;
         drop(slot);

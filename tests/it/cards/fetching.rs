@@ -121,3 +121,16 @@ async fn a_thousand_agents_start_and_a_reload_leaves_them_be() {
     assert_eq!(gateway.card("a998").await.json["name"], "agent 998");
     assert!(site.served()[fetched..].iter().all(|(path, _)| path == "/999.json"));
 }
+
+#[tokio::test]
+async fn a_fetch_leaves_no_connection_open() {
+    let asked = Arc::new(Mutex::new(Vec::new()));
+    let noted = asked.clone();
+    let agent = Agent::echo("a").intercept_http(move |request| {
+        noted.lock().push(request.headers.get("connection").cloned());
+        None
+    });
+    let agent = agent.run().await;
+    let _gateway = Setup::new().agent(&agent).start().await;
+    assert_eq!(*asked.lock(), [Some(HeaderValue::from_static("close"))]);
+}
