@@ -56,6 +56,9 @@ pub fn service(runtime: Runtime, closing: CancellationToken) -> Router {
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
         .fallback(async || Refusal::not_found("there is nothing at this path"))
+        .method_not_allowed_fallback(async || {
+            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this path takes another method")
+        })
         .layer(Extension(closing))
         .layer(middleware::map_response(harden))
         .with_state(runtime)

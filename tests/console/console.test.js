@@ -154,6 +154,12 @@ scenario("markup and terminal escapes show as text", async (tab, { agents, send 
   await showsAsText("Payloads");
 });
 
+scenario("numbers in payloads keep every digit", async (tab, { send }) => {
+  await tab.goto(`#/tasks/${await send("a", `{ "data": { "order": 9007199254740993, "price": 1.10 } }`)}`);
+  await tab.getByRole("button", { name: "Show payloads" }).click();
+  await tab.getByText(/9007199254740993,\s+"price": 1\.10/).waitFor();
+});
+
 scenario("the keyboard alone finds a task by the partner's id", async (tab, { agents, send }) => {
   const id = await send("a", "hello");
   await until(() => agents.a.tasks.size);

@@ -122,16 +122,20 @@ export async function startWorld(names, more) {
   const { addr, admin_addr } = JSON.parse(listening() ?? "");
   await until(async () => (await fetch(`http://${admin_addr}/readyz`)).ok);
 
-  /** Starts a task, and gives its id. @type {(agent: string, text: string, messageId?: string) => Promise<string>} */
+  /**
+   * Starts a task, and gives its id. A `text` in braces is the JSON of a whole part.
+   * @type {(agent: string, text: string, messageId?: string) => Promise<string>}
+   */
   const send = async (agent, text, messageId = randomUUID()) => {
     const params = {
-      message: { messageId, role: "ROLE_USER", parts: [{ text }] },
+      message: { messageId, role: "ROLE_USER", parts: [] },
       configuration: { returnImmediately: true },
     };
+    const part = text.startsWith("{") ? text : JSON.stringify({ text });
     const reply = await fetch(`http://${addr}/agents/${agent}`, {
       method: "POST",
       headers: { authorization: `Bearer ${API_KEY}`, "a2a-version": "1.0", "content-type": "application/json" },
-      body: JSON.stringify({ jsonrpc: "2.0", id: 1, method: "SendMessage", params }),
+      body: JSON.stringify({ jsonrpc: "2.0", id: 1, method: "SendMessage", params }).replace("[]", () => `[${part}]`),
     });
     return (await reply.json()).result.task.id;
   };

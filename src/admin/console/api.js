@@ -32,6 +32,15 @@ export function withQuery(path, query) {
 }
 
 /**
+ * Keeps the numbers in payloads as they were written, in browsers that can. A double would show another order's id.
+ * @param {string} _name @param {unknown} value @param {{ source?: string }} [context]
+ */
+function exact(_name, value, context) {
+  const altered = typeof value === "number" && context?.source && context.source !== String(value);
+  return altered ? /** @type {any} */ (JSON).rawJSON(context.source) : value;
+}
+
+/**
  * @param {string} method
  * @param {string[]} segments The path below /admin.
  * @param {Query} [query]
@@ -45,7 +54,10 @@ export async function call(method, segments, query = {}) {
   const signal = method === "GET" ? AbortSignal.timeout(PATIENCE) : null;
   const response = await fetch(url, { method, headers, signal }).catch(() => null);
   if (!response) throw new ApiError(0, "the gateway does not answer");
-  const body = await response.json().catch(() => null);
+  const body = await response
+    .text()
+    .then((text) => JSON.parse(text, query.payloads ? exact : undefined))
+    .catch(() => null);
   if (response.ok && body) return body;
   throw new ApiError(response.status, body?.error ?? `the gateway answered HTTP ${response.status}`);
 }

@@ -99,7 +99,12 @@ function attention({ stuck, stuckTasks, concerns }, idle) {
     );
   });
   const more = [
-    stuck > SHOWN && h("li", {}, h("a", { href: tasksUrl({ idle }) }, `${plural(stuck, "task")} in all are stuck`)),
+    stuck > SHOWN &&
+      h(
+        "li",
+        {},
+        h("a", { href: tasksUrl({ idle }) }, `${plural(stuck, "task")} in all are stuck: list all idle tasks`),
+      ),
     agents.length > SHOWN &&
       h("li", {}, h("a", { href: "#/agents" }, `${plural(concerns.length, "agent")} in all need a look`)),
   ];

@@ -36,6 +36,8 @@ async fn every_documented_operation_exists_and_takes_the_right_token() {
     }
     assert_eq!(tried, 20);
     assert_eq!(call(&gateway, Method::GET, "/admin/events", "").await.status, 401);
+    let misused = gateway.admin(Method::GET, "/admin/tasks/cancel").await;
+    assert!(misused.status == 405 && misused.json["error"].is_string(), "{misused:?}");
 
     let text = api.to_string();
     for reference in regex::Regex::new(r##""\$ref":"#([^"]+)""##).unwrap().captures_iter(&text) {
