@@ -1,4 +1,4 @@
-//! The one integration-test binary. Every test here goes through real sockets.
+//! The one integration-test binary. Its tests of the gateway go through real sockets.
 
 mod access;
 mod admin;
@@ -12,6 +12,7 @@ mod egress;
 mod faults;
 mod flows;
 mod guides;
+mod layers;
 mod lifecycle;
 mod push;
 mod replicas;
