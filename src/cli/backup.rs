@@ -20,12 +20,14 @@ pub struct Args {
     copy: PathBuf,
 }
 
-/// Needs none of the config's secrets, so that a timer can run it.
+/// Needs no secret but those in `store.url`, so that a timer can run it.
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let config = Config::load_without_secrets(&args.config)?;
+    let config = Config::load_without_secrets(&args.config, &["store.url"])?;
     let StoreUrl::Sqlite(path) = config.store.url else { bail!("the store is PostgreSQL: back it up with pg_dump") };
     let copy = args.copy.clone();
     tokio::task::spawn_blocking(move || store::backup(&path, &copy)).await??;
-    writeln!(stdout(), "Wrote {}. Keep {} with it.", args.copy.display(), config.server.signing_key.display())?;
+    // Its path may be a stand-in for a secret.
+    let key = Some(config.server.signing_key).filter(|key| key.exists()).unwrap_or("server.signing_key".into());
+    writeln!(stdout(), "Wrote {}. Keep {} with it.", args.copy.display(), key.display())?;
     Ok(ExitCode::SUCCESS)
 }

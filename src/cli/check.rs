@@ -28,8 +28,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         writeln!(stdout(), "{:#}", config::schema().as_value())?;
         return Ok(ExitCode::SUCCESS);
     }
-    let load = if args.no_secrets { Config::load_without_secrets } else { Config::load };
-    let config = match load(&args.config) {
+    let path = &args.config;
+    let loaded = if args.no_secrets { Config::load_without_secrets(path, &[]) } else { Config::load(path) };
+    let config = match loaded {
         Ok(config) => config,
         Err(error) => {
             // With no prefix, so that editors and CI can link to each line.
@@ -40,7 +41,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if !args.no_secrets && config.server.signing_key.exists() {
         GatewayKey::load_or_create(&config.server.signing_key)?;
     }
-    let file = args.config.display();
+    let file = path.display();
     for warning in config.warnings() {
         eprintln!("{file}: warning: {}", printable(&warning));
     }

@@ -9,7 +9,7 @@ mod init;
 mod remote;
 mod send;
 mod serve;
-pub mod text;
+mod text;
 mod verify;
 
 use std::io::{self, Write};

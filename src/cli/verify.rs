@@ -11,10 +11,10 @@ use comfy_table::{ContentArrangement, Table, presets};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::json;
-use url::{Host, Url};
+use url::Url;
 
 use super::remote::Remote;
-use super::text::{printable, printable_json, printable_lines};
+use super::text::{printable, printable_json};
 use crate::a2a::Text;
 use crate::config::{self, Config};
 use crate::directory::{self, Listing};
@@ -55,7 +55,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(check(args).await.unwrap_or_else(|error| {
-        eprintln!("error: {}", printable_lines(&format!("{error:#}")));
+        super::report(&error);
         ExitCode::from(UNCHECKED)
     }))
 }
@@ -131,11 +131,7 @@ fn read_contracts(path: &Path) -> anyhow::Result<IndexMap<Text, Arc<Contract>>> 
 
 /// An agent is asked for notifications only at an address that it can be expected to reach.
 async fn webhook(args: &Args) -> anyhow::Result<Option<Webhook>> {
-    let local = match args.remote.url.host() {
-        Some(Host::Ipv4(ip)) => ip.is_loopback(),
-        Some(Host::Ipv6(ip)) => ip.is_loopback(),
-        other => other == Some(Host::Domain("localhost")),
-    };
+    let local = config::is_loopback(&args.remote.url);
     let Some(addr) = args.webhook_listen.or(local.then(|| (Ipv4Addr::LOCALHOST, 0).into())) else {
         eprintln!("note: without --webhook-listen, the delivery of push notifications is not tested");
         return Ok(None);

@@ -107,7 +107,22 @@ impl<T: Field> As<T> {
 
 impl<'de, T: Field> Deserialize<'de> for As<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        T::parse(input).map(Self)
+        // `toml` gives the place of an item of a list only to an error that comes from a visitor.
+        input.deserialize_newtype_struct("As", Item(PhantomData)).map(Self)
+    }
+}
+
+struct Item<T>(PhantomData<T>);
+
+impl<'de, T: Field> Visitor<'de> for Item<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, input: D) -> Result<T, D::Error> {
+        T::parse(input)
     }
 }
 

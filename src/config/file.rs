@@ -43,7 +43,7 @@ impl File {
     }
 
     /// Its PEM private key.
-    pub fn private_key(&self) -> Result<PrivateKeyDer<'static>, String> {
+    fn private_key(&self) -> Result<PrivateKeyDer<'static>, String> {
         PrivateKeyDer::from_pem_slice(self.bytes()).map_err(|_| self.fault("holds no unencrypted PEM private key"))
     }
 

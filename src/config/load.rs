@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::Read;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use serde_path_to_error::Segment;
+use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
@@ -25,26 +26,26 @@ const STAND_INS: [&str; 8] =
 impl Config {
     /// Reads the file at `path`. Relative paths in it start at its directory.
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
-        Self::read(path, true)
+        Self::read(path, None)
     }
 
-    /// Like [`Self::load`], where variables, `${file:}` secrets and TLS files may be missing.
-    /// Stand-ins take their place, so the result is for looking at and not for running.
-    pub fn load_without_secrets(path: &Path) -> Result<Self, ConfigError> {
-        Self::read(path, false)
+    /// Like [`Self::load`], where variables, `${file:}` secrets and TLS files may be missing, except in the strings
+    /// at the `needed` keys. Stand-ins take their place, so the result is for looking at and not for running.
+    pub fn load_without_secrets(path: &Path, needed: &[&str]) -> Result<Self, ConfigError> {
+        Self::read(path, Some(needed))
     }
 
     /// Reads `text` as if it were a file in `base_dir`.
     pub fn parse(text: &str, base_dir: &Path) -> Result<Self, ConfigError> {
-        Loader::new(text, base_dir, true).load(Path::new("config"))
+        Loader::new(text, base_dir, None).load(Path::new("config"))
     }
 
-    fn read(path: &Path, needs_secrets: bool) -> Result<Self, ConfigError> {
+    fn read(path: &Path, needed: Option<&[&str]>) -> Result<Self, ConfigError> {
         let text = read_text(path).map_err(|error| {
             let problems = vec![Problem { line: None, message: format!("cannot be read: {error}") }];
             ConfigError { file: path.into(), problems, files: Vec::new() }
         })?;
-        let mut config = Loader::new(&text, path.parent().unwrap_or(Path::new("")), needs_secrets).load(path)?;
+        let mut config = Loader::new(&text, path.parent().unwrap_or(Path::new("")), needed).load(path)?;
         config.files.insert(0, path.into());
         Ok(config)
     }
@@ -62,8 +63,8 @@ fn read_text(path: &Path) -> std::io::Result<String> {
 pub(super) struct Loader<'a> {
     text: &'a str,
     base_dir: &'a Path,
-    /// Whether a secret that is not at hand is a problem.
-    pub needs_secrets: bool,
+    /// The only keys whose secrets have to be at hand. `None` if all have to.
+    needed: Option<&'a [&'a str]>,
     document: Spanned<DeValue<'a>>,
     /// For each string with a missing secret, by offset: the stand-ins still to try.
     missing: BTreeMap<usize, VecDeque<String>>,
@@ -74,11 +75,11 @@ pub(super) struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    fn new(text: &'a str, base_dir: &'a Path, needs_secrets: bool) -> Self {
+    fn new(text: &'a str, base_dir: &'a Path, needed: Option<&'a [&'a str]>) -> Self {
         Self {
             text,
             base_dir,
-            needs_secrets,
+            needed,
             document: Spanned::new(0..0, DeValue::Table(DeTable::new())),
             missing: BTreeMap::new(),
             secrets: Vec::new(),
@@ -110,6 +111,7 @@ impl<'a> Loader<'a> {
                 return None;
             }
         };
+        self.document = document.clone();
         each_string(&mut document, &mut |offset, text| self.expand(offset, text));
         while self.problems.is_empty() {
             each_string(&mut document, &mut |offset, text| {
@@ -117,36 +119,33 @@ impl<'a> Loader<'a> {
                     *text = stand_in.clone().into();
                 }
             });
-            self.document = document.clone();
-            match serde_path_to_error::deserialize(ValueDeserializer::from(document.clone())) {
+            match Config::deserialize(ValueDeserializer::from(document.clone())) {
                 Ok(config) => return Some(config),
-                Err(error) => self.mistyped(error.path(), error.inner().message()),
+                Err(error) => self.mistyped(&error.span().unwrap_or_default(), error.message()),
             }
         }
         None
     }
 
     /// Notes a value of the wrong type, unless it is a stand-in and there is another to try.
-    fn mistyped(&mut self, path: &serde_path_to_error::Path, message: &str) {
-        let key: Vec<_> = (path.iter())
-            .map(|segment| match segment {
-                Segment::Seq { index } => index.to_string(),
-                named => named.to_string(),
-            })
-            .collect();
-        let offset = self.offset(&key.iter().map(String::as_str).collect::<Vec<_>>());
-        if let Some(stand_ins) = self.missing.get_mut(&offset) {
+    fn mistyped(&mut self, span: &Range<usize>, message: &str) {
+        // An error in an item of a list may have the place of the whole list.
+        let end = if self.text[span.clone()].starts_with('[') { span.end } else { span.start + 1 };
+        let mut another = false;
+        for (_, stand_ins) in self.missing.range_mut(span.start..end) {
             stand_ins.pop_front();
             // "unknown variant `given`, expected one of `first`, ..."
             if let Some(word) = message.strip_prefix("unknown variant").and_then(|rest| rest.split('`').nth(3)) {
                 stand_ins.push_front(word.into());
             }
-            if !stand_ins.is_empty() {
-                return;
-            }
+            another |= !stand_ins.is_empty();
         }
-        let key = key.join(".");
-        self.problems.push((offset, format!("{key}: {}", self.redact(&reworded(&key, message)))));
+        if another {
+            return;
+        }
+        let key = key_at(&self.document, span).unwrap_or_default().join(".");
+        let cause = self.redact(&reworded(&key, message));
+        self.problems.push((span.start, if key.is_empty() { cause } else { format!("{key}: {cause}") }));
     }
 
     fn expand(&mut self, offset: usize, text: &mut Cow<'_, str>) {
@@ -162,7 +161,7 @@ impl<'a> Loader<'a> {
             };
             match &found {
                 Ok(value) => self.secrets.push(value.clone()),
-                Err(_) if self.needs_secrets => {}
+                Err(_) if self.needs_secret_at(offset) => {}
                 Err(_) => {
                     self.missing.insert(offset, STAND_INS.map(Into::into).into());
                     return Ok(String::new());
@@ -174,6 +173,15 @@ impl<'a> Loader<'a> {
             Ok(expanded) => *text = expanded.into(),
             Err(cause) => self.problems.push((offset, cause)),
         }
+    }
+
+    /// Whether every secret and TLS file has to be at hand.
+    pub fn needs_secrets(&self) -> bool {
+        self.needed.is_none()
+    }
+
+    fn needs_secret_at(&self, offset: usize) -> bool {
+        self.needed.is_none_or(|keys| keys.iter().any(|key| self.offset(&Vec::from_iter(key.split('.'))) == offset))
     }
 
     /// Where a path in the config leads.
@@ -243,6 +251,18 @@ fn reworded(key: &str, message: &str) -> String {
             .replacen("missing field", "missing key", 1)
             .replacen("unknown variant", "unknown value", 1),
     }
+}
+
+/// The key of the value at `span`, or of the table that has a key there.
+fn key_at(value: &Spanned<DeValue<'_>>, span: &Range<usize>) -> Option<Vec<String>> {
+    let below = |name: String, item| Some([vec![name], key_at(item, span)?].concat());
+    let inner = match value.get_ref() {
+        DeValue::Array(items) => items.iter().enumerate().find_map(|(index, item)| below(index.to_string(), item)),
+        DeValue::Table(table) => (table.iter())
+            .find_map(|(key, item)| below(key.get_ref().to_string(), item).or((key.span() == *span).then(Vec::new))),
+        _ => None,
+    };
+    inner.or((value.span() == *span).then(Vec::new))
 }
 
 fn each_string(value: &mut Spanned<DeValue<'_>>, visit: &mut impl FnMut(usize, &mut Cow<'_, str>)) {

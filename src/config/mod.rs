@@ -7,6 +7,7 @@ mod expand;
 mod field;
 mod file;
 mod load;
+mod local;
 mod sections;
 mod validate;
 mod values;
@@ -25,6 +26,7 @@ pub use self::agent::{Agent, AgentTls, Auth, Breaker, CardChanges, HeaderKey, Mi
 pub use self::caller::{Caller, Jwt, Mtls};
 pub use self::error::{ConfigError, Problem};
 pub use self::file::File;
+pub use self::local::{is_loopback, local_url};
 pub use self::sections::{Admin, CardForm, Egress, Limits, LogFormat, Server, Store, Telemetry, Tls};
 pub use self::values::{ApiKey, Rate, Secret, StoreUrl};
 use crate::a2a::Text;

@@ -81,7 +81,7 @@ impl<'l, 'a> Section<'l, 'a> {
     /// Like [`Self::read`], for a file that is deployed with the secrets.
     fn read_secret<'f>(&mut self, key: &str, file: Option<&'f mut File>) -> Option<&'f File> {
         let loader = &self.loader;
-        let file = file.filter(|file| loader.needs_secrets || loader.resolve(&file.path).exists());
+        let file = file.filter(|file| loader.needs_secrets() || loader.resolve(&file.path).exists());
         self.read(key, file)
     }
 

@@ -1,8 +1,8 @@
 //! Settings that are valid but probably not what was meant.
 
-use url::{Host, Url};
+use url::Url;
 
-use super::{Auth, BUILT_IN, Config, Jwt};
+use super::{Auth, BUILT_IN, Config, Jwt, is_loopback};
 
 impl Config {
     /// What an operator should look at again, each as `key: cause`.
@@ -66,10 +66,5 @@ fn shadows(earlier: &Jwt, later: &Jwt) -> bool {
 
 /// Whether traffic to `url` leaves the machine unencrypted.
 fn is_exposed(url: &Url) -> bool {
-    url.scheme() == "http"
-        && !match url.host() {
-            Some(Host::Ipv4(ip)) => ip.is_loopback(),
-            Some(Host::Ipv6(ip)) => ip.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        }
+    url.scheme() == "http" && !is_loopback(url)
 }

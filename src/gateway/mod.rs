@@ -9,12 +9,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use url::Url;
 
 pub use self::serve::serve;
 use crate::access::Access;
 use crate::access::tls::Acceptor;
-use crate::config::Config;
+use crate::config::{Config, local_url};
 use crate::directory::Directory;
 use crate::keys::GatewayKey;
 use crate::runtime::{Runtime, Services};
@@ -56,7 +55,8 @@ impl Gateway {
         let admin_listener = bind(config.admin.listen, &tls[1], "admin.listen").await?;
         let (addr, admin_addr) = (listener.local_addr(), admin_listener.local_addr());
 
-        let directory = Directory::start(config.clone(), bound_url(&config, addr)?, store.clone(), key.clone()).await?;
+        let bound = local_url(addr, config.server.tls.as_ref())?;
+        let directory = Directory::start(config.clone(), bound, store.clone(), key.clone()).await?;
         let access = Access::start(&config, store.clone()).await?;
         let verifier = Verifier::start(directory.clone(), store.clone()).await?;
         let runtime = Runtime::start(config, Services { store, key, directory, access, verifier });
@@ -119,13 +119,4 @@ impl Gateway {
         self.runtime.verifier().stop().await;
         self.runtime.store().close().await;
     }
-}
-
-/// The address that cards name where the config has no `public_url`.
-fn bound_url(config: &Config, mut addr: SocketAddr) -> Result<Url> {
-    if addr.ip().is_unspecified() {
-        addr.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
-    }
-    let scheme = if config.server.tls.is_some() { "https" } else { "http" };
-    Ok(format!("{scheme}://{addr}").parse()?)
 }

@@ -42,7 +42,7 @@ impl GatewayKey {
     }
 
     /// Reads a P-256 private key in PKCS #8 or SEC1 form.
-    pub fn from_pem(pem: &[u8]) -> Result<Self> {
+    fn from_pem(pem: &[u8]) -> Result<Self> {
         let pair = PrivateKeyDer::from_pem_slice(pem)
             .ok()
             .and_then(|der| EcdsaKeyPair::from_private_key_der(&ES256, der.secret_der()).ok())

@@ -80,6 +80,10 @@ fn each_mistake_is_reported_with_its_line_and_cause() {
         ("", "[agents.a]\ninternal = true", 1, "needs either `url` or `card`"),
         ("", "[agents.a]\nurl = 'billing.example'", 2, "expected an http:// or https:// URL"),
         ("", "[agents.a]\ncard = 'gateway.toml'", 2, "not an Agent Card"),
+        (CALLER, "rat = '100'", 3, "callers.c: unknown key `rat`"),
+        (CALLER, "from = ['::1', 'x']", 3, "callers.c.from.1: expected an IP"),
+        (AGENT, "breaker.failures = 'x'", 3, "agents.a.breaker.failures: invalid type"),
+        (AGENT, "[[flows.f.stages]]\nname = 'x'", 3, "flows.f.stages.0: "),
         (CALLER, "rate = '100'", 3, "expected a rate"),
         (CALLER, "rate = '0/s'", 3, "expected a rate"),
         (CALLER, "anonymous = true", 3, "an anonymous caller cannot"),
@@ -203,7 +207,7 @@ fn check_without_secrets_still_finds_other_mistakes() {
         store = { url = '${DATABASE_URL}', retention = '${KEEP}' }
         callers.a = { api_key = '${A}', rate = '${RATE}', from = ['${RANGE}'] }
         callers.b = { api_key = ['${B}'], from = ['${OTHER_RANGE}'] }
-        agents.x = { url = 'https://${HOST}/a2a', auth = { api_key = '${X}' }, mode = '${MODE}' }\n";
+        agents.x = { url = 'https://${HOST}/a2a', auth = { api_key = '${X}' }, mode = '${MODE}', view.keep = ['${P}'] }\n";
     let check = |config: &str, flags: &[&str]| run(dir_with(config).path(), &[&["check"], flags].concat(), &[]);
     let (code, _, errors) = check(config, &["--no-secrets"]);
     assert_eq!(code, 0, "{errors}");

@@ -1,7 +1,6 @@
 //! Finds the admin listener, and calls it.
 
 use std::io::{Write, stdout};
-use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use serde_json::Value;
 use url::Url;
 
 use crate::cli::text::printable_json;
-use crate::config::{self, Config};
+use crate::config::{Config, local_url};
 
 const DEFAULT_CONFIG: &str = "gateway.toml";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -53,8 +52,13 @@ impl Connection {
         // A config that nobody named must not lend its token to another gateway.
         let unguided = self.admin_url.is_none() && self.token.is_none();
         let nearby = Some(Path::new(DEFAULT_CONFIG)).filter(|path| unguided && path.exists());
-        let settings = self.config.as_deref().or(nearby).map(Config::load).transpose()?.unwrap_or_default().admin;
-        let url = self.admin_url.map_or_else(|| url_of(&settings), Ok)?;
+        let needed: &[_] = match self.token {
+            Some(_) => &["admin.listen"],
+            None => &["admin.listen", "admin.token", "admin.read_token"],
+        };
+        let load = |path| Config::load_without_secrets(path, needed);
+        let settings = self.config.as_deref().or(nearby).map(load).transpose()?.unwrap_or_default().admin;
+        let url = self.admin_url.map_or_else(|| local_url(settings.listen, settings.tls.as_ref()), Ok)?;
         let token = self.token.or_else(|| Some(settings.token.or(settings.read_token)?.expose().to_owned()));
         let token = token.context("there is no admin token: set A2A_ADMIN_TOKEN, or name a --config that has one")?;
 
@@ -70,14 +74,6 @@ impl Connection {
         }
         Ok(Admin { http: http.connect_timeout(CONNECT_TIMEOUT).build()?, url, token, json: self.json })
     }
-}
-
-fn url_of(settings: &config::Admin) -> Result<Url> {
-    let mut addr = settings.listen;
-    if addr.ip().is_unspecified() {
-        addr.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    Ok(format!("{}://{addr}", if settings.tls.is_some() { "https" } else { "http" }).parse()?)
 }
 
 /// The admin API of one gateway.

@@ -1,13 +1,14 @@
 //! `tasks`: find, read, follow, cancel and erase.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use http::Method;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::client::{Admin, NO_QUERY};
 use super::print::{Column, age, cell, fields, items, millis, table};
 use super::{Action, watch};
+use crate::a2a::Task;
 use crate::cli::text::printable_lines;
 
 #[derive(clap::Subcommand)]
@@ -154,7 +155,9 @@ impl Action for Command {
             }
             Self::Show { id, payloads } => {
                 let id = resolve(admin, &id).await?;
-                admin.print(&admin.get(&["tasks", &id], &[("payloads", payloads)]).await?, detail)?;
+                let answer = admin.get(&["tasks", &id], &[("payloads", payloads)]).await?;
+                let payloads = exact_payloads(&answer.text)?;
+                admin.print(&answer, |task| detail(task, payloads))?;
             }
             Self::Watch(args) => return watch::run(admin, args).await,
             Self::Cancel { id: Some(id), .. } => {
@@ -178,6 +181,8 @@ impl Action for Command {
 
 /// The gateway's id of the one task that anyone knows by `id`.
 pub(super) async fn resolve(admin: &Admin, id: &str) -> Result<String> {
+    // The API takes an empty parameter for none, and would list every task.
+    ensure!(!id.is_empty(), "the task's id is empty");
     let found = admin.get(&["tasks"], &[("q", id)]).await?.value;
     match items(&found["tasks"]) {
         [] => bail!("no task has the id {id}; it may have expired or been erased"),
@@ -202,12 +207,22 @@ fn list(page: &Value) -> String {
     }
 }
 
-fn detail(task: &Value) -> String {
+/// Read from the answer's text, because a [`Value`] rounds numbers.
+fn exact_payloads(answer: &str) -> Result<Option<String>> {
+    #[derive(Deserialize)]
+    struct Detail {
+        task: Option<Task>,
+    }
+    let Detail { task } = serde_json::from_str(answer)?;
+    Ok(task.as_ref().map(serde_json::to_string_pretty).transpose()?)
+}
+
+fn detail(task: &Value, payloads: Option<String>) -> String {
     let mut sections = vec![fields(task, FIELDS), table(&task["events"], TIMELINE)];
     if !items(&task["children"]).is_empty() {
         sections.push(table(&task["children"], BRANCHES));
     }
-    sections.extend(task.get("task").map(|payloads| printable_lines(&format!("{payloads:#}")).into_owned()));
+    sections.extend(payloads.map(|payloads| printable_lines(&payloads).into_owned()));
     sections.join("\n\n")
 }
 

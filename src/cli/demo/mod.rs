@@ -49,7 +49,8 @@ async fn show(api: &Api, once: bool) -> anyhow::Result<()> {
 
 fn print_invitation(Api { url, admin_url, api_key, admin_token, .. }: &Api) -> std::io::Result<()> {
     let call = |agent, method, text: &str| {
-        let message = json!({"messageId": "try-1", "role": "ROLE_USER", "parts": [{"text": text}]});
+        // With the same id, a second try would be a repeat, and only give the first task again.
+        let message = json!({"messageId": "try-'$RANDOM'", "role": "ROLE_USER", "parts": [{"text": text}]});
         let body = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": {"message": message}});
         let headers =
             format!("-H 'Authorization: Bearer {api_key}' -H 'A2A-Version: 1.0' -H 'Content-Type: application/json'");

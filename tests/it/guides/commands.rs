@@ -1,6 +1,6 @@
 //! What the runbook says of `tasks`, `agents` and `callers`: their output, and their exit codes.
 
-use a2a_gateway::a2a::{Message, TaskState};
+use a2a_gateway::a2a::{Content, Message, TaskState};
 use serde_json::Value;
 use tokio::process::Command;
 
@@ -134,4 +134,34 @@ async fn terminal_escapes_in_cards_and_messages_show_as_text() {
         }
     }
     assert_eq!(json(&gateway, "agents show echo").await["card"]["name"], NASTY);
+}
+
+#[tokio::test]
+async fn show_keeps_every_digit_and_takes_no_empty_id() {
+    const DATA: &str = r#"{"order":123456789012345678901234567890,"price":1.10}"#;
+    let agent = Agent::echo("echo").run().await;
+    let gateway = Setup::new().agent(&agent).start().await;
+    let task = gateway.client("echo").send(vec![Content::Data(DATA.parse().unwrap()).into()]).await;
+    assert!(printed(&gateway, &format!("tasks show {} --payloads", task.id), 0).await.contains(DATA));
+    assert!(printed(&gateway, "tasks show ", 1).await.contains("empty"));
+}
+
+#[tokio::test]
+async fn backup_names_the_secret_that_its_store_needs() {
+    let setup = Setup::new().toml("store.url = 'sqlite://${UNSET_DIRECTORY}/gateway.db'");
+    setup.write().await;
+    let output = run(command(&["backup", "copy.db"]).current_dir(setup.dir())).await;
+    assert!(output.code == 1 && output.stderr.contains("UNSET_DIRECTORY is not set"), "{output:?}");
+}
+
+#[tokio::test]
+async fn a_command_needs_the_admin_token_and_no_other_secret() {
+    let gateway = Setup::new().start().await;
+    let listen = format!("admin = {{ listen = '{}', token = '${{TOKEN}}' }}", gateway.admin_addr);
+    let setup = Setup::new().toml(&listen).toml("callers.other.api_key = '${UNSET_KEY}'");
+    setup.write().await;
+    let mut list = command(&["callers", "list"]);
+    let output = run(list.current_dir(setup.dir()).env_remove("TOKEN")).await;
+    assert!(output.code == 2 && output.stderr.contains("TOKEN is not set"), "{output:?}");
+    assert!(run(list.env("TOKEN", ADMIN_TOKEN)).await.stdout.contains("tester"));
 }
