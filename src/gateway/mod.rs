@@ -15,7 +15,7 @@ use crate::access::Access;
 use crate::access::tls::Acceptor;
 use crate::config::{Config, local_url};
 use crate::directory::Directory;
-use crate::keys::GatewayKey;
+use crate::keys::{GatewayKey, seed_randomness};
 use crate::runtime::{Runtime, Services};
 use crate::server::Listener;
 use crate::verifier::Verifier;
@@ -41,6 +41,7 @@ impl Gateway {
         let config = Arc::new(config);
         config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         let store = store::open(&config.store).await?;
+        seed_randomness()?;
         let key = GatewayKey::load_or_create(&config.server.signing_key)?;
         let [server_tls, admin_tls] =
             [&config.server.tls, &config.admin.tls].map(|tls| tls.as_ref().map(Acceptor::new).transpose());
