@@ -1,11 +1,10 @@
-//! Cancelling and erasing tasks.
+//! Cancelling tasks.
 
 use std::time::Duration;
 
-use super::reader::{Reader, stopping};
+use super::reader::Reader;
 use super::{Call, Runtime};
 use crate::a2a::{CancelTask, Error, ErrorKind, Json, Task};
-use crate::store::StoreError;
 use crate::tasks::{Cancel, Change, Command, Record, TaskId};
 
 /// How long a caller waits for the agent's word: less than the 5 s at which SDK clients give up.
@@ -56,34 +55,5 @@ impl Runtime {
             Ok(())
         };
         tokio::time::timeout(PATIENCE, word).await.unwrap_or(Ok(()))
-    }
-
-    /// Removes a finished task with its descendants, and says how many tasks that was.
-    pub async fn erase(&self, id: TaskId) -> Result<usize, Error> {
-        let runtime = self.clone();
-        // Spawned, so that an operator who hangs up cannot leave the task readable from memory.
-        tokio::spawn(async move { runtime.erase_everywhere(id).await }).await.unwrap_or_else(|_| Err(stopping()))
-    }
-
-    async fn erase_everywhere(&self, id: TaskId) -> Result<usize, Error> {
-        let erased = self.store().erase(id).await.map_err(|error| match error {
-            StoreError::Conflict => {
-                Error::new(ErrorKind::UnsupportedOperation, "The task, or its flow, is still live; cancel it first")
-            }
-            other => {
-                // The rows may be gone all the same.
-                self.forget_all();
-                other.into()
-            }
-        })?;
-        for id in &erased {
-            self.forget(*id);
-            self.poke_follower(*id);
-            // One that still owes a webhook or a cancel has a driver.
-            if let Some(slot) = self.driven(*id) {
-                slot.retire();
-            }
-        }
-        if erased.is_empty() { Err(Error::task_not_found()) } else { Ok(erased.len()) }
     }
 }

@@ -11,6 +11,7 @@ mod call;
 mod cancel;
 mod courier;
 mod driver;
+mod erase;
 mod fanout;
 mod gate;
 mod headers;
