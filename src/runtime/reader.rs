@@ -4,6 +4,8 @@ use std::collections::hash_map;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
+
 use super::Runtime;
 use super::slot::Slot;
 use crate::a2a::{Error, ErrorKind};
@@ -98,9 +100,9 @@ impl Reader {
 impl Runtime {
     /// A reader at the start of a task; `None` if there is no such task.
     pub(super) async fn follow(&self, id: TaskId) -> Result<Option<Box<Reader>>, Error> {
-        // An idle driver learns that it was replaced only from a hint, and hints can be lost.
+        // An idle driver learns that it was replaced only when the lease is next renewed.
         if let Some(slot) = self.driven(id).filter(|_| self.store().is_shared()) {
-            Box::pin(self.clone().check_lease(id, slot)).await;
+            Box::pin(self.clone().check_leases(HashMap::from_iter([(id, slot)]))).await;
         }
         let driven = self.driven(id).filter(|slot| !slot.is_retired());
         if let Some(reader) = driven.and_then(|slot| Reader::new(self.clone(), id, slot)) {
@@ -133,7 +135,10 @@ impl Runtime {
     }
 
     async fn feed(self, id: TaskId, slot: Arc<Slot>) {
+        let mut watched = false;
         loop {
+            // Before reading, so that every later commit brings a hint.
+            watched = watched || self.store().watch(id).await.is_ok();
             match self.store().entries(id, slot.version()).await {
                 Ok(Some(entries)) => slot.publish(entries),
                 Ok(None) => break,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use futures_util::{StreamExt, stream};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -49,8 +50,11 @@ impl Runtime {
                 Ok(Wake::Task(id)) => {
                     self.poke_follower(id);
                     if let Some(slot) = self.driven(id) {
-                        tokio::spawn(self.clone().check_lease(id, slot));
+                        tokio::spawn(self.clone().check_leases(HashMap::from_iter([(id, slot)])));
                     }
+                }
+                Ok(Wake::Lapsed) => {
+                    tokio::spawn(self.clone().check_leases(self.0.driven.lock().clone()));
                 }
                 Ok(Wake::Inbox) | Err(RecvError::Lagged(_)) => self.0.inbox.notify_one(),
                 Ok(Wake::Orphans) => self.0.orphans.notify_one(),
@@ -60,12 +64,12 @@ impl Runtime {
         }
     }
 
-    /// Stops the driver of a task that another replica has taken over. Hints can be late, so only
-    /// the store can say.
-    pub(super) async fn check_lease(self, id: TaskId, slot: Arc<Slot>) {
-        let seen = slot.version();
-        if seen > 0 && self.store().overtaken(id, seen).await == Ok(true) {
-            slot.retire();
+    /// Stops those of these drivers whose tasks were erased or taken over, so that their readers
+    /// turn to the store. Hints can be late, so only the store can say.
+    pub(super) async fn check_leases(self, slots: HashMap<TaskId, Arc<Slot>>) {
+        let stored = slots.iter().map(|(id, slot)| (*id, slot.version())).filter(|(_, seen)| *seen > 0);
+        for id in self.store().overtaken(&stored.collect::<Vec<_>>()).await.unwrap_or_default() {
+            slots[&id].retire();
         }
     }
 

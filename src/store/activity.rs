@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::catalog::{self, SUMMARY, TASKS};
 use super::sql::{Row, Sql, scalar, sql};
-use super::{Result, Store, Transition};
+use super::{Result, Store, Transition, bounded};
 use crate::a2a::{TaskState, Text};
+use crate::tasks::Summary;
 use crate::units::{Amount, Timestamp};
 
 /// A length of time by which finished tasks are totalled.
@@ -28,7 +29,9 @@ pub(super) const GRAINS: [Grain; 3] = [
 /// Latencies are counted in bins, each about 19% wider than the last.
 const BINS_PER_DOUBLING: f64 = 4.0;
 
-pub(super) fn latency_bin(latency: Duration) -> i64 {
+/// The bin of the time that a finished task took.
+pub(super) fn latency_bin(task: &Summary) -> i64 {
+    let latency = task.status_at.since(task.created_at);
     ((latency.as_millis().max(1) as f64).log2() * BINS_PER_DOUBLING).round() as i64
 }
 
@@ -107,31 +110,41 @@ impl Activity {
 }
 
 impl Store {
+    async fn total_up(&self, matters: impl Fn(&Summary) -> bool + Sync) -> Result<()> {
+        self.settle(matters).await?;
+        bounded(self.backend().total_up()).await
+    }
+
     /// The cursor of the newest transition.
     pub async fn last_transition(&self) -> Result<u64> {
-        self.settle(|_| true).await?;
-        scalar(self.query(sql!("SELECT pos FROM changes ORDER BY pos DESC LIMIT 1")).await?)
+        self.total_up(|_| true).await?;
+        let order = self.backend().feed_order();
+        scalar(self.query(sql!(format!("SELECT {order} FROM changes x ORDER BY 1 DESC LIMIT 1"))).await?)
     }
 
     /// Up to `limit` transitions on any replica after a cursor, oldest first. They are kept for
     /// at least an hour, unless their task is removed.
     pub async fn transitions(&self, after: u64, limit: usize) -> Result<Vec<Transition>> {
-        self.settle(|_| true).await?;
+        self.total_up(|_| true).await?;
+        let order = self.backend().feed_order();
         let text = format!(
             "SELECT x.pos, x.at, x.state, {SUMMARY} FROM changes x CROSS JOIN {TASKS}
-             AND t.key = x.key AND t.tail = x.tail AND x.pos > ? ORDER BY x.pos LIMIT ?"
+             AND t.key = x.key AND t.tail = x.tail AND {order} > ? AND x.pos > ? ORDER BY {order}, x.pos LIMIT ?"
         );
         let read = |mut row: Row| {
             Ok(Transition { cursor: row.int()?, at: row.time()?, state: row.parse()?, task: catalog::decode(row)? })
         };
-        self.query(sql!(text, after, limit)).await?.into_iter().map(read).collect()
+        self.query(sql!(text, after, after, limit)).await?.into_iter().map(read).collect()
     }
 
     /// How many stored tasks are in each of the eight states.
     pub async fn census(&self) -> Result<Vec<(TaskState, u64)>> {
         self.settle(|_| true).await?;
         let mut counts = BTreeMap::<TaskState, u64>::new();
-        for mut row in self.query(sql!("SELECT state, CAST(SUM(tasks) AS BIGINT) FROM classes GROUP BY state")).await? {
+        let census = sql!("SELECT c.state, CAST(SUM(")
+            .then(self.backend().population(None, None))
+            .then(sql!(") AS BIGINT) FROM classes c GROUP BY c.state"));
+        for mut row in self.query(census).await? {
             counts.insert(row.parse()?, row.int()?);
         }
         Ok(TaskState::ALL.map(|state| (state, counts.remove(&state).unwrap_or(0))).into())
@@ -139,7 +152,7 @@ impl Store {
 
     /// Totals of finished tasks, in order of step and name. Steps without any are left out.
     pub async fn activity(&self, query: &ActivityQuery) -> Result<Vec<Activity>> {
-        self.settle(|task| task.state.is_terminal()).await?;
+        self.total_up(|task| task.state.is_terminal()).await?;
         let step = query.step.map(|step| (Timestamp(0) + step).0.max(GRAINS[0].millis));
         let grain = match step {
             Some(step) => GRAINS.iter().rfind(|grain| step % grain.millis == 0),

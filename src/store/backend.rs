@@ -2,10 +2,11 @@
 
 use async_trait::async_trait;
 
-use super::sql::{Row, Sql};
-use super::{Result, Wake};
+use super::Result;
+use super::sql::{Row, Sql, sql};
 use crate::a2a::Json;
 use crate::tasks::{Summary, TaskId, Ticket};
+use crate::units::Timestamp;
 
 /// One commit, ready for the log.
 pub(super) struct Write {
@@ -75,6 +76,25 @@ pub(super) trait Backend: Send + Sync {
         Ok(())
     }
 
+    /// Brings `rollups` and `changes` up to date with the catalog.
+    async fn total_up(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The indexed column of `changes x`. It rises with `pos`, is never below it, and ends equal to it.
+    fn feed_order(&self) -> &'static str {
+        "x.pos"
+    }
+
+    /// An expression for how many tasks of the class `c` had their status set within these bounds.
+    fn population(&self, since: Option<Timestamp>, until: Option<Timestamp>) -> Sql {
+        if since.or(until).is_none() {
+            return sql!("c.tasks");
+        }
+        let count = sql!("(SELECT COUNT(*) FROM tasks WHERE class = c.id");
+        count.and("status_at >= ?", since).and("status_at < ?", until).then(sql!(")"))
+    }
+
     /// A condition on `t`, served by an index, that holds for at least the tasks with this alias.
     async fn locate(&self, alias: Alias, value: &str) -> Result<Sql>;
 
@@ -90,12 +110,23 @@ pub(super) trait Backend: Send + Sync {
 
     async fn release(&self, ids: Vec<TaskId>) -> Result<()>;
 
+    /// Of these tasks, each with the last entry seen here: those that are gone, or that another
+    /// replica holds, may take, or has written to since.
+    async fn overtaken(&self, _tasks: &[(TaskId, u64)]) -> Result<Vec<TaskId>> {
+        Ok(Vec::new())
+    }
+
+    /// Has other replicas send a hint whenever they write to this task.
+    async fn watch(&self, _id: TaskId) -> Result<()> {
+        Ok(())
+    }
+
     async fn post(&self, id: TaskId, command: Json) -> Result<()>;
 
     async fn take_commands(&self) -> Result<Vec<(TaskId, Json)>>;
 
-    /// Tells other replicas, if there are any.
-    async fn announce(&self, _wake: Wake) -> Result<()> {
+    /// Tells other replicas, if there are any, that a document of this kind has changed.
+    async fn announce(&self, _kind: &str) -> Result<()> {
         Ok(())
     }
 

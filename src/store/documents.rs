@@ -2,7 +2,7 @@
 
 use super::backend::Durability;
 use super::sql::{Row, sql};
-use super::{Document, Result, Store, StoreError, Wake, bounded};
+use super::{Document, Result, Store, StoreError, bounded};
 use crate::a2a::Json;
 
 impl Store {
@@ -29,7 +29,7 @@ impl Store {
         let mut written = bounded(self.backend().execute(put, Durability::Now)).await?;
         let version = written.pop().ok_or(StoreError::Conflict)?.int()?;
         // The document is written, and a hint may be lost.
-        let _ = bounded(self.backend().announce(Wake::Documents(kind.into()))).await;
+        let _ = bounded(self.backend().announce(kind)).await;
         Ok(version)
     }
 }

@@ -97,7 +97,7 @@ pub type Cursor = (Timestamp, TaskId);
 /// A hint from another replica that something is worth reading. Hints can be lost.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wake {
-    /// A task has new entries, or was erased.
+    /// A task that is watched has new entries, or any task was erased.
     Task(TaskId),
     /// A task that this replica drives has a command.
     Inbox,
@@ -105,6 +105,9 @@ pub enum Wake {
     Documents(Text),
     /// Open tasks have lost their driver.
     Orphans,
+    /// This replica was silent for so long that others may have taken its tasks. It comes from the
+    /// store itself, every second until that can no longer happen.
+    Lapsed,
 }
 
 /// A small named value that replicas share: a pinned card, an agent's verdicts, a suspension.

@@ -65,10 +65,14 @@ impl Store {
         bounded(self.backend().lease(ids.clone())).await.inspect_err(undo)
     }
 
-    /// Whether a task is gone, or another replica has written to it after entry `seen`.
-    pub async fn overtaken(&self, id: TaskId, seen: u64) -> Result<bool> {
-        let Some(task) = self.summary(id).await? else { return Ok(true) };
-        Ok(task.version > seen && bounded(self.backend().log(id, seen + 1)).await?.iter().any(|chunk| !chunk.ours))
+    /// Which of these tasks, each with the last entry seen here, this replica may no longer drive.
+    pub async fn overtaken(&self, tasks: &[(TaskId, u64)]) -> Result<Vec<TaskId>> {
+        bounded(self.backend().overtaken(tasks)).await
+    }
+
+    /// Asks for a [`Wake::Task`] whenever another replica writes to a task from now on.
+    pub async fn watch(&self, id: TaskId) -> Result<()> {
+        bounded(self.backend().watch(id)).await
     }
 
     /// Lets go of a task, so that it can be claimed if it exists and is open. Takes effect once

@@ -22,10 +22,10 @@ struct Class {
 }
 
 /// The low bits of a class's id hold its state.
-const STATE_BITS: i64 = 0xf;
+pub(super) const STATE_BITS: i64 = 0xf;
 
 /// Whether a task in `state` was in another while it had `class`.
-pub(super) fn changed_state(class: Option<i64>, state: TaskState) -> bool {
+fn changed_state(class: Option<i64>, state: TaskState) -> bool {
     class.is_none_or(|class| class & STATE_BITS != state as i64)
 }
 
@@ -111,7 +111,7 @@ impl Ledger {
                 caller: task.owner.caller.clone(),
                 flow: task.kind == Kind::Flow,
                 state: task.state,
-                bin: latency_bin(task.status_at.since(task.created_at)),
+                bin: latency_bin(task),
             };
             self.minutes.entry(bucket).or_default().add(Totals {
                 tasks: 1,

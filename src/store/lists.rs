@@ -46,19 +46,24 @@ impl Store {
 
     /// How many tasks match.
     pub async fn count(&self, filter: &Filter) -> Result<u64> {
-        let on_task = filter.on_task();
-        let starts = match self.routes(filter).await? {
+        let conditions = filter.on_class().then(filter.on_task());
+        let counts = match self.routes(filter).await? {
             Some(routes) => {
-                routes.into_iter().map(|route| sql!(format!("SELECT COUNT(*) FROM {TASKS} AND")).then(route)).collect()
+                let count =
+                    |route| sql!(format!("SELECT COUNT(*) FROM {TASKS} AND")).then(route).then(conditions.clone());
+                routes.into_iter().map(count).collect()
             }
-            None if on_task.params.is_empty() => {
-                vec![sql!("SELECT CAST(SUM(tasks) AS BIGINT) FROM classes c WHERE TRUE")]
+            None if filter.idle_since.is_some() => {
+                vec![sql!("SELECT COUNT(*) FROM classes c CROSS JOIN tasks t WHERE t.class = c.id").then(conditions)]
             }
-            None => vec![sql!("SELECT COUNT(*) FROM classes c CROSS JOIN tasks t WHERE t.class = c.id")],
+            None => {
+                let sum = sql!("SELECT CAST(SUM(").then(self.backend().population(filter.since, filter.until));
+                vec![sum.then(sql!(") AS BIGINT) FROM classes c WHERE TRUE")).then(filter.on_class())]
+            }
         };
         let mut count = 0;
-        for start in starts {
-            count += scalar::<u64>(self.query(start.then(filter.on_class()).then(on_task.clone())).await?)?;
+        for sql in counts {
+            count += scalar::<u64>(self.query(sql).await?)?;
         }
         Ok(count)
     }

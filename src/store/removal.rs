@@ -56,7 +56,6 @@ impl Store {
         let (count, now) = (ids.len(), Timestamp::now());
         let mut sweep = Vec::from(budgets::sweep(cutoff, now));
         if count < EXPIRY_BATCH {
-            sweep.push(sql!("DELETE FROM classes WHERE tasks = 0"));
             sweep.extend(activity::sweep(now));
         }
         bounded(self.backend().remove(ids, Removal::Expired, sweep)).await?;

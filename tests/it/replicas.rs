@@ -106,17 +106,20 @@ async fn another_replica_takes_over_from_one_that_dies_and_one_that_stalls() {
 }
 
 #[tokio::test]
-async fn a_replica_that_slept_through_a_task_tells_its_subscribers_how_it_ended() {
+async fn a_replica_that_slept_through_a_task_and_every_hint_tells_its_subscribers_how_it_ended() {
     let Some(setup) = Setup::new().postgres() else { return };
     let asking = |job: a2a_gateway::samples::Job| async move { drop(job.ask("Sure?").await) };
     let agent = Agent::new("asker", asking).run().await;
     let setup = setup.agent(&agent);
-    let (mut sleeper, other) = (setup.clone().spawn().await, setup.start().await);
+    let (mut sleeper, other) = (setup.clone().spawn().await, setup.clone().start().await);
     let task = sleeper.client("asker").send("hello").await;
     let mut stream = sleeper.client("asker").subscribe(&task.id).await;
     stream.next().await;
 
     sleeper.process().signal("STOP");
+    let deafen = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+                  WHERE datname = current_database() AND query LIKE 'LISTEN%'";
+    crate::store::database(&setup).await.batch_execute(deafen).await.unwrap();
     let answer = task.follow_up("yes");
     eventually("the takeover", async || other.client("asker").try_send(answer.clone()).await.ok()).await;
     sleeper.process().signal("CONT");

@@ -1,31 +1,52 @@
-//! A group of commits as one transaction of two round trips.
+//! A group of commits as one statement, which shares no row with other replicas' groups.
 
 use std::sync::LazyLock;
 
 use super::session::Session;
-use super::{Postgres, hints};
+use super::{GATE, Postgres};
 use crate::store::Result;
+use crate::store::activity::latency_bin;
 use crate::store::backend::Write;
-use crate::store::catalog::{self, COLUMNS, tail};
-use crate::store::ledger::{Ledger, changed_state};
-use crate::store::sql::{Sql, Value, sql};
-use crate::tasks::{REPEAT_WINDOW, Summary, Ticket};
-use crate::units::Timestamp;
+use crate::store::catalog::{self, COLUMNS};
+use crate::store::ledger::{Ledger, STATE_BITS};
+use crate::store::sql::{Sql, Value};
+use crate::tasks::{Kind, Reason, Ticket};
 
-/// The advisory lock for the end of a transaction. It keeps `changes` in order and the shared
-/// counts free of deadlocks. It costs little, because NOTIFY makes commits take turns anyway.
-const COUNTS_LOCK: i64 = 0x4132_4147_0002;
+/// What [`STORE`] takes of each commit besides the task's [`COLUMNS`].
+const MORE: [(&str, &str); 11] = [
+    ("caller", "text"),
+    ("principal", "text"),
+    ("anonymous", "bigint"),
+    ("agent", "text"),
+    ("flow", "bigint"),
+    ("state", "text"),
+    ("reason", "text"),
+    ("bin", "bigint"),
+    ("seq", "bigint"),
+    ("ticket", "bytea"),
+    ("body", "bytea"),
+];
 
-/// Makes or moves on each task that it may, logs those commits, and returns their places in the
-/// group, each with the class that the task had. Takes an array for each column, then the replica.
+/// Makes or moves on each task that it may, logs those commits, and leaves word for the books.
+/// Returns their places in the group, each with whether another replica watches the task.
+///
+/// Takes the replica, the group's number, and an array for each column. Classes are inserted even
+/// if they seem to be there, because the statement's snapshot is older than its hold on the gate.
 static STORE: LazyLock<String> = LazyLock::new(|| {
-    let join = |part: fn(&(&str, &str)) -> String| COLUMNS.iter().map(part).collect::<Vec<_>>().join(", ");
-    let arrays = join(|(_, kind)| format!("?::{kind}[]"));
-    let (names, values) = (join(|(name, _)| (*name).into()), join(|(name, _)| format!("i.{name}")));
+    let join = |columns: &[(&str, &str)], part: fn(&(&str, &str)) -> String| {
+        columns.iter().map(part).collect::<Vec<_>>().join(", ")
+    };
+    let all = [&COLUMNS[..], &MORE].concat();
+    let (arrays, inputs) = (join(&all, |(_, kind)| format!("?::{kind}[]")), join(&all, |(name, _)| (*name).into()));
+    let (names, values) = (join(&COLUMNS, |(name, _)| (*name).into()), join(&COLUMNS, |(name, _)| format!("i.{name}")));
+    let kept = "i.place, i.key, i.tail, i.class, i.status_at, i.bin, i.cost, i.bytes_before, i.bytes_after,
+                i.caller, i.principal, i.anonymous, i.agent, i.flow, i.state, i.reason";
     format!(
-        "WITH input AS (
-             SELECT * FROM unnest({arrays}, ?::bigint[], ?::bytea[], ?::bytea[])
-             WITH ORDINALITY AS i ({names}, seq, ticket, body, place), (SELECT ?::bigint AS me) replica
+        "WITH gate AS MATERIALIZED (
+             SELECT me, pg_advisory_xact_lock_shared({GATE}) FROM (SELECT ?::bigint AS me) replica
+             WHERE NOT EXISTS (SELECT FROM replicas WHERE id = me AND given_up >= ?)
+         ), input AS (
+             SELECT i.*, me FROM gate, unnest({arrays}) WITH ORDINALITY AS i ({inputs}, place)
          ), made AS (
              INSERT INTO tasks ({names}, ticket, holder)
              SELECT {names}, ticket, CASE open WHEN 1 THEN me END FROM input WHERE seq = 1 ORDER BY ticket
@@ -33,15 +54,24 @@ static STORE: LazyLock<String> = LazyLock::new(|| {
          ), moved AS (
              UPDATE tasks t SET ({names}, holder) = ({values}, CASE i.open WHEN 1 THEN i.me END)
              FROM input i JOIN tasks was ON (was.key, was.tail, was.version) = (i.key, i.tail, i.seq - 1)
-             WHERE i.seq > 1 AND (t.key, t.tail, t.version) = (i.key, i.tail, i.seq - 1) AND COALESCE(t.holder, i.me) = i.me
-             RETURNING i.place, was.class
+             WHERE i.seq > 1 AND (t.key, t.tail, t.version) = (i.key, i.tail, i.seq - 1)
+             AND COALESCE(t.holder, 0) IN (0, i.me)
+             RETURNING {kept}, was.class AS was_class, was.status_at AS was_at, t.watched
          ), stored AS (
-             SELECT place, NULL::bigint AS class FROM input WHERE ((key, tail) IN (SELECT * FROM made)) IS TRUE
-             UNION ALL SELECT * FROM moved
+             SELECT * FROM moved UNION ALL
+             SELECT {kept}, NULL, NULL, 0 FROM input i WHERE ((key, tail) IN (SELECT * FROM made)) IS TRUE
          ), logged AS (
              INSERT INTO log SELECT key, tail, seq, me, body FROM input WHERE (place IN (SELECT place FROM stored)) IS TRUE
+         ), classed AS (
+             INSERT INTO classes SELECT DISTINCT ON (class) class, caller, principal, anonymous, agent, flow, state, reason
+             FROM stored WHERE class IS DISTINCT FROM was_class ORDER BY class ON CONFLICT DO NOTHING
+         ), noted AS (
+             INSERT INTO unbooked (moves) SELECT array_agg((
+                 was_class, was_at, class, status_at, CASE (class # was_class) & {STATE_BITS} WHEN 0 THEN NULL ELSE state END,
+                 key, tail, bin, cost, bytes_before, bytes_after)::task_move)
+             FROM stored WHERE (class, status_at) IS DISTINCT FROM (was_class, was_at) HAVING COUNT(*) > 0
          )
-         SELECT place - 1, class FROM stored ORDER BY place"
+         SELECT place - 1, watched FROM stored"
     )
 });
 
@@ -49,60 +79,48 @@ pub(super) fn ticket_bytes(ticket: Ticket) -> Vec<u8> {
     ticket.0.into()
 }
 
-/// Waits for the transactions that are ending, and keeps others from ending before this one.
-pub(super) fn take_turn() -> Sql {
-    sql!("SELECT pg_advisory_xact_lock(?)", COUNTS_LOCK)
-}
-
-/// Ends a transaction with the statements that touch what all replicas write.
-pub(super) fn closing(shared: impl IntoIterator<Item = Sql>) -> Vec<Sql> {
-    [take_turn()].into_iter().chain(shared).chain([sql!("COMMIT")]).collect()
+/// The values of [`COLUMNS`] and [`MORE`].
+fn encode(Write { summary: task, seq, body, ticket }: Write, ledger: &mut Ledger) -> impl Iterator<Item = Value> {
+    let more: [Value; MORE.len()] = [
+        (&task.owner.caller).into(),
+        (&task.owner.principal).into(),
+        task.owner.anonymous.into(),
+        (&task.agent).into(),
+        (task.kind == Kind::Flow).into(),
+        task.state.name().into(),
+        task.reason.map(Reason::code).into(),
+        task.state.is_terminal().then(|| latency_bin(&task)).into(),
+        seq.into(),
+        ticket.map(ticket_bytes).into(),
+        body.into(),
+    ];
+    catalog::encode(&task, ledger.class(&task)).into_iter().chain(more)
 }
 
 impl Postgres {
     pub(super) async fn append_group(&self, group: Vec<Write>) -> Result<Vec<bool>> {
+        let ids: Vec<_> = group.iter().map(|write| write.summary.id).collect();
         let mut ledger = Ledger::new(self.salt);
-        let lapsed = sql!(
-            "UPDATE tasks SET ticket = NULL WHERE ticket = ANY (?) AND (undelivered = 1 OR created_at < ?)",
-            group.iter().filter_map(|write| write.ticket.map(ticket_bytes)).collect::<Value>(),
-            Timestamp::now() - REPEAT_WINDOW
-        );
-        let mut columns = vec![Vec::new(); COLUMNS.len() + 3];
-        let mut tasks = Vec::with_capacity(group.len());
-        for Write { summary, seq, body, ticket } in group {
-            let class = ledger.class(&summary);
-            let own = [seq.into(), ticket.map(ticket_bytes).into(), body.into()];
-            let row = catalog::encode(&summary, class).into_iter().chain(own);
-            columns.iter_mut().zip(row).for_each(|(column, value)| column.push(value));
-            tasks.push((summary, class));
+        let mut columns: [_; COLUMNS.len() + MORE.len()] = std::array::from_fn(|_| Vec::with_capacity(ids.len()));
+        for write in group {
+            columns.iter_mut().zip(encode(write, &mut ledger)).for_each(|(column, value)| column.push(value));
         }
-        let params = columns.into_iter().map(Value::List).chain([self.replica.into()]).collect();
 
-        let session = Session::from(&self.reserved).await?;
-        let mut results = session.run(&[sql!("BEGIN"), lapsed, Sql { text: STORE.as_str().into(), params }]).await?;
-        let mut stored = vec![false; tasks.len()];
-        let (mut changed, mut moved) = (Vec::new(), Vec::new());
-        for mut row in results.pop().unwrap_or_default() {
-            let (place, before): (usize, _) = (row.int()?, Some(row.int()?).filter(|class| *class != 0));
-            let (task, class) = &tasks[place];
+        let mut number = self.last_group.lock().await;
+        *number += 1;
+        let params = [self.replica.into(), (*number).into()].into_iter().chain(columns.map(Value::List)).collect();
+        let store = Sql { text: STORE.as_str().into(), params };
+        let rows = Session::from(&self.reserved).await?.finish(&[store]).await?;
+        self.books.fall_behind();
+
+        let mut stored = vec![false; ids.len()];
+        for mut row in rows {
+            let place: usize = row.int()?;
             stored[place] = true;
-            ledger.file(task, *class, before);
-            changed.extend(changed_state(before, task.state).then_some(task));
-            moved.extend(before.map(|_| task.id));
+            if row.flag()? {
+                self.hints.task_changed(ids[place]);
+            }
         }
-        let shared = ledger.into_statements().into_iter().chain([record_changes(&changed)]);
-        session.finish(&closing(shared.chain(hints::send_tasks(self.replica, &moved)))).await?;
         Ok(stored)
     }
-}
-
-fn record_changes(tasks: &[&Summary]) -> Sql {
-    let column = |value: fn(&Summary) -> Value| tasks.iter().map(|task| value(task)).collect::<Value>();
-    sql!(
-        "INSERT INTO changes (key, tail, state, at) SELECT * FROM unnest(?::bigint[], ?::bigint[], ?::text[], ?::bigint[])",
-        column(|task| task.id.key().into()),
-        column(|task| tail(task.id).into()),
-        column(|task| task.state.name().into()),
-        column(|task| task.status_at.into()),
-    )
 }

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, mpsc};
 use tokio_postgres::AsyncMessage;
+use tokio_postgres::types::Type;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::server::Server;
 use crate::store::Wake;
@@ -14,24 +16,45 @@ use crate::tasks::TaskId;
 /// As many ids as fit a notification, which holds 8,000 bytes.
 const IDS_PER_HINT: usize = 200;
 
-fn notify(replica: i64, kind: &str, subject: &str) -> Sql {
-    sql!("SELECT pg_notify('a2a_gateway', ?)", format!("{replica} {kind} {subject}").as_str())
+/// Hints about tasks past this many are dropped.
+const MAX_WAITING: usize = 4096;
+
+/// The connection that hears other replicas, and tells them of tasks.
+///
+/// Transactions that notify end one at a time, sync included. So commits leave that to this
+/// connection, whose transactions have nothing to sync.
+pub(super) struct Hints {
+    changed: mpsc::Sender<TaskId>,
+    connection: AbortOnDropHandle<()>,
 }
 
-/// A statement that gives this hint to the other replicas when its transaction commits.
-pub(super) fn send(replica: i64, wake: &Wake) -> Sql {
-    match wake {
-        Wake::Task(id) => notify(replica, "tasks", &id.text()),
-        Wake::Inbox => notify(replica, "inbox", ""),
-        Wake::Documents(kind) => notify(replica, "documents", kind),
-        Wake::Orphans => notify(replica, "orphans", ""),
+impl Hints {
+    /// Passes hints on until stopped, connecting again whenever it must.
+    pub fn start(server: Server, replica: i64, wakes: broadcast::Sender<Wake>) -> Self {
+        let (changed, mut waiting) = mpsc::channel(MAX_WAITING);
+        let connection = tokio::spawn(async move {
+            loop {
+                if let Err(error) = exchange(&server, replica, &mut waiting, &wakes).await {
+                    tracing::debug!(%error, "not listening to other replicas");
+                }
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+        });
+        Self { changed, connection: AbortOnDropHandle::new(connection) }
+    }
+
+    pub fn task_changed(&self, id: TaskId) {
+        let _ = self.changed.try_send(id);
+    }
+
+    pub fn stop(&self) {
+        self.connection.abort();
     }
 }
 
-/// Like [`send`], for many tasks.
-pub(super) fn send_tasks(replica: i64, ids: &[TaskId]) -> impl Iterator<Item = Sql> {
-    ids.chunks(IDS_PER_HINT)
-        .map(move |ids| notify(replica, "tasks", &ids.iter().map(|id| id.text()).collect::<Vec<_>>().join(" ")))
+/// A statement that gives a hint to the other replicas when its transaction commits. [`read`] has the topics.
+pub(super) fn send(replica: i64, topic: &str, subject: &str) -> Sql {
+    sql!("SELECT pg_notify('a2a_gateway', ?)", format!("{replica} {topic} {subject}").as_str())
 }
 
 fn read(replica: i64, payload: &str) -> Vec<Wake> {
@@ -46,19 +69,10 @@ fn read(replica: i64, payload: &str) -> Vec<Wake> {
     }
 }
 
-/// Passes hints on for ever, connecting again whenever it must.
-pub(super) async fn listen(server: Server, replica: i64, wakes: broadcast::Sender<Wake>) {
-    loop {
-        if let Err(error) = listen_once(&server, replica, &wakes).await {
-            tracing::debug!(%error, "not listening to other replicas");
-        }
-        tokio::time::sleep(Duration::from_millis(500)).await;
-    }
-}
-
-async fn listen_once(
+async fn exchange(
     server: &Server,
     replica: i64,
+    changed: &mut mpsc::Receiver<TaskId>,
     wakes: &broadcast::Sender<Wake>,
 ) -> Result<(), tokio_postgres::Error> {
     let (client, mut connection) = server.config.connect(server.tls.clone()).await?;
@@ -71,5 +85,17 @@ async fn listen_once(
         }
         Ok(())
     };
-    tokio::try_join!(client.batch_execute("LISTEN a2a_gateway"), receive).map(drop)
+    let tell = async {
+        client.batch_execute("LISTEN a2a_gateway").await?;
+        let mut ids = Vec::new();
+        while changed.recv_many(&mut ids, IDS_PER_HINT).await > 0 {
+            let hint = format!("{replica} tasks {}", ids.drain(..).map(TaskId::text).collect::<Vec<_>>().join(" "));
+            client.query_typed("SELECT pg_notify('a2a_gateway', $1)", &[(&hint, Type::TEXT)]).await?;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        ended = receive => ended,
+        ended = tell => ended,
+    }
 }

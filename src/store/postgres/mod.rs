@@ -1,15 +1,14 @@
 //! The shared store: replicas on one PostgreSQL database.
-//!
-//! A task's row names the replica that holds it, and a replica keeps all its leases by renewing
-//! one row of `replicas`, on the database's clock. A commit names its replica and the version that
-//! it expects, so a replica that has been replaced can write nothing more.
 
+mod books;
 mod group;
 mod hints;
+mod replica;
 mod server;
 mod session;
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Context;
 use async_trait::async_trait;
@@ -18,11 +17,12 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::books::Books;
+use self::hints::Hints;
 use self::server::Server;
 use self::session::Session;
 use super::backend::{Alias, Backend, Chunk, Durability, Removal, Write};
 use super::catalog::{tail, task_id, task_ids};
-use super::ledger::Ledger;
 use super::sql::{Row, Sql, Value, sql};
 use super::{Result, StoreError, Wake, bounded};
 use crate::a2a::Json;
@@ -30,18 +30,14 @@ use crate::config::File;
 use crate::tasks::{REPEAT_WINDOW, TaskId, Ticket};
 use crate::units::Timestamp;
 
-/// How long a replica may be silent before it loses its tasks.
-const LEASE: Duration = Duration::from_secs(10);
+/// The advisory lock under which replicas upgrade the schema one at a time.
+const UPGRADE: i64 = 0x4132_4147_0001;
 
-/// How long a replica must have been in touch before it judges others. After an outage of the
-/// database every lease has run out, and this gives the living the time to renew theirs.
-const STEADY: Duration = Duration::from_secs(3);
+/// The advisory lock for writing counts, totals and the feed. Commits never take it.
+const BOOKS: i64 = 0x4132_4147_0002;
 
-/// How long the feed of transitions reaches back.
-const CHANGES_KEPT: Duration = Duration::from_hours(1);
-
-/// The task `t` is held by no live replica.
-const UNHELD: &str = "NOT EXISTS (SELECT 1 FROM replicas r WHERE r.id = t.holder)";
+/// The advisory lock that groups of commits share. Whoever holds it alone knows that none is under way.
+const GATE: i64 = 0x4132_4147_0003;
 
 pub(super) struct Postgres {
     replica: i64,
@@ -49,9 +45,19 @@ pub(super) struct Postgres {
     pool: Pool,
     /// For commits and for renewing leases, which must not wait behind readers.
     reserved: Pool,
+    /// The number of the last group, locked for as long as its answer is awaited.
+    last_group: tokio::sync::Mutex<i64>,
     /// The first and the last renewal of an unbroken run.
     renewals: Mutex<(Instant, Instant)>,
-    listener: AbortOnDropHandle<()>,
+    wakes: broadcast::Sender<Wake>,
+    hints: Hints,
+    books: Arc<Books>,
+    bookkeeper: AbortOnDropHandle<()>,
+}
+
+/// Takes an advisory lock alone, until the transaction ends.
+fn lock(which: i64) -> Sql {
+    sql!("SELECT pg_advisory_xact_lock(?)", which)
 }
 
 /// A condition that holds for these tasks, in any table with a `key` and a `tail`.
@@ -67,24 +73,32 @@ impl Postgres {
     pub async fn open(url: &str, ca: Option<&File>, wakes: broadcast::Sender<Wake>) -> Result<Self> {
         let connect = async {
             let server = Server::new(url, ca)?;
-            let replica = uuid::Uuid::new_v4().as_u64_pair().1.cast_signed() & i64::MAX;
+            // Above 0, which stands for nobody, and below the end of the last gap between replicas.
+            let replica = (uuid::Uuid::new_v4().as_u64_pair().1 >> 2).cast_signed();
+            let (salt, pool) = (server.upgrade().await?, server.pool(8, "auto")?);
+            let books = Books::new(pool.clone());
             anyhow::Ok(Self {
                 replica,
-                salt: server.upgrade().await?,
-                pool: server.pool(8)?,
-                reserved: server.pool(2)?,
+                salt,
+                pool,
+                // Planning a small group afresh would cost more than storing it.
+                reserved: server.pool(2, "force_generic_plan")?,
+                last_group: Default::default(),
                 renewals: Mutex::new((Instant::now(), Instant::now())),
-                listener: AbortOnDropHandle::new(tokio::spawn(hints::listen(server, replica, wakes))),
+                hints: Hints::start(server, replica, wakes.clone()),
+                wakes,
+                bookkeeper: AbortOnDropHandle::new(tokio::spawn(books.clone().keep())),
+                books,
             })
         };
         let store = connect.await.context("PostgreSQL").map_err(StoreError::unavailable)?;
-        bounded(store.tend(false)).await?;
+        bounded(store.join()).await?;
         Ok(store)
     }
 
-    /// Runs statements, each a transaction of its own, and returns the rows of the first.
+    /// Runs statements, each a transaction of its own, and returns the rows of the last.
     async fn run(&self, statements: &[Sql]) -> Result<Vec<Row>> {
-        Ok(Session::from(&self.pool).await?.finish(statements).await?.into_iter().next().unwrap_or_default())
+        Session::from(&self.pool).await?.finish(statements).await
     }
 }
 
@@ -99,11 +113,7 @@ impl Backend for Postgres {
     }
 
     async fn execute(&self, statements: Vec<Sql>, durability: Durability) -> Result<Vec<Row>> {
-        // The write-ahead log is synced in order, so a later synced commit covers an unsynced one.
-        let unsynced = (durability == Durability::WithNextCommit).then(|| sql!("SET LOCAL synchronous_commit = off"));
-        let all: Vec<_> =
-            [sql!("BEGIN")].into_iter().chain(unsynced).chain(statements).chain([sql!("COMMIT")]).collect();
-        Ok(Session::from(&self.pool).await?.finish(&all).await?.into_iter().nth_back(1).unwrap_or_default())
+        Session::from(&self.pool).await?.transact(durability, statements).await
     }
 
     async fn append(&self, group: Vec<Write>) -> Result<Vec<bool>> {
@@ -121,9 +131,28 @@ impl Backend for Postgres {
     }
 
     async fn repeated(&self, ticket: Ticket) -> Result<Option<TaskId>> {
-        let text = "SELECT key, tail FROM tasks WHERE ticket = ? AND undelivered = 0 AND created_at >= ?";
-        let rows = self.query(sql!(text, group::ticket_bytes(ticket), Timestamp::now() - REPEAT_WINDOW)).await?;
-        Ok(task_ids(rows)?.pop())
+        // A ticket that no longer counts is freed here, for the send that it turned away to try again.
+        let text =
+            "WITH lapsed AS (UPDATE tasks SET ticket = NULL WHERE ticket = ? AND (undelivered = 1 OR created_at < ?))
+                    SELECT key, tail FROM tasks WHERE ticket = ? AND undelivered = 0 AND created_at >= ?";
+        let (ticket, oldest) = (group::ticket_bytes(ticket), Timestamp::now() - REPEAT_WINDOW);
+        Ok(task_ids(self.run(&[sql!(text, ticket.clone(), oldest, ticket, oldest)]).await?)?.pop())
+    }
+
+    async fn total_up(&self) -> Result<()> {
+        self.books.book().await
+    }
+
+    fn feed_order(&self) -> &'static str {
+        "x.last"
+    }
+
+    fn population(&self, since: Option<Timestamp>, until: Option<Timestamp>) -> Sql {
+        let from = books::population(since);
+        match until {
+            Some(_) => from.then(sql!("- (")).then(books::population(until.max(since))).then(sql!(")")),
+            None => from,
+        }
     }
 
     async fn locate(&self, alias: Alias, value: &str) -> Result<Sql> {
@@ -153,33 +182,29 @@ impl Backend for Postgres {
     }
 
     async fn orphans(&self, limit: usize) -> Result<Vec<TaskId>> {
-        // This replica's own tasks have drivers, even while it is thought to be dead.
-        let text = format!(
-            "SELECT key, tail FROM tasks t WHERE open = 1 AND holder IS DISTINCT FROM ? AND {UNHELD} ORDER BY key LIMIT ?"
-        );
-        task_ids(self.query(sql!(text, self.replica, limit)).await?)
+        self.find_orphans(limit).await
     }
 
     async fn lease(&self, ids: Vec<TaskId>) -> Result<Vec<TaskId>> {
-        let free = format!("SELECT key, tail FROM tasks t WHERE (holder = ? OR {UNHELD}) AND");
-        let lease = sql!("UPDATE tasks SET holder = ? WHERE (key, tail) IN (", self.replica)
-            .then(sql!(free, self.replica))
-            .then(among(&ids))
-            .then(sql!("ORDER BY key, tail FOR UPDATE OF t) RETURNING key, tail"));
-        let mut taken = task_ids(self.run(&[lease]).await?)?;
-        taken.sort_unstable();
-        Ok(taken)
+        self.take_leases(&ids).await
     }
 
     async fn release(&self, ids: Vec<TaskId>) -> Result<()> {
-        let release = sql!("UPDATE tasks t SET holder = NULL WHERE holder = ? AND", self.replica).then(among(&ids));
-        // A commit whose answer was lost may still be under way, and would then outlast the release.
-        self.run(&[group::take_turn(), release, hints::send(self.replica, &Wake::Orphans)]).await.map(drop)
+        self.release_leases(&ids).await
+    }
+
+    async fn overtaken(&self, tasks: &[(TaskId, u64)]) -> Result<Vec<TaskId>> {
+        self.find_overtaken(tasks).await
+    }
+
+    async fn watch(&self, id: TaskId) -> Result<()> {
+        let watch = sql!("UPDATE tasks SET watched = 1 WHERE key = ? AND tail = ? AND watched = 0", id.key(), tail(id));
+        self.execute(vec![watch], Durability::WithNextCommit).await.map(drop)
     }
 
     async fn post(&self, id: TaskId, command: Json) -> Result<()> {
         let post = sql!("INSERT INTO inbox (key, tail, command) VALUES (?, ?, ?)", id.key(), tail(id), command.get());
-        self.execute(vec![post, hints::send(self.replica, &Wake::Inbox)], Durability::WithNextCommit).await.map(drop)
+        self.execute(vec![post, hints::send(self.replica, "inbox", "")], Durability::WithNextCommit).await.map(drop)
     }
 
     async fn take_commands(&self) -> Result<Vec<(TaskId, Json)>> {
@@ -191,65 +216,37 @@ impl Backend for Postgres {
         rows.into_iter().map(|mut row| Ok((task_id(&mut row)?, row.parse()?))).collect()
     }
 
-    async fn announce(&self, wake: Wake) -> Result<()> {
-        self.run(&[hints::send(self.replica, &wake)]).await.map(drop)
+    async fn announce(&self, kind: &str) -> Result<()> {
+        self.run(&[hints::send(self.replica, "documents", kind)]).await.map(drop)
     }
 
     async fn remove(&self, ids: Vec<TaskId>, why: Removal, sweep: Vec<Sql>) -> Result<()> {
         let from = |table: &str| sql!(format!("DELETE FROM {table} t WHERE")).then(among(&ids));
         // Replicas that expire tasks at the same time would otherwise lock the same rows in any order.
-        let lock =
+        let hold =
             sql!("SELECT key FROM tasks t WHERE").then(among(&ids)).then(sql!("ORDER BY key, tail FOR UPDATE OF t"));
-        let session = Session::from(&self.pool).await?;
-        let deletes = [sql!("BEGIN"), lock, from("log"), from("inbox"), from("tasks").then(sql!("RETURNING t.class"))];
-        let mut ledger = Ledger::new(self.salt);
-        for mut row in session.run(&deletes).await?.pop().unwrap_or_default() {
-            ledger.remove(row.int()?);
+        let deletes = [hold, from("log"), from("inbox"), books::noting_removal(from("tasks"))];
+        let all = deletes.into_iter().filter(|_| !ids.is_empty()).chain([lock(BOOKS)]).chain(sweep);
+        self.execute(all.collect(), Durability::Now).await?;
+        if !ids.is_empty() {
+            self.books.fall_behind();
         }
-        let hints = hints::send_tasks(self.replica, if why == Removal::Erased { &ids } else { &[] });
-        session.finish(&group::closing(ledger.into_statements().into_iter().chain(sweep).chain(hints))).await.map(drop)
-    }
-
-    async fn tend(&self, _probe: bool) -> Result<()> {
-        let now = Instant::now();
-        let (first, last) = *self.renewals.lock();
-        let first = if now - last < STEADY { first } else { now };
-        let mut statements = Vec::new();
-        if now - first >= STEADY {
-            // Before renewing: if the server stood still meanwhile, this replica's lease ran out too.
-            statements.push(sql!(
-                "DELETE FROM replicas WHERE expires_at < now()
-                 AND EXISTS (SELECT 1 FROM replicas WHERE id = ? AND expires_at > now() + make_interval(secs => ?))",
-                self.replica,
-                (LEASE - STEADY).as_secs_f64()
-            ));
+        if why == Removal::Erased {
+            ids.iter().for_each(|id| self.hints.task_changed(*id));
         }
-        statements.extend([
-            sql!(
-                "INSERT INTO replicas VALUES (?, now() + make_interval(secs => ?))
-                 ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at",
-                self.replica,
-                LEASE.as_secs_f64()
-            ),
-            sql!("DELETE FROM inbox WHERE posted_at < now() - interval '1 minute'"),
-            sql!(
-                "DELETE FROM changes WHERE pos < (SELECT MIN(pos) + 50000 FROM changes) AND pos < COALESCE(
-                         (SELECT pos FROM changes WHERE at >= ? ORDER BY pos LIMIT 1), (SELECT MAX(pos) FROM changes))",
-                Timestamp::now() - CHANGES_KEPT
-            ),
-        ]);
-        Session::from(&self.reserved).await?.finish(&statements).await?;
-        *self.renewals.lock() = (first, now);
         Ok(())
     }
 
+    async fn tend(&self, _probe: bool) -> Result<()> {
+        self.renew().await
+    }
+
     async fn close(&self) -> Result<()> {
-        self.listener.abort();
-        let leave =
-            [sql!("DELETE FROM replicas WHERE id = ?", self.replica), hints::send(self.replica, &Wake::Orphans)];
-        let outcome = self.run(&leave).await;
+        self.bookkeeper.abort();
+        let outcome = self.leave().await;
+        self.hints.stop();
         self.pool.close();
         self.reserved.close();
-        outcome.map(drop)
+        outcome
     }
 }

@@ -9,13 +9,11 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::UPGRADE;
 use crate::config::File;
 use crate::store::sql::upgrades;
 
 const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql")];
-
-/// The advisory lock under which replicas upgrade the schema one at a time.
-const UPGRADE_LOCK: i64 = 0x4132_4147_0001;
 
 /// A replica that freezes inside a transaction loses its locks well before it loses its leases.
 /// Every statement has an index, and a plan made while a table was small must not scan it later.
@@ -62,9 +60,10 @@ impl Server {
         Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
     }
 
-    pub fn pool(&self, size: usize) -> anyhow::Result<Pool> {
-        let session = Hook::async_fn(|client, _| {
-            Box::pin(async { client.batch_execute(SESSION).await.map_err(HookError::Backend) })
+    pub fn pool(&self, size: usize, plan_cache_mode: &'static str) -> anyhow::Result<Pool> {
+        let session = Hook::async_fn(move |client, _| {
+            let settings = format!("SET plan_cache_mode = {plan_cache_mode}; {SESSION}");
+            Box::pin(async move { client.batch_execute(&settings).await.map_err(HookError::Backend) })
         });
         Ok(Pool::builder(Manager::new(self.config.clone(), self.tls.clone()))
             .max_size(size)
@@ -80,7 +79,7 @@ impl Server {
         let transaction = client.transaction().await?;
         let prelude = format!(
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s';
-             SET LOCAL client_min_messages = warning; SELECT pg_advisory_xact_lock({UPGRADE_LOCK});
+             SET LOCAL client_min_messages = warning; SELECT pg_advisory_xact_lock({UPGRADE});
              CREATE TABLE IF NOT EXISTS migrations (version integer PRIMARY KEY)"
         );
         transaction.batch_execute(&prelude).await?;

@@ -9,7 +9,8 @@ use deadpool_postgres::{Object, Pool, PoolError};
 use futures_util::future::try_join_all;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
-use crate::store::sql::{Row, Sql, Value};
+use crate::store::backend::Durability;
+use crate::store::sql::{Row, Sql, Value, sql};
 use crate::store::{Result, StoreError};
 
 impl From<tokio_postgres::Error> for StoreError {
@@ -22,7 +23,7 @@ impl From<tokio_postgres::Error> for StoreError {
     }
 }
 
-/// A connection that goes back to its pool only by [`Session::finish`]. After an error or a
+/// A connection that goes back to its pool only once it has answered. After an error or a
 /// timeout it is closed instead, which also rolls back whatever it had begun.
 pub(super) struct Session(Option<Object>);
 
@@ -35,8 +36,22 @@ impl Session {
         }
     }
 
-    /// Sends all the statements at once, and returns the rows of each.
-    pub async fn run(&self, statements: &[Sql]) -> Result<Vec<Vec<Row>>> {
+    /// Runs statements, each a transaction of its own, and returns the rows of the last.
+    pub async fn finish(self, statements: &[Sql]) -> Result<Vec<Row>> {
+        Ok(self.run(statements).await?.pop().unwrap_or_default())
+    }
+
+    /// Runs statements in one transaction, and returns the rows of the last.
+    pub async fn transact(self, durability: Durability, statements: impl IntoIterator<Item = Sql>) -> Result<Vec<Row>> {
+        // The write-ahead log is synced in order, so a later synced commit covers an unsynced one.
+        let unsynced = (durability == Durability::WithNextCommit).then(|| sql!("SET LOCAL synchronous_commit = off"));
+        let all: Vec<_> =
+            [sql!("BEGIN")].into_iter().chain(unsynced).chain(statements).chain([sql!("COMMIT")]).collect();
+        Ok(self.run(&all).await?.into_iter().nth_back(1).unwrap_or_default())
+    }
+
+    /// Sends all the statements at once, so that no lock is held while the server waits for this replica.
+    async fn run(mut self, statements: &[Sql]) -> Result<Vec<Vec<Row>>> {
         let client = self.0.as_ref().expect("taken only when the session ends");
         let mut prepared = Vec::with_capacity(statements.len());
         for sql in statements {
@@ -44,17 +59,11 @@ impl Session {
             prepared.push((client.prepare_cached(&numbered(&sql.text)).await?, params));
         }
         let results = try_join_all(prepared.iter().map(|(statement, params)| client.query(statement, params))).await?;
+        self.0 = None;
         let read = |row: tokio_postgres::Row| {
             Ok((0..row.len()).map(|column| row.try_get(column)).collect::<Result<Vec<Value>, _>>()?.into())
         };
         results.into_iter().map(|rows| rows.into_iter().map(read).collect()).collect()
-    }
-
-    /// Like [`Session::run`], for statements that leave no transaction open.
-    pub async fn finish(mut self, statements: &[Sql]) -> Result<Vec<Vec<Row>>> {
-        let results = self.run(statements).await?;
-        self.0 = None;
-        Ok(results)
     }
 }
 

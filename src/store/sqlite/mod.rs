@@ -261,7 +261,10 @@ impl Backend for Sqlite {
         Ok(std::mem::take(&mut self.0.inbox.lock()))
     }
 
-    async fn remove(&self, ids: Vec<TaskId>, why: Removal, sweep: Vec<Sql>) -> Result<()> {
+    async fn remove(&self, ids: Vec<TaskId>, why: Removal, mut sweep: Vec<Sql>) -> Result<()> {
+        if ids.len() < super::EXPIRY_BATCH {
+            sweep.push(sql!("DELETE FROM classes WHERE tasks = 0"));
+        }
         let durability = if why == Removal::Erased { Durability::Now } else { Durability::WithNextCommit };
         self.write(ids.len() * 4096, move |writer| writer.remove(&ids, durability, sweep)).await?;
         if why == Removal::Erased && !self.scrub(BUSY_TIMEOUT).await? {

@@ -5,8 +5,11 @@ use a2a_gateway::store::{Adoption, Committed, Filter, StoreError, Wake};
 use a2a_gateway::tasks::TaskId;
 use a2a_gateway::units::Timestamp;
 use futures_util::future::join_all;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
 
-use super::{Script, open, try_open};
+use super::{Script, database, open, try_open};
 use crate::support::{Setup, eventually, within};
 
 #[tokio::test]
@@ -53,9 +56,77 @@ async fn only_the_holder_writes_and_others_reach_it_through_the_inbox() {
     let same = task.artifact("the very same entry");
     same.clone().commit(&second).await;
     assert_eq!(same.try_commit(&first).await, Err(StoreError::Conflict), "the former holder is fenced off");
-    let seen = same.stored as u64;
-    assert_eq!(first.overtaken(same.id(), seen).await, Ok(true));
-    assert_eq!(second.overtaken(same.id(), seen).await, Ok(false));
+}
+
+#[tokio::test]
+async fn a_replica_whose_lease_ran_out_learns_which_tasks_it_lost() {
+    let Some(setup) = Setup::new().postgres() else { return };
+    let (first, second) = (open(&setup).await, open(&setup).await);
+    let mut wakes = first.wakes();
+    let tasks = join_all((0..5).map(|_| Script::new("hello").commit(&first))).await;
+    let seen: Vec<_> = tasks.iter().map(|task| (task.id(), task.stored as u64)).collect();
+    let [_kept, ended_here, taken, ended_there, erased] = &tasks[..] else { panic!() };
+    ended_here.clone().finished().commit(&first).await;
+    assert_eq!(first.overtaken(&seen).await, Ok(Vec::new()));
+
+    let database = database(&setup).await;
+    for task in [taken, ended_there, erased] {
+        let take = async || {
+            database.batch_execute("DELETE FROM replicas").await.unwrap();
+            matches!(second.adopt(task.id()).await, Ok(Adoption::Ours(_))).then_some(())
+        };
+        eventually("the takeover", take).await;
+    }
+    ended_there.clone().finished().commit(&second).await;
+    second.erase(erased.clone().finished().commit(&second).await.id()).await.unwrap();
+
+    while within("word of the lapse", wakes.recv()).await.unwrap() != Wake::Lapsed {}
+    assert_eq!(first.overtaken(&seen).await, Ok(vec![taken.id(), ended_there.id(), erased.id()]));
+}
+
+#[tokio::test]
+async fn a_commit_that_reaches_the_database_after_its_release_is_refused() {
+    let Some(setup) = Setup::new().postgres() else { return };
+    let mut url = url::Url::parse(&setup.store_url().await).unwrap();
+    let server = url.socket_addrs(|| Some(5432)).unwrap();
+    let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    url.set_ip_host(relay.local_addr().unwrap().ip()).unwrap();
+    url.set_port(Some(relay.local_addr().unwrap().port())).unwrap();
+    // It keeps back the commit, and hangs up on the store.
+    let (keep, mut kept) = mpsc::unbounded_channel();
+    tokio::spawn(async move {
+        while let Ok((client, _)) = relay.accept().await {
+            let (mut server, keep) = (TcpStream::connect(&server[..]).await.unwrap(), keep.clone());
+            tokio::spawn(async move {
+                let ((mut asks, mut client), (mut answers, mut to_server)) = (client.into_split(), server.split());
+                let until_the_commit = async {
+                    loop {
+                        let mut bytes = Vec::with_capacity(1 << 16);
+                        asks.read_buf(&mut bytes).await.ok().filter(|read| *read > 0)?;
+                        if bytes.windows(7).any(|word| word == b"delayed") {
+                            return Some(bytes);
+                        }
+                        to_server.write_all(&bytes).await.ok()?;
+                    }
+                };
+                let commit =
+                    tokio::select! { bytes = until_the_commit => bytes, _ = copy(&mut answers, &mut client) => None };
+                commit.map(|commit| keep.send((server, commit)))
+            });
+        }
+    });
+
+    let store = open(&setup.toml(&format!("store.url = '{url}'"))).await;
+    let (task, mut wakes) = (Script::new("delayed"), store.wakes());
+    assert!(matches!(task.try_commit(&store).await, Err(StoreError::Unavailable(_))));
+    store.release(task.id());
+    while within("the release", wakes.recv()).await.unwrap() != Wake::Orphans {}
+
+    let (mut server, commit) = kept.recv().await.unwrap();
+    server.write_all(&commit).await.unwrap();
+    server.shutdown().await.unwrap();
+    server.read_to_end(&mut Vec::new()).await.unwrap();
+    assert_eq!(store.entries(task.id(), 0).await, Ok(None), "it would be held, with no driver");
 }
 
 #[tokio::test]
@@ -71,11 +142,19 @@ async fn replicas_hear_of_each_others_writes() {
     })
     .await;
 
-    let task = Script::new("hello").commit(&first).await.artifact("more").commit(&first).await;
+    Script::new("not watched").commit(&first).await.finished().commit(&first).await;
+    let task = Script::new("hello").commit(&first).await;
+    second.watch(task.id()).await.unwrap();
+    let task = task.artifact("more").commit(&first).await;
+    let mut next = async || loop {
+        match within("a hint", wakes.recv()).await.unwrap() {
+            Wake::Documents(_) => {}
+            wake => return wake,
+        }
+    };
+    assert_eq!(next().await, Wake::Task(task.id()));
     first.close().await;
-    for expected in [Wake::Task(task.id()), Wake::Orphans] {
-        while within("a hint", wakes.recv()).await.unwrap() != expected {}
-    }
+    assert_eq!(next().await, Wake::Orphans);
     assert_eq!(second.claim(10).await, Ok(vec![task.id()]));
 }
 
@@ -102,9 +181,7 @@ async fn replicas_that_race_agree_on_the_schema_on_repeats_and_on_claims() {
 async fn a_newer_database_is_refused() {
     let Some(setup) = Setup::new().postgres() else { return };
     open(&setup).await.close().await;
-    let (client, connection) = tokio_postgres::connect(&setup.store_url().await, tokio_postgres::NoTls).await.unwrap();
-    tokio::spawn(connection);
-    client.batch_execute("INSERT INTO migrations VALUES (99)").await.unwrap();
+    database(&setup).await.batch_execute("INSERT INTO migrations VALUES (99)").await.unwrap();
     let error = try_open(&setup).await.unwrap_err().to_string();
     assert!(error.contains("schema is version 99") && error.contains("newer gateway"), "{error}");
 }

@@ -25,6 +25,13 @@ pub async fn open(setup: &Setup) -> Store {
     try_open(setup).await.unwrap()
 }
 
+/// A connection of the test's own to a PostgreSQL store.
+pub async fn database(setup: &Setup) -> tokio_postgres::Client {
+    let (client, connection) = tokio_postgres::connect(&setup.store_url().await, tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    client
+}
+
 /// A task that a test writes by hand, entry by entry.
 #[derive(Clone)]
 struct Script {

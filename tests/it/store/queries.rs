@@ -120,6 +120,43 @@ async fn lists_and_counts_agree_with_a_plain_scan_as_tasks_move_on() {
 }
 
 #[tokio::test]
+async fn counts_by_time_are_exact_as_tasks_move_on_and_expire() {
+    let setup = Setup::new();
+    let store = open(&setup).await;
+    let mut rng = Rng::with_seed(7);
+    // On and beside the edges of seconds, minutes and hours.
+    let mut moment = || Timestamp(rng.i64(1..4) * 3_600_000 + rng.i64(-3..4) * 10_000 + rng.i64(-1..2));
+    let mut tasks = join_all((0..200).map(|_| Script::with(moment(), "x", |_| {}).commit(&store))).await;
+    for round in 0..6 {
+        match round {
+            // The totals catch up, which must change no count.
+            1 | 3 | 5 => drop(store.last_transition().await.unwrap()),
+            2 => {
+                let states = [TaskState::Submitted, TaskState::Working, TaskState::Completed].into_iter().cycle();
+                let moved = tasks.into_iter().zip(states).map(|(task, state)| task.at(moment()).state(state));
+                tasks = join_all(moved.map(|task| task.commit(&store))).await;
+            }
+            4 => {
+                let cutoff = Timestamp(2 * 3_600_000);
+                tasks.retain(|task| task.summary().open || task.summary().status_at >= cutoff);
+                assert_eq!(store.expire(cutoff).await, Ok(200 - tasks.len()));
+            }
+            _ => {}
+        }
+        let all: Vec<_> = tasks.iter().map(Script::summary).collect();
+        let far = [i64::MIN, 0, i64::MAX].map(|time| Some(Timestamp(time)));
+        let sinces: Vec<_> = (0..20).map(|_| Some(moment())).chain(far).chain([None]).collect();
+        for since in sinces {
+            for (until, live) in [(None, false), (Some(moment()), false), (None, true)] {
+                let filter = Filter { since, until, live, ..Filter::default() };
+                let expected = all.iter().filter(|task| matches(&filter, task)).count() as u64;
+                assert_eq!(store.count(&filter).await, Ok(expected), "round {round}: {filter:?}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_remote_id_that_comes_late_is_found() {
     let setup = Setup::new();
     let store = open(&setup).await;
@@ -155,6 +192,22 @@ async fn the_feed_has_each_change_of_state_and_resumes_after_a_restart() {
     let next = Script::new("next").commit(&store).await;
     let resumed = store.transitions(feed[3].cursor, 10).await.unwrap();
     assert_eq!(resumed.iter().map(|it| it.task.id).collect::<Vec<_>>(), [next.id()], "cursors are not used twice");
+}
+
+#[tokio::test]
+async fn the_feed_keeps_its_order_over_many_commits() {
+    let setup = Setup::new();
+    let store = open(&setup).await;
+    let mut ids = Vec::new();
+    for _ in 0..600 {
+        ids.push(Script::new("x").commit(&store).await.id());
+    }
+    let (mut feed, mut after) = (Vec::new(), 0);
+    while let page @ [.., last] = &store.transitions(after, 100).await.unwrap()[..] {
+        feed.extend(page.iter().map(|it| it.task.id));
+        after = last.cursor;
+    }
+    assert_eq!(feed, ids);
 }
 
 #[tokio::test]

@@ -7,8 +7,8 @@ use a2a_gateway::tasks::{Change, TaskId};
 use a2a_gateway::units::Timestamp;
 use futures_util::future::join_all;
 
-use super::{Script, open};
-use crate::support::Setup;
+use super::{Script, database, open};
+use crate::support::{Setup, eventually};
 
 async fn stored(store: &Store) -> Vec<TaskId> {
     let mut ids: Vec<_> = store.list(&Filter::default(), None, 1000).await.unwrap().iter().map(|it| it.id).collect();
@@ -61,4 +61,19 @@ async fn only_closed_tasks_expire_and_in_small_batches() {
 
     live.finished().commit(&store).await;
     assert_eq!(store.expire(cutoff).await, Ok(3));
+}
+
+#[tokio::test]
+async fn a_principal_is_forgotten_with_its_last_task() {
+    let Some(setup) = Setup::new().postgres() else { return };
+    let store = open(&setup).await;
+    let of = |principal: &str| Script::with(Timestamp::now(), "x", |brief| brief.owner.principal = principal.into());
+    let kept = of("ann").commit(&store).await.finished().commit(&store).await;
+    store.erase(of("bob").finished().commit(&store).await.id()).await.unwrap();
+    store.close().await;
+
+    let (store, database) = (open(&setup).await, database(&setup).await);
+    let classes = async || database.query("SELECT principal FROM classes", &[]).await.unwrap();
+    eventually("the sweep", async || (classes().await.len() == 1).then_some(())).await;
+    assert_eq!(stored(&store).await, [kept.id()]);
 }
