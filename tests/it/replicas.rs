@@ -110,7 +110,8 @@ async fn a_replica_that_slept_through_a_task_and_every_hint_tells_its_subscriber
     let Some(setup) = Setup::new().postgres() else { return };
     let asking = |job: a2a_gateway::samples::Job| async move { drop(job.ask("Sure?").await) };
     let agent = Agent::new("asker", asking).run().await;
-    let setup = setup.agent(&agent);
+    // In this mode a driver does not poll a task that waits for its caller, so the agent cannot wake it.
+    let setup = setup.agent_with(&agent, "mode = 'blocking'");
     let (mut sleeper, other) = (setup.clone().spawn().await, setup.clone().start().await);
     let task = sleeper.client("asker").send("hello").await;
     let mut stream = sleeper.client("asker").subscribe(&task.id).await;
