@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jsonschema::Validator;
+use jsonschema::json::JsonText;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Probe;
-use crate::a2a::Part;
+use crate::a2a::{Json, Part};
 use crate::units::Span;
 use crate::views::Value;
 
@@ -29,7 +30,7 @@ pub struct Contract {
 #[derive(Clone, Debug)]
 struct Schema {
     source: serde_json::Value,
-    validator: Arc<Validator>,
+    validator: Arc<Validator<JsonText>>,
 }
 
 impl PartialEq for Schema {
@@ -45,7 +46,8 @@ impl Contract {
             let name = path.display();
             let source = serde_json::from_str(&read(path)?).map_err(|error| format!("{name} is not JSON: {error}"))?;
             // The library is built without resolvers, so a `$ref` to a URL or a file is an error here.
-            let validator = jsonschema::validator_for(&source)
+            let validator = jsonschema::options_for()
+                .build(&source)
                 .map_err(|error| format!("{name} is not a usable JSON Schema: {error}"))?;
             self.schema = Some(Schema { source, validator: Arc::new(validator) });
         }
@@ -67,13 +69,11 @@ impl Contract {
         let Some(schema) = &self.schema else { return Ok(()) };
         let mut data = parts.iter().filter_map(Part::as_data).peekable();
         if data.peek().is_some() {
-            return data.try_for_each(|json| {
-                schema.check(&json.parse().map_err(|_| "the output holds a number too large to check")?)
-            });
+            return data.try_for_each(|json| schema.check(json));
         }
         let text = Value::of_parts(parts).ok_or("the output has no data or text for the schema to judge")?;
         // Text is the JSON that it holds, but `42` may also be the string that a schema asks for.
-        schema.check(&text.decoded().approximate()).or_else(|cause| schema.check(&text.approximate()).or(Err(cause)))
+        schema.check(&text.decoded().to_json()).or_else(|cause| schema.check(&text.to_json()).or(Err(cause)))
     }
 
     /// Everything that decides a verdict, so that a change to it can be noticed.
@@ -83,10 +83,12 @@ impl Contract {
 }
 
 impl Schema {
-    fn check(&self, output: &serde_json::Value) -> Result<(), String> {
+    fn check(&self, output: &Json) -> Result<(), String> {
+        let output =
+            JsonText::parse(output.get().as_bytes()).map_err(|_| "the output holds a number too large to check")?;
         // The place in the output is left out too: its keys are payload.
         self.validator
-            .validate(output)
+            .validate(output.root())
             .map_err(|error| format!("the output breaks the schema at #{}", error.schema_path()))
     }
 }

@@ -139,8 +139,8 @@ impl Value {
         Json::of(self)
     }
 
-    /// A tree of the same shape with numbers as floats, for libraries that need one.
-    pub(crate) fn approximate(&self) -> serde_json::Value {
+    /// A tree of the same shape with numbers as floats, for the JSONPath library.
+    pub(super) fn approximate(&self) -> serde_json::Value {
         match self {
             Self::Null => serde_json::Value::Null,
             Self::Bool(flag) => (*flag).into(),
