@@ -96,6 +96,26 @@ impl<'de> Deserialize<'de> for Json {
     }
 }
 
+/// A string that may be long: a part's text, or a file in base64.
+///
+/// serde_json escapes a byte at a time, but checks raw JSON a word at a time. So a long string is
+/// escaped with SIMD, and handed over as raw JSON.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(transparent)]
+pub(super) struct Bulk<T = Text>(pub T);
+
+impl<T: AsRef<str>> Serialize for Bulk<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        const LONG: usize = 64;
+        let text = self.0.as_ref();
+        if text.len() < LONG {
+            return serializer.serialize_str(text);
+        }
+        let escaped = json_escape_simd::escape(text);
+        serde_json::from_str::<&RawValue>(&escaped).map_err(serde::ser::Error::custom)?.serialize(serializer)
+    }
+}
+
 /// Whether `json` nests arrays and objects more than `limit` deep.
 ///
 /// serde_json does not count the depth of raw values, so every reader asks this first.
@@ -127,6 +147,15 @@ mod tests {
         assert_eq!(json, "{\"n\":123456789012345678901234567890.10}".parse().unwrap());
         assert_eq!(r#"[{"a":1,"b":2}]"#.parse::<Json>().unwrap(), r#"[{"b":2,"a":1}]"#.parse().unwrap());
         assert_ne!(Json::of("a b"), Json::of("ab"));
+    }
+
+    #[test]
+    fn long_strings_are_written_like_short_ones() {
+        let every_kind: String = ('\0'..='\u{ff}').chain(['\u{2028}', '😀']).collect();
+        for length in (0..2000).step_by(7) {
+            let text: String = every_kind.chars().cycle().skip(length % 300).take(length).collect();
+            assert_eq!(Json::of(&Bulk(&text)).get(), Json::of(&text).get());
+        }
     }
 
     #[test]

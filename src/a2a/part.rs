@@ -6,6 +6,7 @@ use serde::de::{self, MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::json::Bulk;
 use super::object::field;
 use super::{Extra, Json, Text};
 
@@ -85,8 +86,8 @@ impl Serialize for Part {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
         match &self.content {
-            Content::Text(text) => map.serialize_entry("text", text),
-            Content::Raw(base64) => map.serialize_entry("raw", base64),
+            Content::Text(text) => map.serialize_entry("text", &Bulk(text)),
+            Content::Raw(base64) => map.serialize_entry("raw", &Bulk(base64)),
             Content::Url(url) => map.serialize_entry("url", url),
             Content::Data(data) => map.serialize_entry("data", data),
         }?;

@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::without;
+use crate::a2a::json::Bulk;
 use crate::a2a::object::object;
 use crate::a2a::{self, Content, Json, Text};
 
@@ -24,7 +25,7 @@ pub(super) struct Part(a2a::Part);
 object! {
     struct Shape {
         kind: Text = "kind",
-        text: Option<Text> = "text",
+        text: Option<Bulk> = "text",
         file: Option<File> = "file",
         data: Option<Json> = "data",
         /// 0.3 describes only files. Other parts keep these two as fields that it ignores.
@@ -34,7 +35,7 @@ object! {
     }
 
     struct File {
-        bytes: Option<Text> = "bytes",
+        bytes: Option<Bulk> = "bytes",
         uri: Option<Text> = "uri",
         name: Text = "name",
         mime_type: Text = "mimeType",
@@ -66,8 +67,8 @@ impl Serialize for Part {
             Shape { kind: kind.into(), text, data, filename, media_type, ..Shape::default() }
         };
         let fields = match content {
-            Content::Text(text) => inline("text", Some(text), None),
-            Content::Raw(bytes) => file(Some(bytes), None),
+            Content::Text(text) => inline("text", Some(Bulk(text)), None),
+            Content::Raw(bytes) => file(Some(Bulk(bytes)), None),
             Content::Url(uri) => file(None, Some(uri)),
             Content::Data(data) if data.is_object() => inline("data", None, Some(data)),
             Content::Data(data) => {
@@ -91,14 +92,14 @@ impl TryFrom<Shape> for Part {
             extra.take("type");
         }
         let content = match (kind.as_str(), text, file, data) {
-            ("text", Some(text), ..) | ("", Some(text), None, None) => Content::Text(text),
+            ("text", Some(text), ..) | ("", Some(text), None, None) => Content::Text(text.0),
             ("file", _, Some(file), _) | ("", None, Some(file), None) => {
                 (filename, media_type) = (file.name, file.mime_type);
                 if !file.extra.0.is_empty() {
                     extra.0.push((FILE.into(), Json::of(&Object::from_iter(file.extra.0))));
                 }
                 match (file.bytes, file.uri) {
-                    (Some(bytes), None) => Content::Raw(bytes),
+                    (Some(bytes), None) => Content::Raw(bytes.0),
                     (None, Some(uri)) => Content::Url(uri),
                     _ => return Err("a file needs exactly one of bytes and uri"),
                 }
