@@ -4,12 +4,11 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use tokio::sync::broadcast::{Receiver, error::RecvError};
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
 use crate::a2a::{Json, Text};
-use crate::store::{Store, StoreError, Wake};
+use crate::store::{Hints, Store, StoreError};
 
 const KIND: &str = "suspension";
 
@@ -26,11 +25,11 @@ pub(super) struct Suspensions {
 impl Suspensions {
     /// Reads the suspensions, and follows them until dropped. Signals `changes` when they differ.
     pub async fn start(store: Store, changes: watch::Sender<()>) -> Result<Arc<Self>, StoreError> {
-        let wakes = store.is_shared().then(|| store.wakes());
+        let hints = store.is_shared().then(|| store.hints(KIND));
         let suspensions = Arc::new(Self { names: ArcSwap::default(), store: Mutex::new(store), changes });
         suspensions.read().await?;
-        if let Some(wakes) = wakes {
-            tokio::spawn(follow(Arc::downgrade(&suspensions), wakes));
+        if let Some(hints) = hints {
+            tokio::spawn(follow(Arc::downgrade(&suspensions), hints));
         }
         Ok(suspensions)
     }
@@ -64,23 +63,12 @@ impl Suspensions {
     }
 }
 
-async fn follow(suspensions: Weak<Suspensions>, mut wakes: Receiver<Wake>) {
-    while timeout(POLL, hint(&mut wakes)).await.unwrap_or(true)
-        && let Some(suspensions) = suspensions.upgrade()
-    {
+async fn follow(suspensions: Weak<Suspensions>, mut hints: Hints) {
+    loop {
+        _ = timeout(POLL, hints.next()).await;
+        let Some(suspensions) = suspensions.upgrade() else { return };
         if let Err(error) = suspensions.read().await {
             tracing::debug!(%error, "suspensions stay as last read");
-        }
-    }
-}
-
-/// Waits for word of a change. False once the store is closed.
-async fn hint(wakes: &mut Receiver<Wake>) -> bool {
-    loop {
-        match wakes.recv().await {
-            Ok(Wake::Documents(kind)) if kind == KIND => return true,
-            Err(RecvError::Closed) => return false,
-            Ok(_) | Err(RecvError::Lagged(_)) => {}
         }
     }
 }

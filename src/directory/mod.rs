@@ -114,11 +114,11 @@ impl Directory {
             ready: AtomicBool::new(false),
             stop: CancellationToken::new(),
         }));
-        let wakes = directory.0.store.wakes();
+        let hints = directory.0.store.hints(pin::KIND);
         directory.reload(config).await?;
         if directory.0.store.is_shared() {
             tokio::spawn(
-                directory.0.stop.clone().run_until_cancelled_owned(watch::replicas(directory.0.clone(), wakes)),
+                directory.0.stop.clone().run_until_cancelled_owned(watch::replicas(directory.0.clone(), hints)),
             );
         }
         Ok(directory)

@@ -4,8 +4,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::SemaphorePermit;
-use tokio::sync::broadcast::Receiver;
-use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{sleep, timeout};
 
 use super::entry::Entry;
@@ -13,7 +11,7 @@ use super::locate::Freshness;
 use super::pin::{KIND, Pin};
 use super::{Entries, Shared};
 use crate::a2a::Json;
-use crate::store::{Document, StoreError, Wake};
+use crate::store::{Document, Hints, StoreError};
 
 /// How many fetches may start together, and how long one may keep the next waiting.
 pub(super) const FETCH_SLOTS: usize = 64;
@@ -65,24 +63,13 @@ pub(super) async fn agent(shared: Arc<Shared>, entry: Arc<Entry>) {
 }
 
 /// Follows what other replicas pin and approve, for ever.
-pub(super) async fn replicas(shared: Arc<Shared>, mut wakes: Receiver<Wake>) {
+pub(super) async fn replicas(shared: Arc<Shared>, mut hints: Hints) {
     loop {
-        _ = timeout(SYNC_EVERY, pins_changed(&mut wakes)).await;
+        _ = timeout(SYNC_EVERY, hints.next()).await;
         sleep(SYNC_GAP).await;
-        wakes = wakes.resubscribe();
+        hints.clear();
         if let Err(error) = shared.sync().await {
             tracing::debug!(%error, "cannot read the pinned cards");
-        }
-    }
-}
-
-async fn pins_changed(wakes: &mut Receiver<Wake>) {
-    loop {
-        match wakes.recv().await {
-            Ok(Wake::Documents(kind)) if kind == KIND => return,
-            Ok(_) => {}
-            Err(RecvError::Lagged(_)) => return,
-            Err(RecvError::Closed) => std::future::pending().await,
         }
     }
 }

@@ -1,11 +1,44 @@
 //! Small named values that replicas share.
 
+use tokio::sync::broadcast::Receiver;
+use tokio::sync::broadcast::error::RecvError;
+
 use super::backend::Durability;
 use super::sql::{Row, sql};
 use super::{Document, Result, Store, StoreError, bounded};
 use crate::a2a::Json;
 
+/// Word from other replicas that documents of one kind have changed. Word can be lost.
+pub struct Hints {
+    kind: &'static str,
+    wakes: Receiver<Wake>,
+}
+
+impl Hints {
+    /// Waits until the documents are worth reading again. Safe to cancel.
+    pub async fn next(&mut self) {
+        loop {
+            match self.wakes.recv().await {
+                Ok(Wake::Documents(kind)) if kind == self.kind => return,
+                Ok(_) => {}
+                Err(RecvError::Lagged(_)) => return,
+                Err(RecvError::Closed) => std::future::pending().await,
+            }
+        }
+    }
+
+    /// Forgets the hints so far, before a reading that covers them all.
+    pub fn clear(&mut self) {
+        self.wakes = self.wakes.resubscribe();
+    }
+}
+
 impl Store {
+    /// Hints about a kind of document, from now on.
+    pub fn hints(&self, kind: &'static str) -> Hints {
+        Hints { kind, wakes: self.wakes() }
+    }
+
     /// Every document of a kind.
     pub async fn documents(&self, kind: &str) -> Result<Vec<Document>> {
         let rows = self.query(sql!("SELECT name, version, body FROM documents WHERE kind = ? ORDER BY name", kind));

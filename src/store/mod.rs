@@ -29,6 +29,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 pub use activity::{Activity, ActivityQuery, Dimension};
+pub use documents::Hints;
 pub use interface::*;
 pub use removal::EXPIRY_BATCH;
 pub use sqlite::backup;

@@ -83,7 +83,7 @@ struct Shared {
 impl Verifier {
     /// Reads the stored verdicts, and starts following the directory and probing its agents.
     pub async fn start(directory: Directory, store: Store) -> store::Result<Self> {
-        let wakes = store.wakes();
+        let hints = store.hints(account::LEDGERS);
         let verifier = Self(Arc::new(Shared {
             directory,
             store,
@@ -95,7 +95,7 @@ impl Verifier {
         }));
         verifier.load().await?;
         verifier.0.directory.agents().iter().for_each(|listing| verifier.withdraw(listing));
-        verifier.0.jobs.spawn(verifier.clone().upkeep(wakes));
+        verifier.0.jobs.spawn(verifier.clone().upkeep(hints));
         Ok(verifier)
     }
 

@@ -6,16 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::sync::broadcast;
 use tokio::time::MissedTickBehavior;
 
 use super::Verifier;
-use super::account::{Account, LEDGERS};
+use super::account::Account;
 use super::harmless::Contact;
 use super::subject::Subject;
 use crate::a2a::Text;
 use crate::directory::Listing;
-use crate::store::{self, Wake};
+use crate::store::{self, Hints};
 use crate::trust::{Claim, Due, Evidence, Ledger, Origin, Outcome, Profile};
 use crate::units::Timestamp;
 
@@ -23,7 +22,7 @@ use crate::units::Timestamp;
 const TICK: Duration = Duration::from_secs(1);
 
 impl Verifier {
-    pub(super) async fn upkeep(self, mut wakes: broadcast::Receiver<Wake>) {
+    pub(super) async fn upkeep(self, mut hints: Hints) {
         let mut changes = self.0.directory.changes();
         let mut tick = tokio::time::interval(TICK);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -35,10 +34,12 @@ impl Verifier {
                 () = self.0.stopping.cancelled() => return,
                 () = self.0.urgent.notified() => (false, true),
                 Ok(()) = changes.changed() => (false, false),
-                Ok(wake) = wakes.recv() => match wake {
-                    Wake::Documents(kind) if kind == LEDGERS && !mem::replace(&mut hinted, true) => (true, false),
-                    _ => continue,
-                },
+                () = hints.next() => {
+                    if mem::replace(&mut hinted, true) {
+                        continue;
+                    }
+                    (true, false)
+                }
                 _ = tick.tick() => {
                     hinted = false;
                     (self.0.store.is_shared(), true)
