@@ -10,8 +10,8 @@ use crate::units::Timestamp;
 
 /// One commit, ready for the log.
 pub(super) struct Write {
-    /// The task after the commit.
-    pub summary: Summary,
+    /// The task after the commit. Boxed, as it passes through several queues.
+    pub summary: Box<Summary>,
     /// The `seq` of the first entry.
     pub seq: u64,
     /// The entries, as a JSON array.

@@ -25,7 +25,8 @@ impl Store {
     fn submit(&self, commit: &Commit<'_>) -> impl Future<Output = Result<bool>> + use<> {
         let (stored, answer) = oneshot::channel();
         let (seq, body) = (first_seq(commit), encode(commit.entries));
-        let write = Write { summary: commit.summary.clone(), seq, body, ticket: commit.repeat.filter(|_| seq == 1) };
+        let summary = Box::new(commit.summary.clone());
+        let write = Write { summary, seq, body, ticket: commit.repeat.filter(|_| seq == 1) };
         let _ = self.0.queue.send(Job { write, stored });
         async { answer.await.unwrap_or_else(|_| Err(StoreError::Unavailable("it is closed".into()))) }
     }

@@ -14,6 +14,11 @@ use super::{Core, Result, StoreError, bounded};
 const GROUP_WRITES: usize = 1024;
 const GROUP_BYTES: usize = 8 << 20;
 
+/// A group waits for more commits for at most this many turns of the scheduler, and only while it
+/// is too small to make its sync cheap.
+const GATHER_TURNS: usize = 4;
+const GATHER_WRITES: usize = 128;
+
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
 
 /// A write, and where to say whether it was stored.
@@ -44,6 +49,17 @@ impl Health {
     }
 }
 
+/// Lets work that is ready to run join the group, for as long as some does. A lone commit loses no time.
+async fn gather(queue: &mpsc::UnboundedReceiver<Job>) {
+    let mut seen = 0;
+    for _ in 0..GATHER_TURNS {
+        if std::mem::replace(&mut seen, queue.len()) == seen || seen >= GATHER_WRITES {
+            return;
+        }
+        tokio::task::yield_now().await;
+    }
+}
+
 impl Core {
     /// Writes whatever has queued up while the last group was being synced.
     ///
@@ -59,8 +75,7 @@ impl Core {
                 }
             };
             let Some(first) = next else { break };
-            // Work that is ready to run gets to join the group. An idle process loses no time.
-            tokio::task::yield_now().await;
+            gather(&queue).await;
             if let Err(error) = self.write_group(first, &mut queue).await {
                 // Otherwise each group in the queue would wait out the same outage in turn.
                 while let Ok(job) = queue.try_recv() {

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::ops::RangeInclusive;
 
 use rusqlite::{Connection, OptionalExtension};
 use uuid::Uuid;
@@ -59,6 +60,11 @@ pub(super) fn read(db: &Connection, page: i64) -> Result<Vec<Digest>> {
     let mut select = db.prepare_cached("SELECT body FROM digests WHERE page = ?")?;
     let digests = select.query_row([page], |row| Ok(unpack(row.get_ref(0)?.as_blob()?).collect()));
     Ok(digests.optional()?.unwrap_or_default())
+}
+
+/// Whether any of these pages is left.
+pub(super) fn any_in(db: &Connection, pages: RangeInclusive<i64>) -> Result<bool> {
+    Ok(db.prepare_cached("SELECT 1 FROM digests WHERE page BETWEEN ? AND ?")?.exists(pages.into_inner())?)
 }
 
 /// Shows the pages from `first` on to `visit`, oldest first.

@@ -6,14 +6,14 @@
 
 mod connection;
 mod digests;
+mod filing;
 mod recovery;
 mod tickets;
+mod wal;
 mod writer;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::Duration;
 
 use anyhow::Context;
 use async_trait::async_trait;
@@ -24,23 +24,15 @@ use tokio::sync::{Semaphore, broadcast};
 pub use connection::backup;
 
 use self::connection::{BUSY_TIMEOUT, run};
+use self::wal::{TRANSACTION_BYTES, Wal};
 use self::writer::{Unfiled, Writer, read_log};
 use super::backend::{Alias, Backend, Chunk, Durability, Removal, Write};
 use super::catalog::{fingerprint, tail};
-use super::sql::{Row, Sql, scalar, sql};
+use super::sql::{Row, Sql, sql};
 use super::{Result, StoreError, Wake};
 use crate::a2a::Json;
 use crate::tasks::{Summary, TaskId, Ticket};
 use crate::units::Timestamp;
-
-/// About how much the write-ahead log grows before it is copied into the database.
-const CHECKPOINT_BYTES: usize = 24 << 20;
-
-/// What a transaction adds to the write-ahead log besides its rows: pages that it rewrites.
-const TRANSACTION_BYTES: usize = 32 << 10;
-
-/// How long upkeep may hold up commits while it waits for readers.
-const BRIEFLY: Duration = Duration::from_millis(50);
 
 const READERS: usize = 4;
 
@@ -54,11 +46,7 @@ struct Shared {
     unfiled: Unfiled,
     idle_readers: Mutex<Vec<Connection>>,
     readers: Arc<Semaphore>,
-    /// Bytes written since the last checkpoint began.
-    written: AtomicUsize,
-    checkpointing: tokio::sync::Mutex<()>,
-    /// The write-ahead log may hold bytes of erased tasks.
-    unscrubbed: AtomicBool,
+    wal: Wal,
     inbox: Mutex<Vec<(TaskId, Json)>>,
     wakes: broadcast::Sender<Wake>,
 }
@@ -69,19 +57,6 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + '
 
 fn closed() -> StoreError {
     StoreError::Unavailable("it is closed".into())
-}
-
-/// Copies the write-ahead log into the database, and says whether nobody was in the way.
-fn checkpoint(db: &Connection, mode: &str) -> Result<bool> {
-    Ok(scalar::<i64>(run(db, &sql!(format!("PRAGMA wal_checkpoint({mode})")))?)? == 0)
-}
-
-/// A checkpoint on the writer's connection, which waits for readers. They are brief, but a backup is not.
-fn finish_checkpoint(db: &Connection, mode: &str, patience: Duration) -> Result<bool> {
-    db.busy_timeout(patience)?;
-    let outcome = checkpoint(db, mode);
-    db.busy_timeout(BUSY_TIMEOUT)?;
-    outcome
 }
 
 impl Sqlite {
@@ -95,10 +70,7 @@ impl Sqlite {
                 writer: Arc::new(Some(writer).into()),
                 idle_readers: Mutex::default(),
                 readers: Arc::new(Semaphore::new(READERS)),
-                written: AtomicUsize::new(0),
-                checkpointing: Default::default(),
-                // The last process may have ended in the middle of an erasure.
-                unscrubbed: AtomicBool::new(true),
+                wal: Wal::default(),
                 inbox: Mutex::default(),
                 wakes,
             })))
@@ -120,15 +92,7 @@ impl Sqlite {
         bytes: usize,
         work: impl FnOnce(&mut Writer) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        if self.0.written.fetch_add(bytes + TRANSACTION_BYTES, Ordering::Relaxed) >= CHECKPOINT_BYTES {
-            self.0.written.store(0, Ordering::Relaxed);
-            let this = self.clone();
-            tokio::spawn(async move {
-                if let Err(error) = this.checkpoint().await {
-                    tracing::warn!(%error, "a checkpoint failed");
-                }
-            });
-        }
+        self.note_written(bytes);
         self.with_writer(work).await
     }
 
@@ -144,24 +108,6 @@ impl Sqlite {
             result
         })
         .await
-    }
-
-    /// Commits go on while most of the log is copied, and while what they added meanwhile is. They
-    /// wait only for the little that is left, without which the log could never start over.
-    async fn checkpoint(&self) -> Result<()> {
-        let Ok(_alone) = self.0.checkpointing.try_lock() else { return Ok(()) };
-        self.read(|db| checkpoint(db, "PASSIVE").and_then(|_| checkpoint(db, "PASSIVE"))).await?;
-        self.with_writer(|writer| finish_checkpoint(&writer.db, "RESTART", BRIEFLY)).await.map(drop)
-    }
-
-    /// Empties the write-ahead log, where erased pages linger. If that cannot be done now, upkeep does it.
-    async fn scrub(&self, patience: Duration) -> Result<bool> {
-        let _alone = self.0.checkpointing.lock().await;
-        self.0.unscrubbed.store(true, Ordering::Relaxed);
-        self.read(|db| checkpoint(db, "PASSIVE")).await?;
-        let done = self.with_writer(move |writer| finish_checkpoint(&writer.db, "TRUNCATE", patience)).await?;
-        self.0.unscrubbed.store(!done, Ordering::Relaxed);
-        Ok(done)
     }
 
     async fn file(&self) -> Result<()> {
@@ -281,9 +227,7 @@ impl Backend for Sqlite {
             self.execute(vec![sql!("UPDATE meta SET probe = randomblob(1 << 18)")], Durability::Now).await?;
             self.execute(vec![sql!("UPDATE meta SET probe = NULL")], Durability::Now).await?;
         }
-        if self.0.unscrubbed.load(Ordering::Relaxed) {
-            self.scrub(BRIEFLY).await?;
-        }
+        self.finish_scrubbing().await?;
         self.settle(&|_| true).await?;
         self.0.writer.lock().await.as_mut().ok_or_else(closed)?.tickets.forget_old(Timestamp::now());
         Ok(())

@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::connection::{self, run};
 use super::digests;
 use super::writer::{Head, Writer, read_log};
+use crate::store::backend::Durability;
 use crate::store::sql::{scalar, sql};
 use crate::store::{Result, StoreError, catalog, log};
 use crate::tasks::{REPEAT_WINDOW, Record, TaskId, Ticket};
@@ -19,6 +20,7 @@ impl Writer {
         let db = connection::connect_writer(path)?;
         let number = |text: &'static str| scalar::<i64>(run(&db, &sql!(text))?);
         let mut writer = Self {
+            durability: Durability::Now.into(),
             salt: number("SELECT salt FROM meta")?,
             last_pos: number("SELECT filed FROM meta")?,
             last_page: number("SELECT MAX(page) FROM digests")?,
@@ -71,7 +73,7 @@ impl Writer {
                 self.orphans.remove(&summary.id);
             }
             self.fresh.extend(ticket.map(|ticket| (ticket, key)));
-            self.unfiled.write().insert(key, Box::new(Head { summary, pos, ticket, filed }));
+            self.unfiled.write().insert(key, Head { summary: Box::new(summary), pos, ticket, filed });
         }
         Ok(())
     }

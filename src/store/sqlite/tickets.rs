@@ -1,7 +1,8 @@
 //! Which page of digests may hold a ticket: the one thing in memory that tells a new send from a
-//! repeat, at a few bytes for each send of the last hour.
+//! repeat, at a few bytes for each stored send of the last hour.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::tasks::{REPEAT_WINDOW, Ticket};
@@ -13,6 +14,7 @@ const PAGE_MASK: u32 = (1 << PAGE_BITS) - 1;
 
 const FEWEST_SLOTS: usize = 1 << 13;
 const MOST_SLOTS: usize = 1 << 22;
+const FEW_TABLES: usize = 4;
 
 /// How long a table takes new tickets, and so how long memory outlasts the window.
 const TABLE_SPAN: Duration = Duration::from_mins(15);
@@ -25,6 +27,7 @@ struct Table {
     slots: Vec<u32>,
     used: usize,
     first_page: i64,
+    last_page: i64,
     opened: Timestamp,
     newest: Timestamp,
 }
@@ -47,15 +50,18 @@ impl Table {
 impl Tickets {
     pub fn insert(&mut self, ticket: Ticket, page: i64, at: Timestamp) {
         if !self.0.back().is_some_and(|table| table.takes(page, at)) {
-            let slots = self.0.back().map_or(0, |last| last.used * 4).next_power_of_two();
+            // Tables grow only while they pile up: each one costs a look-up for every send.
+            let growth = if self.0.len() < FEW_TABLES { 1 } else { 4 };
+            let slots = self.0.back().map_or(0, |last| last.used * growth).next_power_of_two();
             let slots = vec![0; slots.clamp(FEWEST_SLOTS, MOST_SLOTS)];
-            self.0.push_back(Table { slots, used: 0, first_page: page, opened: at, newest: at });
+            self.0.push_back(Table { slots, used: 0, first_page: page, last_page: page, opened: at, newest: at });
         }
         let Some(table) = self.0.back_mut() else { return };
         let (mark, mut indexes) = table.probe(ticket);
         if let Some(free) = indexes.find(|index| table.slots[*index] == 0) {
             table.slots[free] = mark | (page - table.first_page) as u32;
             table.used += 1;
+            table.last_page = table.last_page.max(page);
             table.newest = table.newest.max(at);
         }
     }
@@ -74,15 +80,23 @@ impl Tickets {
     pub fn forget_old(&mut self, now: Timestamp) {
         self.0.retain(|table| now.since(table.newest) <= REPEAT_WINDOW);
     }
+
+    /// Drops the tables whose tasks have all been removed, as under a retention shorter than the window.
+    pub fn forget_removed(&mut self, any_left: impl Fn(RangeInclusive<i64>) -> bool) {
+        self.0.retain(|table| any_left(table.first_page..=table.last_page));
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn ticket(number: i64) -> Ticket {
+        Ticket::of(&[&number.to_le_bytes()])
+    }
+
     #[test]
     fn finds_every_ticket_few_strangers_and_nothing_after_the_window() {
-        let ticket = |number: i64| Ticket::of(&[&number.to_le_bytes()]);
         let mut tickets = Tickets::default();
         (0..50_000).for_each(|number| tickets.insert(ticket(number), number / 2, Timestamp(number * 50)));
         assert!((0..50_000).all(|number| tickets.pages(ticket(number)).any(|page| page == number / 2)));
@@ -94,5 +108,18 @@ mod tests {
         assert_eq!(tickets.pages(ticket(49_999)).count(), 1);
         tickets.forget_old(last + REPEAT_WINDOW + Duration::from_millis(1));
         assert!(tickets.0.is_empty());
+    }
+
+    #[test]
+    fn memory_follows_the_tasks_that_are_still_stored() {
+        const KEPT_PAGES: i64 = 100;
+        let mut tickets = Tickets::default();
+        for page in 0..20 * KEPT_PAGES {
+            (0..250).for_each(|number| tickets.insert(ticket(page * 250 + number), page, Timestamp(0)));
+            tickets.forget_removed(|pages| *pages.end() >= page - KEPT_PAGES);
+            let oldest = (page - KEPT_PAGES).max(0);
+            assert!(tickets.pages(ticket(oldest * 250)).any(|found| found == oldest));
+            assert!(tickets.0.iter().map(|table| table.slots.len()).sum::<usize>() < 6 * 250 * KEPT_PAGES as usize);
+        }
     }
 }

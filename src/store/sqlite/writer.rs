@@ -1,21 +1,21 @@
 //! The one connection that writes. Commits go to the log alone; the catalog follows in batches.
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::sync::{Arc, LazyLock};
 
 use foldhash::fast::RandomState;
 use parking_lot::RwLock;
-use rusqlite::{Connection, OptionalExtension, Transaction, params_from_iter};
+use rusqlite::{Connection, OptionalExtension, Transaction};
 
 use super::connection::run;
-use super::digests::{self, Digest, Pages};
+use super::digests::{self, Digest};
 use super::tickets::Tickets;
 use crate::a2a::TaskState;
 use crate::store::Result;
 use crate::store::backend::{Chunk, Durability, Write};
-use crate::store::catalog::{self, COLUMNS, SUMMARY, TASKS};
-use crate::store::ledger::Ledger;
+use crate::store::catalog::{self, SUMMARY, TASKS};
 use crate::store::sql::{Row, Sql, sql};
 use crate::tasks::{REPEAT_WINDOW, Summary, TaskId, Ticket};
 use crate::units::Timestamp;
@@ -25,12 +25,11 @@ use crate::units::Timestamp;
 const FILE_AT: usize = 1024;
 
 /// The tasks, by key, that have commits of which the catalog knows nothing yet.
-pub(super) type Unfiled = Arc<RwLock<HashMap<i64, Box<Head>, RandomState>>>;
+pub(super) type Unfiled = Arc<RwLock<HashMap<i64, Head, RandomState>>>;
 
 /// Where a task stands.
-#[derive(Clone)]
 pub(super) struct Head {
-    pub summary: Summary,
+    pub summary: Box<Summary>,
     /// Its last commit.
     pub pos: i64,
     /// Set until the task is first filed.
@@ -41,10 +40,10 @@ pub(super) struct Head {
 /// What the catalog says of a task.
 #[derive(Clone, Copy)]
 pub(super) struct Filed {
-    class: i64,
-    page: i64,
+    pub class: i64,
+    pub page: i64,
     /// Its digest has the remote id, and so will not change again.
-    named: bool,
+    pub named: bool,
 }
 
 /// What a commit needs to know of the one before.
@@ -59,6 +58,8 @@ struct Before {
 
 pub(super) struct Writer {
     pub db: Connection,
+    /// What the connection is set to.
+    pub durability: Cell<Durability>,
     pub salt: i64,
     pub unfiled: Unfiled,
     /// The keys of unfiled tasks, by ticket.
@@ -75,12 +76,16 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    fn begin(&self, durability: Durability) -> Result<Transaction<'_>> {
+    pub fn begin(&self, durability: Durability) -> Result<Transaction<'_>> {
         // The write-ahead log is synced in order, so a later synced commit covers an unsynced one.
-        self.db.execute_batch(match durability {
-            Durability::Now => "PRAGMA synchronous = FULL",
-            Durability::WithNextCommit => "PRAGMA synchronous = NORMAL",
-        })?;
+        if self.durability.get() != durability {
+            self.db.pragma_update(
+                None,
+                "synchronous",
+                if durability == Durability::Now { "FULL" } else { "NORMAL" },
+            )?;
+            self.durability.set(durability);
+        }
         Ok(Transaction::new_unchecked(&self.db, rusqlite::TransactionBehavior::Immediate)?)
     }
 
@@ -133,7 +138,7 @@ impl Writer {
             self.fresh.extend(ticket.map(|ticket| (ticket, key)));
             match unfiled.get_mut(&key) {
                 Some(head) => (head.summary, head.pos) = (summary, pos),
-                None => drop(unfiled.insert(key, Box::new(Head { summary, pos, ticket, filed }))),
+                None => drop(unfiled.insert(key, Head { summary, pos, ticket, filed })),
             }
         }
         Ok(places.iter().map(Option::is_some).collect())
@@ -162,7 +167,7 @@ impl Writer {
         let Some(mut row) = run(&self.db, &sql!(SELECT.as_str(), key))?.pop() else { return Ok(None) };
         let (pos, class, page, summary) = (row.int()?, row.int()?, row.int()?, catalog::decode(row)?);
         let filed = Some(Filed { class, page, named: !summary.remote.task_id.is_empty() });
-        Ok(Some(look(&Head { summary, pos, ticket: None, filed })))
+        Ok(Some(look(&Head { summary: Box::new(summary), pos, ticket: None, filed })))
     }
 
     pub fn repeated(&self, ticket: Ticket, now: Timestamp) -> Result<Option<TaskId>> {
@@ -175,77 +180,6 @@ impl Writer {
             (!task.undelivered && now.since(task.created_at) <= REPEAT_WINDOW).then_some(task.id)
         };
         keys.into_iter().find_map(|key| self.with_head(key, counts).map(Option::flatten).transpose()).transpose()
-    }
-
-    /// Brings the catalog up to date. A crash can only put it back to where the log is replayed from.
-    pub fn file(&mut self) -> Result<()> {
-        static REPLACE: LazyLock<String> =
-            LazyLock::new(|| format!("REPLACE INTO tasks VALUES ({}?, ?)", "?, ".repeat(COLUMNS.len())));
-        let unfiled = self.unfiled.read();
-        let mut heads: Vec<_> = unfiled.iter().map(|(key, head)| (*key, &**head)).collect();
-        heads.sort_unstable_by_key(|(key, _)| *key);
-        let Some(&(last_key, _)) = heads.last() else { return Ok(()) };
-
-        let transaction = self.begin(Durability::WithNextCommit)?;
-        let (mut ledger, mut pages) = (Ledger::new(self.salt), Pages::new(&self.db, self.last_page));
-        let mut replace = self.db.prepare_cached(&REPLACE)?;
-        let mut tickets = Vec::with_capacity(heads.len());
-        for (_, Head { summary, pos, ticket, filed }) in heads {
-            let class = ledger.class(summary);
-            ledger.file(summary, class, filed.map(|filed| filed.class));
-            let page = match *filed {
-                Some(Filed { page, named, .. }) if named || summary.remote.task_id.is_empty() => page,
-                Some(Filed { page, .. }) => pages.update(page, summary).map(|()| page)?,
-                None => pages.add(Digest::new(summary, *ticket))?,
-            };
-            tickets.extend(ticket.map(|ticket| (ticket, page, summary.created_at)));
-            let (columns, own) = (catalog::encode(summary, class), [(*pos).into(), page.into()]);
-            replace.execute(params_from_iter(columns.iter().chain(&own)))?;
-        }
-        let last_page = pages.save()?;
-        self.finish(transaction, ledger, vec![sql!("UPDATE meta SET filed = ?", self.last_pos)])?;
-        drop((replace, unfiled));
-
-        (self.last_page, self.last_filed_key) = (last_page, self.last_filed_key.max(last_key));
-        tickets.into_iter().for_each(|(ticket, page, at)| self.tickets.insert(ticket, page, at));
-        self.fresh.clear();
-        self.unfiled.write().clear();
-        Ok(())
-    }
-
-    /// Deletes tasks. SQLite overwrites what it deletes with zeros.
-    pub fn remove(&mut self, ids: &[TaskId], durability: Durability, sweep: Vec<Sql>) -> Result<()> {
-        if ids.iter().any(|id| self.unfiled.read().contains_key(&id.key())) {
-            self.file()?;
-        }
-        let transaction = self.begin(durability)?;
-        let (mut ledger, mut pages) = (Ledger::new(self.salt), Pages::new(&self.db, self.last_page));
-        for id in ids {
-            let task = sql!("DELETE FROM tasks WHERE key = ? RETURNING head, class, page", id.key());
-            let Some(mut task) = run(&self.db, &task)?.pop() else { continue };
-            let mut pos = Some(task.int::<i64>()?);
-            ledger.remove(task.int()?);
-            pages.remove(task.int()?, id.key())?;
-            let mut prev = self.db.prepare_cached("SELECT prev FROM log WHERE pos = ?")?;
-            let mut delete = self.db.prepare_cached("DELETE FROM log WHERE pos = ?")?;
-            while let Some(commit) = pos.filter(|pos| *pos != 0) {
-                pos = prev.query_row([commit], |row| row.get(0)).optional()?;
-                delete.execute([commit])?;
-            }
-        }
-        pages.save()?;
-        self.finish(transaction, ledger, sweep)?;
-        for id in ids {
-            self.orphans.remove(id);
-        }
-        Ok(())
-    }
-
-    fn finish(&self, transaction: Transaction<'_>, ledger: Ledger, more: Vec<Sql>) -> Result<()> {
-        for statement in ledger.into_statements().iter().chain(&more) {
-            run(&self.db, statement)?;
-        }
-        Ok(transaction.commit()?)
     }
 }
 
