@@ -7,6 +7,7 @@
 mod arbitrary;
 pub mod card;
 mod error;
+pub mod extensions;
 mod failure;
 pub mod json;
 mod model;

@@ -166,6 +166,13 @@ macro_rules! operations {
             }
 
             /// The `tenant` parameter, which every operation has.
+            pub fn tenant(&self) -> &Text {
+                match self {
+                    $(Self::$case(params) => &params.tenant,)*
+                }
+            }
+
+            /// The same, to change.
             pub fn tenant_mut(&mut self) -> &mut Text {
                 match self {
                     $(Self::$case(params) => &mut params.tenant,)*

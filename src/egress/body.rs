@@ -20,12 +20,19 @@ use super::pool::Lane;
 /// A stream has no total size, so past this many bytes its expansion is bounded by a ratio.
 const FREE_EXPANSION: usize = 64 << 20;
 const MAX_RATIO: usize = 200;
+/// Reading ahead stops once this much is waiting.
+const AHEAD: usize = 32 << 10;
 
 /// A reply's body, with gzip, deflate and brotli undone.
 pub struct Body {
     source: Source,
+    /// Data that was read ahead, and the trailers, error or end that followed it.
+    ahead: Vec<u8>,
+    end: Option<Box<Next>>,
     _lane: Option<Lane>,
 }
+
+type Next = Option<Result<Frame<Bytes>, Error>>;
 
 enum Source {
     Plain(Incoming),
@@ -40,12 +47,31 @@ impl Body {
                 None => Source::Plain(body),
                 Some(encoding) => Source::Compressed { decoder: Box::pin(decoder(encoding, body)), produced: 0 },
             };
-            Self { source, _lane: lane }
+            Self { source, ahead: Vec::new(), end: None, _lane: lane }
         })
     }
 
     /// The next piece of data, or the trailers.
     pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        if !self.ahead.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.ahead).into()))));
+        }
+        self.end.take().map_or_else(|| self.poll_source(cx), |end| Poll::Ready(*end))
+    }
+
+    /// Gathers what arrives into one piece. hyper hands over a single HTTP chunk at a time, so
+    /// without this a reader that has been busy would find only one waiting.
+    pub fn read_ahead(&mut self, cx: &mut Context<'_>) {
+        while self.end.is_none() && self.ahead.len() < AHEAD {
+            let Poll::Ready(next) = self.poll_source(cx) else { return };
+            match next.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()) {
+                Some(data) => self.ahead.extend_from_slice(data),
+                None => self.end = Some(Box::new(next)),
+            }
+        }
+    }
+
+    fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
         match &mut self.source {
             Source::Plain(body) => Pin::new(body).poll_frame(cx).map_err(|error| Error::from_body(&error)),
             Source::Compressed { decoder, produced } => {

@@ -3,21 +3,13 @@
 use http::{HeaderMap, HeaderName};
 use uuid::Uuid;
 
-use crate::a2a::{Text, Version};
+use crate::a2a::Text;
 use crate::keys::GatewayKey;
 use crate::tasks::{Brief, Trace, Turn};
 use crate::upstream::Context;
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok().map(str::trim)
-}
-
-/// The extensions that the caller asks for, under either version's header.
-pub(super) fn extensions(headers: &HeaderMap) -> Vec<Text> {
-    let lists =
-        [Version::V1, Version::V03].into_iter().flat_map(|version| headers.get_all(version.extensions_header()));
-    let uris = lists.filter_map(|list| list.to_str().ok()).flat_map(|list| list.split(',')).map(str::trim);
-    uris.filter(|uri| !uri.is_empty()).map(Text::new).collect()
 }
 
 pub(super) fn hops(headers: &HeaderMap) -> u32 {

@@ -8,9 +8,10 @@ use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, HOST, LOCATION, TE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri};
 use url::{Position, Url};
 
-use super::reply::{Reader, Reply};
+use super::decode::Decoder;
+use super::reply::Reply;
 use super::{Connector, Context};
-use crate::a2a::{Binding, Failure, Interface, Operation, Request, Text, Version, pb, rest, v03};
+use crate::a2a::{Binding, Failure, Interface, Operation, Request, Version, pb, rest, v03};
 use crate::egress::{self, Body};
 
 pub(super) const VERSION_HEADER: HeaderName = HeaderName::from_static("a2a-version");
@@ -88,13 +89,13 @@ impl Endpoint {
                 }
                 _ => {}
             }
-            return Ok(Reply::new(Reader::new(Arc::clone(self), request, shown), response));
+            return Ok(Reply::new(Decoder::new(Arc::clone(self), request, shown), response));
         }
     }
 
     fn encode(&self, request: &Request) -> Result<Encoded, Failure> {
         let mut request = Cow::Borrowed(request);
-        if *tenant(&request) != self.interface.tenant {
+        if *request.tenant() != self.interface.tenant {
             request.to_mut().tenant_mut().clone_from(&self.interface.tenant);
         }
         let (method, uri, body) = match self.interface.binding {
@@ -231,18 +232,4 @@ fn json_rpc(request: &Request, version: Version) -> Result<Bytes, Failure> {
 fn parse(url: &str) -> Result<Uri, Failure> {
     let url = Url::parse(url).map_err(|_| Failure::not_sent("the request has no valid URL"))?;
     Ok(egress::uri(&url)?)
-}
-
-fn tenant(request: &Request) -> &Text {
-    match request {
-        Request::Send(send) | Request::SendStreaming(send) => &send.tenant,
-        Request::GetTask(get) => &get.tenant,
-        Request::ListTasks(list) => &list.tenant,
-        Request::CancelTask(task) => &task.tenant,
-        Request::Subscribe(task) => &task.tenant,
-        Request::CreatePushConfig(config) => &config.tenant,
-        Request::GetPushConfig(name) | Request::DeletePushConfig(name) => &name.tenant,
-        Request::ListPushConfigs(list) => &list.tenant,
-        Request::GetExtendedCard(card) => &card.tenant,
-    }
 }

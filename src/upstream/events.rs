@@ -11,7 +11,8 @@ use http::HeaderMap;
 use tonic::Code;
 
 use super::classify;
-use super::reply::{Reader, add_activated, into_event, undecodable};
+use super::decode::{Decoder, into_event, undecodable};
+use super::reply::add_activated;
 use crate::a2a::{Event, Failure, Response, Text, pb, sse};
 use crate::egress::Body;
 
@@ -49,6 +50,13 @@ impl Events {
         self.plain
     }
 
+    /// Takes in what arrives while the reader is busy, up to a bound, so that it can be read at once.
+    pub fn read_ahead(&mut self, cx: &mut Context<'_>) {
+        if let Some(messages) = self.rest.as_mut().filter(|messages| !messages.body_ended) {
+            messages.body.read_ahead(cx);
+        }
+    }
+
     /// Waits for the first event and keeps it, so that a refusal sent as an event fails the call.
     pub(super) async fn started(mut self) -> Result<Self, Failure> {
         self.ready = self.next().await.transpose()?.map(Box::new);
@@ -67,7 +75,7 @@ impl Stream for Events {
         let item = ready!(messages.poll_next(cx)).and_then(|next| next.map(into_event).transpose()).transpose();
         match &item {
             Some(Ok(event)) => {
-                messages.reader.learn(event);
+                messages.decoder.learn(event);
                 self.settled = matches!(event, Event::Message(_))
                     || event.status().is_some_and(|status| status.state.is_settled());
             }
@@ -95,7 +103,7 @@ enum Framing {
 
 /// The messages in a framed body.
 pub(super) struct Messages {
-    reader: Reader,
+    decoder: Decoder,
     body: Body,
     framing: Framing,
     unread: Bytes,
@@ -108,17 +116,17 @@ pub(super) struct Messages {
 }
 
 impl Messages {
-    pub fn sse(reader: Reader, body: Body) -> Self {
-        Self::new(Framing::Sse(sse::Parser::new(reader.limit())), reader, body)
+    pub fn sse(decoder: Decoder, body: Body) -> Self {
+        Self::new(Framing::Sse(sse::Parser::new(decoder.limit())), decoder, body)
     }
 
-    pub fn grpc(reader: Reader, body: Body) -> Self {
-        Self::new(Framing::Grpc(pb::Frames::new(reader.limit())), reader, body)
+    pub fn grpc(decoder: Decoder, body: Body) -> Self {
+        Self::new(Framing::Grpc(pb::Frames::new(decoder.limit())), decoder, body)
     }
 
-    fn new(framing: Framing, reader: Reader, body: Body) -> Self {
+    fn new(framing: Framing, decoder: Decoder, body: Body) -> Self {
         Self {
-            reader,
+            decoder,
             body,
             framing,
             unread: Bytes::new(),
@@ -174,12 +182,12 @@ impl Messages {
         match &mut self.framing {
             Framing::Grpc(frames) => {
                 let message = frames.read(&mut self.unread).map_err(undecodable)?;
-                message.map(|message| self.reader.protobuf(&message)).transpose()
+                message.map(|message| self.decoder.protobuf(&message)).transpose()
             }
             Framing::Sse(parser) => {
                 let frame = parser.read(&mut self.unread).map_err(|error| Failure::TooLarge(error.to_string()))?;
                 let Some(sse::Frame { name, data, .. }) = frame else { return Ok(None) };
-                match self.reader.json(&data) {
+                match self.decoder.json(&data) {
                     Ok((response, last)) => {
                         self.done = last;
                         Ok(Some(response))
@@ -199,14 +207,14 @@ impl Messages {
     fn finish(&mut self) -> Result<Option<Response>, Failure> {
         let cut_short = || Failure::Interrupted("the stream ended in the middle of a message".into());
         match &mut self.framing {
-            Framing::Sse(parser) => match parser.finish().map(|frame| self.reader.json(&frame.data)) {
+            Framing::Sse(parser) => match parser.finish().map(|frame| self.decoder.json(&frame.data)) {
                 Some(Err(Failure::Invalid(_))) => Err(cut_short()),
                 last => Ok(last.transpose()?.map(|(response, _)| response)),
             },
             Framing::Grpc(frames) if frames.is_partial() => Err(cut_short()),
             Framing::Grpc(_) => match self.trailers.as_deref().and_then(pb::read_status) {
                 Some(status) if status.code == Code::Ok => Ok(None),
-                Some(status) => Err(self.reader.status(status)),
+                Some(status) => Err(self.decoder.status(status)),
                 None => Err(Failure::Interrupted("the stream ended without a gRPC status".into())),
             },
         }

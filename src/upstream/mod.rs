@@ -7,6 +7,7 @@ mod classify;
 mod client;
 mod connector;
 mod credentials;
+mod decode;
 mod endpoint;
 mod events;
 mod oauth;

@@ -1,15 +1,20 @@
 //! The guard and the proxy, on real connections. Every address here is one of the test's own servers:
 //! `localhost` plays the host that the operator did not name.
 
+use std::future::poll_fn;
 use std::path::Path;
+use std::task::Poll;
 
 use a2a_gateway::a2a::{Failure, Interface};
 use a2a_gateway::config::{Config, Egress};
-use a2a_gateway::egress::{Client, Denial, Error, Fetch};
+use a2a_gateway::egress::{self, Client, Denial, Error, Fetch};
 use a2a_gateway::upstream::Connector;
+use bytes::Bytes;
 use http::header::AUTHORIZATION;
+use http::{HeaderMap, Method};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use crate::support::{Agent, Dialect, Run, TaskExt, command, run, within};
@@ -51,6 +56,36 @@ async fn loopback_is_refused_in_every_spelling_unless_it_was_named() {
         assert_eq!(client.fetch(Fetch { named: &[], ..Fetch::new(&url, LIMIT) }).await.err(), Some(DENIED), "{host}");
     }
     assert_eq!(server.seen().len(), 1);
+}
+
+#[tokio::test]
+async fn chunks_that_are_read_ahead_come_as_one_piece_before_whatever_followed_them() {
+    for (ending, whole) in [("0\r\n\r\n", true), ("no size\r\n", false)] {
+        let hung_up = CancellationToken::new();
+        let tell = hung_up.clone();
+        let server = Wire::start(move |_, mut socket| {
+            let told_on_drop = tell.clone().drop_guard();
+            async move {
+                let head = "HTTP/1.1 200 OK\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n";
+                socket.write_all(format!("{head}1\r\na\r\n1\r\nb\r\n1\r\nc\r\n{ending}").as_bytes()).await.unwrap();
+                _ = socket.read(&mut [0]).await;
+                drop(told_on_drop);
+            }
+        })
+        .await;
+        let get = egress::request(Method::GET, server.url.parse().unwrap(), HeaderMap::new(), Bytes::new());
+        let mut body = Client::new(&Egress::default()).pool(true).send(get).await.unwrap().into_body();
+
+        // The client hangs up only once it has taken every chunk.
+        let read_ahead = poll_fn(|cx| {
+            body.read_ahead(cx);
+            Poll::<()>::Pending
+        });
+        within("the body to be read ahead", hung_up.run_until_cancelled(read_ahead)).await;
+        let first = poll_fn(|cx| body.poll_frame(cx)).await.unwrap().unwrap();
+        assert_eq!(first.into_data().unwrap(), "abc");
+        assert_eq!(body.read(LIMIT).await.ok(), whole.then(Bytes::new));
+    }
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! The calls that one task has in flight to its agent.
 
+use std::convert::Infallible;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -95,6 +96,16 @@ impl Calls {
             (source, Call::Streaming { events, .. }) => Some((source, *events)),
             (_, Call::Dialling(_)) => None,
         }
+    }
+
+    /// Keeps an open stream flowing during a commit, so that its next events can share one.
+    pub fn read_ahead(&mut self) -> impl Future<Output = Infallible> {
+        std::future::poll_fn(|cx| {
+            if let Some((_, Call::Streaming { events, .. })) = &mut self.line {
+                events.read_ahead(cx);
+            }
+            Poll::Pending
+        })
     }
 
     /// The next thing heard. Pending while no call is in flight; safe to cancel.

@@ -97,7 +97,11 @@ impl Driver {
                 actions.push(action);
             }
             self.account(&mut journal.draft, now);
-            journal.commit().await?;
+            tokio::select! {
+                biased;
+                committed = journal.commit() => committed?,
+                never = self.calls.read_ahead() => match never {},
+            }
             if self.relay.is_done(journal.record()) {
                 return Ok(());
             }
@@ -167,11 +171,10 @@ impl Driver {
         let now = Timestamp::now();
         self.hear(draft, first, now);
         for _ in 1..BATCH {
-            let Some(next) =
-                Some(()).filter(|()| !draft.state().is_terminal()).and_then(|()| self.calls.next().now_or_never())
-            else {
+            if draft.state().is_terminal() {
                 break;
-            };
+            }
+            let Some(next) = self.calls.next().now_or_never() else { break };
             self.hear(draft, next, now);
         }
     }
