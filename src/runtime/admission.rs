@@ -1,23 +1,25 @@
-//! Whether a message may become a task or a turn, and the making of both.
+//! Whether a message may become a task or a turn, and the start of either.
 
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::gate::Seat;
+use super::intake::check_message;
 use super::journal::{Birth, Journal};
 use super::reader::{Reader, stopping};
 use super::slot::Slot;
 use super::{Call, Runtime, driver, headers};
-use crate::a2a::{Content, Error, ErrorKind, Extra, Json, Message, Role, SendConfiguration, SendRequest, Text};
+use crate::a2a::{Error, ErrorKind, Message, PushConfig, SendRequest, Text};
 use crate::access::{Permit, Principal};
 use crate::store::{Committed, Filter};
-use crate::tasks::{
-    Brief, Command, Draft, Kind, Lineage, MAX_PENDING_TURNS, Record, TaskId, Ticket, Turn, is_usable_id,
-};
+use crate::tasks::{Brief, Command, Draft, Kind, Lineage, MAX_PENDING_TURNS, Record, TaskId, Ticket, Turn};
 use crate::units::Timestamp;
 
 const MAX_REFERENCES: usize = 100;
+/// How long a new task may wait for a place. A burst is then served, and callers that retry at once
+/// cannot keep the gateway busy with nothing but refusing them.
+const ADMISSION_PATIENCE: Duration = Duration::from_millis(500);
 
 /// A message that is on record, and where to read what comes of it.
 pub(super) struct Admitted {
@@ -35,31 +37,24 @@ impl Runtime {
             Box::pin(self.check_references(call, &request.message)).await?;
         }
         let webhook = request.configuration.task_push_notification_config.take();
-        let owner = call.principal.owner();
-        let repeats = self.access().detects_repeats(&call.principal);
-        let ticket = if repeats { ticket(&owner.principal, &call.agent, &request) } else { Ticket::unique() };
-        let (task_id, context_id) = (request.message.task_id.clone(), request.message.context_id.clone());
-        let turn = self.turn(&call.agent, ticket, request, &call.headers)?;
-
-        if !task_id.is_empty() {
-            return Box::pin(async {
-                let reader = self.own_reader(call, &task_id).await?;
-                if !context_id.is_empty() && context_id != reader.record().summary().context_id {
-                    return Err(Error::invalid("message.contextId is not the context of the task"));
-                }
-                if let Some(config) = webhook {
-                    self.create_webhook(call, crate::a2a::PushConfig { task_id, ..*config }).await?;
-                }
-                self.follow_up(reader, turn).await
-            })
-            .await;
+        if !request.message.task_id.is_empty() {
+            return Box::pin(self.admit_turn(call, request, webhook)).await;
         }
-
+        let (owner, context_id) = (call.principal.owner(), request.message.context_id.clone());
         if owner.anonymous && !context_id.is_empty() {
             Box::pin(self.check_anonymous_context(call, &context_id)).await?;
         }
         let now = Timestamp::now();
         let id = TaskId::generate(now);
+        let webhook = match webhook {
+            Some(config) => Some(Box::pin(self.seal_webhook(*config, id, call.version)).await?),
+            None => None,
+        };
+        // After all that can be slow, so that no place is held for long, and before all that costs CPU.
+        let admitting = self.let_in().await?;
+
+        let repeat = self.ticket(call, &request);
+        let turn = self.turn(&call.agent, repeat.unwrap_or_else(Ticket::unique), request, &call.headers)?;
         let opens_context = context_id.is_empty();
         let brief = Brief {
             id,
@@ -72,12 +67,31 @@ impl Runtime {
             trace: headers::trace(&call.headers),
             hops,
         };
-        let mut draft = Draft::create(brief, turn, now);
-        if let Some(config) = webhook {
-            let (id, change) = Box::pin(self.seal_webhook(*config, id, call.version)).await?;
+        let mut draft = Box::new(Draft::create(brief, turn, now));
+        if let Some((id, change)) = webhook {
             draft.obey(Command::Webhook(id, change), now);
         }
-        Ok(Admitted { reader: self.launch(draft, repeats.then_some(ticket), Some(&call.principal)).await?, turn: 0 })
+        Ok(Admitted { reader: self.launch(draft, repeat, Some(&call.principal), Some(admitting)).await?, turn: 0 })
+    }
+
+    /// Records a message for a task that exists.
+    async fn admit_turn(
+        &self,
+        call: &Call,
+        request: SendRequest,
+        webhook: Option<Box<PushConfig>>,
+    ) -> Result<Admitted, Error> {
+        let (task_id, context_id) = (request.message.task_id.clone(), request.message.context_id.clone());
+        let ticket = self.ticket(call, &request).unwrap_or_else(Ticket::unique);
+        let turn = self.turn(&call.agent, ticket, request, &call.headers)?;
+        let reader = self.own_reader(call, &task_id).await?;
+        if !context_id.is_empty() && context_id != reader.record().summary().context_id {
+            return Err(Error::invalid("message.contextId is not the context of the task"));
+        }
+        if let Some(config) = webhook {
+            self.create_webhook(call, PushConfig { task_id, ..*config }).await?;
+        }
+        self.follow_up(reader, turn).await
     }
 
     /// Starts a branch of a flow, in a context of its own. Its id must be on record in the flow
@@ -104,7 +118,8 @@ impl Runtime {
             hops: flow.hops,
         };
         let principal = self.access().principal_of(&flow.owner);
-        self.launch(Draft::create(brief, turn, Timestamp::now()), None, principal.as_ref()).await
+        // The branches of a flow that was let in are not shed.
+        self.launch(Draft::create(brief, turn, Timestamp::now()).into(), None, principal.as_ref(), None).await
     }
 
     /// How many gateways a call has passed, unless that is too many.
@@ -124,66 +139,19 @@ impl Runtime {
         if self.gate(agent).is_some() { Kind::Remote } else { Kind::Flow }
     }
 
-    /// A message as it is stored for `agent`: cut by its `request_view`, and without ids or
-    /// anything that only concerns how the caller is answered.
-    pub(super) fn turn(
-        &self,
-        agent: &str,
-        ticket: Ticket,
-        mut request: SendRequest,
-        headers: &http::HeaderMap,
-    ) -> Result<Turn, Error> {
-        let extensions = headers::extensions(headers);
-        let sealed_headers;
-        if let Some(listing) = self.directory().agent(agent) {
-            let declared = listing.card.iter().flat_map(|card| &card.capabilities.extensions);
-            if let Some(missing) =
-                declared.filter(|extension| extension.required).find(|extension| !extensions.contains(&extension.uri))
-            {
-                return Err(Error::new(
-                    ErrorKind::ExtensionRequired,
-                    format!("The agent requires the extension {}", missing.uri),
-                ));
-            }
-            if let Some(view) = &listing.settings.request_view {
-                request = view.request(request);
-            }
-            sealed_headers = headers::seal(self.key(), headers, &listing.settings.forward_headers);
-        } else {
-            // A flow keeps what any of its branches may need, and each takes its own.
-            let config = self.config();
-            let wanted = |name: &&_| config.agents.values().any(|agent| agent.forward_headers.contains(name));
-            sealed_headers =
-                headers::seal(self.key(), headers, &Vec::from_iter(headers.keys().filter(wanted).cloned()));
-        }
-        let SendConfiguration { accepted_output_modes, mut extra, .. } = request.configuration;
-        // 0.3's names for what the gateway itself decides must not reach a 0.3 agent as unknown fields.
-        extra.0.retain(|(key, _)| {
-            !["blocking", "pushnotificationconfig"].contains(&key.replace('_', "").to_lowercase().as_str())
-        });
-        request.configuration = SendConfiguration { accepted_output_modes, extra, ..SendConfiguration::default() };
-        (request.tenant, request.message.task_id, request.message.context_id) = Default::default();
-        Ok(Turn { ticket, request, extensions, sealed_headers })
-    }
-
     /// Hands a new task to a driver and waits for its first commit.
     async fn launch(
         &self,
-        draft: Draft,
+        draft: Box<Draft>,
         repeat: Option<Ticket>,
         principal: Option<&Principal>,
+        admitting: Option<OwnedSemaphorePermit>,
     ) -> Result<Box<Reader>, Error> {
+        let brief = draft.record().brief();
         if self.is_stopping() {
             return Err(stopping());
         }
         self.check_store()?;
-        let brief = draft.record().brief();
-        // The branches of a flow that was let in are not shed.
-        let admitting = brief.lineage.is_none().then(|| self.0.settings.load().admitting.clone().try_acquire_owned());
-        let admitting = admitting.transpose().map_err(|_| {
-            Error::new(ErrorKind::Unavailable, "The gateway is overloaded; try again")
-                .retry_after(Duration::from_secs(1))
-        })?;
         let (permit, seat) = match (self.make_room(&brief.agent, principal), repeat) {
             (Ok(room), _) => room,
             (Err(error), None) => return Err(error),
@@ -196,11 +164,21 @@ impl Runtime {
 
         let (id, slot, (outcome, born)) = (brief.id, Slot::new(Vec::new()), oneshot::channel());
         let birth = Birth { repeat, outcome, _admitting: admitting };
-        driver::spawn(Journal::open(self, draft, slot.clone(), Some(birth), permit), seat);
+        driver::spawn(Journal::open(self, *draft, slot.clone(), Some(birth), permit), seat);
         match born.await.unwrap_or_else(|_| Err(stopping()))? {
             Committed::Done => Reader::new(self.clone(), id, slot).ok_or_else(Error::task_not_found),
             Committed::Repeat(first) => Box::pin(self.first_task(first)).await,
         }
+    }
+
+    /// Takes one of the places of `limits.admitting`, or sheds the task.
+    async fn let_in(&self) -> Result<OwnedSemaphorePermit, Error> {
+        let places = self.0.settings.load().admitting.clone();
+        let place = tokio::time::timeout(ADMISSION_PATIENCE, places.acquire_owned()).await;
+        place.ok().and_then(Result::ok).ok_or_else(|| {
+            Error::new(ErrorKind::Unavailable, "The gateway is overloaded; try again")
+                .retry_after(Duration::from_secs(1))
+        })
     }
 
     /// Counts a new task against the limits of its caller and its agent.
@@ -288,46 +266,4 @@ impl Runtime {
         }
         Ok(())
     }
-}
-
-fn check_message(message: &Message) -> Result<(), Error> {
-    let problem = if message.message_id.is_empty() {
-        "message.messageId is required"
-    } else if message.role == Role::Unspecified {
-        "message.role is required"
-    } else if message.parts.is_empty() {
-        "message.parts needs at least one part"
-    } else if !is_usable_id(&message.message_id) || !is_usable_id(&message.context_id) {
-        "message.messageId and message.contextId may have at most 1024 bytes, and no control characters"
-    } else {
-        return Ok(());
-    };
-    Err(Error::invalid(problem))
-}
-
-/// What makes two sends the same: the principal, the agent, the ids and the content.
-fn ticket(principal: &str, agent: &str, request: &SendRequest) -> Ticket {
-    fn json(json: &Option<Json>) -> &str {
-        json.as_ref().map_or("", Json::get)
-    }
-    fn unknown(extra: &Extra) -> impl Iterator<Item = &str> {
-        extra.0.iter().flat_map(|(key, value)| [key.as_str(), value.get()]).chain([""])
-    }
-    let message = &request.message;
-    let mut fields = vec![principal, agent, &message.message_id, &message.task_id, &message.context_id];
-    fields.extend([json(&message.metadata), json(&request.metadata)]);
-    for list in [&message.reference_task_ids, &message.extensions, &request.configuration.accepted_output_modes] {
-        fields.extend(list.iter().map(Text::as_str).chain([""]));
-    }
-    fields.extend(unknown(&message.extra).chain(unknown(&request.extra)));
-    for part in &message.parts {
-        fields.extend(match &part.content {
-            Content::Text(text) => ["t", text],
-            Content::Raw(base64) => ["r", base64],
-            Content::Url(url) => ["u", url],
-            Content::Data(data) => ["d", data.get()],
-        });
-        fields.extend([&part.filename, &part.media_type, json(&part.metadata)].into_iter().chain(unknown(&part.extra)));
-    }
-    Ticket::of(&fields)
 }

@@ -15,12 +15,14 @@ mod erase;
 mod fanout;
 mod gate;
 mod headers;
+mod intake;
 mod journal;
 mod query;
 mod reader;
 mod remote;
 mod slot;
 mod upkeep;
+mod viewer;
 mod webhooks;
 
 use std::sync::Arc;
@@ -38,7 +40,7 @@ pub use self::call::{Call, Frame, Reply};
 use self::gate::Gate;
 pub use self::query::{page_token, read_page_token};
 use self::slot::Slot;
-use crate::a2a::{Error, ErrorKind, Request, Response, Text};
+use crate::a2a::{Error, ErrorKind, Request, Response, Text, extensions};
 use crate::access::Access;
 use crate::config::{self, Config};
 use crate::directory::Directory;
@@ -191,7 +193,7 @@ impl Runtime {
             Request::GetExtendedCard(_) => {
                 let context = upstream::Context {
                     principal: Some(call.principal.owner().principal.clone()),
-                    extensions: headers::extensions(&call.headers),
+                    extensions: extensions::listed(&call.headers).collect(),
                     headers: headers::trace(&call.headers).headers(self.hops(&call)?).into(),
                 };
                 Response::Card(Box::pin(self.directory().extended_card(&call.agent, &context, call.version)).await?)

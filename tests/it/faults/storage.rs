@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use a2a_gateway::a2a::{ErrorKind, Task, TaskState};
+use futures_util::future::select_all;
 use http::Method;
 
 use super::Database;
@@ -66,6 +67,25 @@ async fn while_the_file_cannot_be_written_work_is_refused_and_afterwards_it_resu
     assert_eq!(gateway.client("agent").get(&task.id).await.state(), TaskState::Working, "its end is not on record");
     drop(intruder);
     assert_recovers(&gateway, &agent, &task).await;
+}
+
+#[tokio::test]
+async fn past_the_admission_limit_new_tasks_are_shed_unrecorded() {
+    let agent = Agent::echo("agent").run().await;
+    let gateway = Setup::new().sqlite().agent(&agent).toml("limits.admitting = 1").start().await;
+    let client = gateway.client("agent");
+
+    // One send gets the place and waits for the file, for longer than the other waits for the place.
+    let intruder = rusqlite::Connection::open(gateway.setup.dir().join("gateway.db")).unwrap();
+    intruder.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let sends = ["one", "two"].map(|text| Box::pin(client.try_send(text)));
+    let (shed, _, admitted) = select_all(sends).await;
+    drop(intruder);
+
+    let shed = shed.unwrap_err();
+    assert_eq!((shed.kind, &*shed.message), (ErrorKind::Unavailable, "The gateway is overloaded; try again"));
+    select_all(admitted).await.0.unwrap();
+    assert_eq!(agent.messages().len(), 1);
 }
 
 /// A small file system, for those who may mount one.

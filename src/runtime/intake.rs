@@ -1,0 +1,100 @@
+//! What is made of a caller's message before it is recorded: its checks, its ticket and its stored form.
+
+use super::{Call, Runtime, headers};
+use crate::a2a::{
+    Content, Error, ErrorKind, Extra, Json, Message, Role, SendConfiguration, SendRequest, Text, extensions,
+};
+use crate::tasks::{Ticket, Turn, is_usable_id};
+
+impl Runtime {
+    /// The ticket by which a repeat of this send is known, unless the caller's are not looked for.
+    pub(super) fn ticket(&self, call: &Call, request: &SendRequest) -> Option<Ticket> {
+        let principal = &call.principal;
+        self.access().detects_repeats(principal).then(|| ticket(&principal.owner().principal, &call.agent, request))
+    }
+
+    /// A message as it is stored for `agent`: cut by its `request_view`, and without ids or
+    /// anything that only concerns how the caller is answered.
+    pub(super) fn turn(
+        &self,
+        agent: &str,
+        ticket: Ticket,
+        mut request: SendRequest,
+        headers: &http::HeaderMap,
+    ) -> Result<Turn, Error> {
+        let extensions: Vec<_> = extensions::listed(headers).collect();
+        let sealed_headers;
+        if let Some(listing) = self.directory().agent(agent) {
+            let declared = listing.card.iter().flat_map(|card| &card.capabilities.extensions);
+            if let Some(missing) =
+                declared.filter(|extension| extension.required).find(|extension| !extensions.contains(&extension.uri))
+            {
+                return Err(Error::new(
+                    ErrorKind::ExtensionRequired,
+                    format!("The agent requires the extension {}", missing.uri),
+                ));
+            }
+            if let Some(view) = &listing.settings.request_view {
+                request = view.request(request);
+            }
+            sealed_headers = headers::seal(self.key(), headers, &listing.settings.forward_headers);
+        } else {
+            // A flow keeps what any of its branches may need, and each takes its own.
+            let config = self.config();
+            let wanted = |name: &&_| config.agents.values().any(|agent| agent.forward_headers.contains(name));
+            sealed_headers =
+                headers::seal(self.key(), headers, &Vec::from_iter(headers.keys().filter(wanted).cloned()));
+        }
+        let SendConfiguration { accepted_output_modes, mut extra, .. } = request.configuration;
+        // 0.3's names for what the gateway itself decides must not reach a 0.3 agent as unknown fields.
+        extra.0.retain(|(key, _)| {
+            !["blocking", "pushnotificationconfig"].contains(&key.replace('_', "").to_lowercase().as_str())
+        });
+        request.configuration = SendConfiguration { accepted_output_modes, extra, ..SendConfiguration::default() };
+        (request.tenant, request.message.task_id, request.message.context_id) = Default::default();
+        Ok(Turn { ticket, request, extensions, sealed_headers })
+    }
+}
+
+pub(super) fn check_message(message: &Message) -> Result<(), Error> {
+    let problem = if message.message_id.is_empty() {
+        "message.messageId is required"
+    } else if message.role == Role::Unspecified {
+        "message.role is required"
+    } else if message.parts.is_empty() {
+        "message.parts needs at least one part"
+    } else if !is_usable_id(&message.message_id) || !is_usable_id(&message.context_id) {
+        "message.messageId and message.contextId may have at most 1024 bytes, and no control characters"
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(problem))
+}
+
+/// What makes two sends the same: the principal, the agent, the ids and the content.
+fn ticket(principal: &str, agent: &str, request: &SendRequest) -> Ticket {
+    fn json(json: &Option<Json>) -> &str {
+        json.as_ref().map_or("", Json::get)
+    }
+    fn unknown(extra: &Extra) -> impl Iterator<Item = &str> {
+        extra.0.iter().flat_map(|(key, value)| [key.as_str(), value.get()]).chain([""])
+    }
+    let message = &request.message;
+    let mut fields = Vec::with_capacity(12 + 6 * message.parts.len());
+    fields.extend([principal, agent, &message.message_id, &message.task_id, &message.context_id]);
+    fields.extend([json(&message.metadata), json(&request.metadata)]);
+    for list in [&message.reference_task_ids, &message.extensions, &request.configuration.accepted_output_modes] {
+        fields.extend(list.iter().map(Text::as_str).chain([""]));
+    }
+    fields.extend(unknown(&message.extra).chain(unknown(&request.extra)));
+    for part in &message.parts {
+        fields.extend(match &part.content {
+            Content::Text(text) => ["t", text],
+            Content::Raw(base64) => ["r", base64],
+            Content::Url(url) => ["u", url],
+            Content::Data(data) => ["d", data.get()],
+        });
+        fields.extend([&part.filename, &part.media_type, json(&part.metadata)].into_iter().chain(unknown(&part.extra)));
+    }
+    Ticket::of(&fields)
+}
