@@ -210,6 +210,21 @@ pub enum Source {
 }
 
 impl Change {
+    /// Whether callers see the entry as an event.
+    pub fn is_event(&self) -> bool {
+        matches!(self, Self::Status { .. } | Self::Artifact(_))
+    }
+
+    /// The message that the entry holds, if any.
+    pub fn message(&self) -> Option<&Message> {
+        match self {
+            Self::Turn(turn) => Some(&turn.request.message),
+            Self::Status { update, .. } => update.status.message.as_ref(),
+            Self::Said(message) => Some(message),
+            _ => None,
+        }
+    }
+
     /// What the entry counts towards the limit on a task: its content, and a little for itself and each part.
     pub fn size(&self) -> usize {
         let json = |json: &Option<Json>| json.as_ref().map_or(0, |json| json.get().len());

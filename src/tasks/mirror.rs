@@ -32,6 +32,8 @@ pub(super) struct Mirror {
     /// Artifacts as the agent has them. A screen judges them whole, so chunks wait here.
     held: Map<Artifact>,
     held_size: usize,
+    /// The held artifacts that have passed the screen, and not changed since.
+    released: HashSet<Text>,
     /// Ids of the messages in the history, gathered when a snapshot first needs them.
     known: Option<HashSet<Text>>,
     /// What went into the view, and what came out.
@@ -40,7 +42,7 @@ pub(super) struct Mirror {
 
 impl Mirror {
     pub(super) fn new(screen: Option<Box<dyn Screen>>, max_size: usize, viewed: Usage) -> Self {
-        Self { screen, max_size, held: Map::default(), held_size: 0, known: None, viewed }
+        Self { screen, max_size, held: Map::default(), held_size: 0, released: HashSet::new(), known: None, viewed }
     }
 
     /// Past half the limit, what a later snapshot will supersede is no longer worth its room.
@@ -108,6 +110,7 @@ impl Mirror {
         if self.held_size > self.max_size {
             self.too_large(draft, now);
         } else {
+            self.released.remove(&update.artifact.artifact_id);
             update.apply_to(&mut self.held);
         }
     }
@@ -115,7 +118,11 @@ impl Mirror {
     /// Stores a held artifact, cut by the view, if the schema accepts it.
     fn release(&mut self, draft: &mut Draft, id: &str, now: Timestamp) -> Result<(), String> {
         let (Some(screen), Some(whole)) = (&self.screen, self.held.get(id)) else { return Ok(()) };
+        if self.released.contains(id) {
+            return Ok(());
+        }
         screen.check(&whole.parts)?;
+        self.released.insert(whole.artifact_id.clone());
         let (before, artifact) = (whole.size(), screen.artifact(whole.clone()));
         if draft.record().artifact(id) != Some(&artifact) {
             self.count(before, artifact.size());

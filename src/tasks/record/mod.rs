@@ -1,14 +1,14 @@
 //! What a task's entries add up to.
 
+mod render;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 
 use super::{Brief, Change, Delivery, Entry, Kind, Reason, Summary, TurnRecord, WebhookChange};
-use crate::a2a::{
-    Artifact, ArtifactUpdate, Event, Extra, Json, Message, StatusUpdate, Task, TaskStatus, Text, Version,
-};
+use crate::a2a::{Artifact, Extra, Json, Message, StatusUpdate, TaskStatus, Text, Version};
 use crate::units::Timestamp;
 
 pub(super) type Map<V> = IndexMap<Text, V, foldhash::fast::RandomState>;
@@ -305,73 +305,8 @@ impl Record {
     pub fn size(&self) -> usize {
         self.size
     }
-
-    /// The task as callers see it, with at most the newest `history` messages.
-    pub fn task(&self, history: Option<usize>) -> Task {
-        let skip = history.map_or(0, |keep| self.history.len().saturating_sub(keep));
-        let status = match self.status.as_ref().map(|entry| &entry.change) {
-            Some(Change::Status { update, .. }) => update.status.clone(),
-            _ => TaskStatus::new(self.summary.state, None),
-        };
-        Task {
-            id: self.id.clone(),
-            context_id: self.summary.context_id.clone(),
-            status: self.stamp(status, self.summary.status_at),
-            artifacts: self.artifacts.values().cloned().collect(),
-            history: self.history().skip(skip).map(|message| self.address(message.clone())).collect(),
-            metadata: (!self.metadata.is_empty()).then(|| Json::of(&self.metadata)),
-            extra: self.extra.clone(),
-        }
-    }
-
-    /// The event that callers see for an entry of this task, if there is one.
-    pub fn event(&self, entry: &Entry) -> Option<Event> {
-        let (task_id, context_id) = (self.id.clone(), self.summary.context_id.clone());
-        match &entry.change {
-            Change::Status { update, .. } => {
-                let update = update.clone();
-                Some(Event::StatusUpdate(StatusUpdate {
-                    task_id,
-                    context_id,
-                    status: self.stamp(update.status, entry.at),
-                    ..update
-                }))
-            }
-            Change::Artifact(update) => {
-                Some(Event::ArtifactUpdate(ArtifactUpdate { task_id, context_id, ..update.clone() }))
-            }
-            _ => None,
-        }
-    }
-
-    /// Puts the task's ids on a stored message.
-    pub fn address(&self, message: Message) -> Message {
-        Message { task_id: self.id.clone(), context_id: self.summary.context_id.clone(), ..message }
-    }
-
-    fn stamp(&self, status: TaskStatus, at: Timestamp) -> TaskStatus {
-        let message = status.message.map(|message| self.address(message));
-        TaskStatus { message, timestamp: smol_str::format_smolstr!("{at}"), ..status }
-    }
 }
 
 fn fields(metadata: Option<&Json>) -> impl Iterator<Item = (Text, Json)> {
     metadata.and_then(|json| json.parse::<Map<Json>>().ok()).into_iter().flatten()
-}
-
-impl Change {
-    /// Whether callers see the entry as an event.
-    pub fn is_event(&self) -> bool {
-        matches!(self, Self::Status { .. } | Self::Artifact(_))
-    }
-
-    /// The message that the entry holds, if any.
-    pub fn message(&self) -> Option<&Message> {
-        match self {
-            Self::Turn(turn) => Some(&turn.request.message),
-            Self::Status { update, .. } => update.status.message.as_ref(),
-            Self::Said(message) => Some(message),
-            _ => None,
-        }
-    }
 }
