@@ -144,7 +144,17 @@ pub fn sending(part: Part) -> SendRequest {
 
 /// A new message whose request is about 300 B long.
 pub fn small() -> SendRequest {
-    sending(Part::text("x".repeat(140)))
+    sending(Part::text(prose(140)))
+}
+
+/// `size` bytes of random words, with a line break, which JSON has to escape, every 100 or so.
+pub fn prose(size: usize) -> String {
+    let character = || match fastrand::u8(..100) {
+        0 => '\n',
+        1..=16 => ' ',
+        _ => fastrand::lowercase(),
+    };
+    std::iter::repeat_with(character).take(size).collect()
 }
 
 /// Reads pages that are not A2A operations: cards, and the admin listener's.

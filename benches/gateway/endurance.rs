@@ -34,17 +34,17 @@ pub async fn recovery(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// Many connections, each pausing between requests so that together they aim at a given rate.
-/// A gateway that queued instead of shedding would slow them down, and "offered" would show it.
+/// Sends on a schedule, whatever the replies. A gateway that queued instead of shedding would use up
+/// the connections, and "offered" would fall short. In the last row, refused callers retry at once.
 pub async fn overload(bench: &Bench) -> Result<()> {
     let server = Server::gateway(bench, &bench.instant.as_agent(AGENT)).await?;
     let capacity = interleave(bench, &[(&server, Load::sends(300, 256))]).await?[0].rate;
-    let connections = bench.options.streams;
+    let connections = 2 * bench.options.streams;
     let title = format!("{connections} connections, against a capacity of {capacity:.0} sends a second");
     heading(&title, &["aimed at", "offered", "served", "503 or 429", "p50", "p99", "memory"]);
-    for (aim, times) in [("half", 0.5), ("twice", 2.0), ("no limit", f64::INFINITY)] {
+    for (aim, times) in [("half", Some(0.5)), ("twice", Some(2.0)), ("no limit", None)] {
         let mut load = Load::sends(300, connections);
-        load.pause = Duration::from_secs_f64(connections as f64 / (capacity * times));
+        load.rate = times.map(|times| times * capacity);
         let totals = load.run(bench, &server, bench.options.seconds * bench.options.rounds).await?;
         let [offered, served, shed] = [totals.served + totals.shed, totals.served, totals.shed]
             .map(|count| ratio(count as f64 / totals.seconds, capacity));

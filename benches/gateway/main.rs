@@ -51,7 +51,7 @@ struct Options {
     /// How many tasks a full store holds
     #[arg(long, default_value_t = 1_000_000)]
     tasks: u64,
-    /// How many streams, live tasks or overloading connections are open at once
+    /// How many streams or live tasks are open at once. Overload uses twice as many connections
     #[arg(long, default_value_t = 8_000)]
     streams: usize,
     /// The length of the soak

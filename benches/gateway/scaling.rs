@@ -9,7 +9,7 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use tokio::sync::Semaphore;
 
-use crate::caller::{CALLERS, Caller, Reader, sending, small};
+use crate::caller::{CALLERS, Caller, Reader, prose, sending, small};
 use crate::sample::{Series, bytes, heading, measure, ratio, row, time};
 use crate::server::Server;
 use crate::{Bench, agents};
@@ -51,7 +51,7 @@ pub async fn payloads(bench: &Bench) -> Result<()> {
     for size in [200, 3 << 10, 50 << 10, 800 << 10, 8 << 20] {
         let server = Server::gateway(bench, &bench.instant.as_agent("instant")).await?;
         let caller = Caller::of(bench, &server, "instant")?;
-        let text = Part::text(std::iter::repeat_with(fastrand::alphanumeric).take(size).collect::<String>());
+        let text = Part::text(prose(size));
         let send = async || caller.send(sending(text.clone())).await.map(drop);
         series.add(&bytes(size as u64), size, measure(bench, &server, 8, send).await?);
     }

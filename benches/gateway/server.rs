@@ -168,9 +168,23 @@ impl Server {
 
     /// Its resident memory, in bytes.
     pub fn memory(&self) -> Result<u64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("it is not running")?;
-        Ok(line.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
+        Ok(self.counter("status", "VmRSS:")? * 1024)
+    }
+
+    /// The part of its memory that is not mapped from files, such as its own binary.
+    pub fn heap(&self) -> Result<u64> {
+        Ok(self.counter("status", "RssAnon:")? * 1024)
+    }
+
+    /// The bytes that it has sent to the disk.
+    pub fn written(&self) -> Result<u64> {
+        self.counter("io", "write_bytes:")
+    }
+
+    fn counter(&self, file: &str, name: &str) -> Result<u64> {
+        let text = fs::read_to_string(format!("/proc/{}/{file}", self.child.id()))?;
+        let line = text.lines().find_map(|line| line.strip_prefix(name)).context("it is not running")?;
+        Ok(line.trim_end_matches("kB").trim().parse()?)
     }
 
     pub fn open_files(&self) -> Result<usize> {

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use a2a_gateway::a2a::TaskState;
 use anyhow::{Context, Result, ensure};
+use futures_util::future::OptionFuture;
+use futures_util::{FutureExt, try_join};
 
 use crate::Bench;
 use crate::caller::{Caller, Reader};
@@ -50,13 +52,8 @@ pub async fn full_store(bench: &Bench) -> Result<()> {
         series.add(&format!("{count} tasks"), 1, samples[1]);
     }
 
-    let mut series = Series::new(&format!("Lists and pages with {count} tasks stored, one at a time"), "call");
-    for (case, state) in [("ListTasks", TaskState::default()), ("ListTasks, completed", TaskState::Completed)] {
-        series.add(case, 1, measure(bench, &full, 1, async || caller.list(state).await).await?);
-    }
-    let reader = Reader::new()?;
-    for (case, path) in ADMIN_PAGES.map(|path| (path, path)).into_iter().chain([("/admin/tasks/{id}", &*oldest)]) {
-        series.add(case, 1, measure(bench, &full, 1, async || reader.admin(&full, path).await).await?);
+    for traffic in [None, Some(2000.0)] {
+        lists(bench, &full, &oldest, traffic).await?;
     }
 
     let memory = bytes(full.memory()?);
@@ -66,6 +63,34 @@ pub async fn full_store(bench: &Bench) -> Result<()> {
         "\nA task takes {} on disk. The gateway held {memory}, and was ready {start_up} after a kill.",
         bytes(size / count)
     );
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+enum Page<'a> {
+    Tasks(TaskState),
+    Admin(&'a str),
+}
+
+/// Reads each list and page over and over, alone or beside this many sends a second.
+async fn lists(bench: &Bench, server: &Server, task: &str, traffic: Option<f64>) -> Result<()> {
+    let beside = traffic.map_or_else(String::new, |rate| format!(", beside {rate} sends a second"));
+    heading(&format!("Lists and pages of the full store, one at a time{beside}"), &["", "p50", "p99"]);
+    let (caller, reader, mut sends) = (Caller::of(bench, server, AGENT)?, Reader::new()?, Load::sends(300, 64));
+    sends.rate = traffic;
+    let a2a = [("ListTasks", TaskState::default()), ("ListTasks, completed", TaskState::Completed)];
+    let admin = ADMIN_PAGES.map(|path| (path, path)).into_iter().chain([("/admin/tasks/{id}", task)]);
+    let a2a = a2a.into_iter().map(|(case, state)| (case, Page::Tasks(state)));
+    for (case, page) in a2a.chain(admin.map(|(case, path)| (case, Page::Admin(path)))) {
+        let read = async || match page {
+            Page::Tasks(state) => caller.list(state).await,
+            Page::Admin(path) => reader.admin(server, path).await,
+        };
+        let seconds = bench.options.seconds * bench.options.rounds;
+        let sends = OptionFuture::from(traffic.map(|_| sends.run(bench, server, seconds))).map(Option::transpose);
+        let (it, _) = try_join!(measure(bench, server, 1, read), sends)?;
+        row(&[case, &time(it.p50), &time(it.p99)]);
+    }
     Ok(())
 }
 

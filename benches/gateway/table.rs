@@ -40,13 +40,18 @@ pub async fn one_connection(bench: &Bench) -> Result<()> {
 pub async fn large(bench: &Bench) -> Result<()> {
     const SIZE: usize = 64 << 10;
     const BLOCK: usize = 4 << 20;
-    let samples = compare(bench, "Blocking send of 64 KiB, echoed, 64 connections", Load::sends(SIZE, 64)).await?;
+    let (servers, load) = (contenders(bench, bench.instant.addr, true).await?, Load::sends(SIZE, 64));
+    let rate = race(bench, "Blocking send of 64 KiB, echoed, 64 connections", &servers, load.clone()).await?[0].rate;
+    let before = servers[0].written()?;
+    let served = load.run(bench, &servers[0], bench.options.seconds).await?.served;
+    let written = (servers[0].written()? - before) / served;
+    let disk = BLOCK as f64 / synced_write(BLOCK)?;
     // A task holds the payload twice: as the message and as the artifact.
-    let (stored, disk) = (samples[0].rate * 2.0 * SIZE as f64, BLOCK as f64 / synced_write(BLOCK)?);
-    let [stored_rate, disk_rate] = [stored, disk].map(|rate| bytes(rate as u64));
+    let [stored, all] = [2 * SIZE as u64, written].map(|each| 100.0 * rate * each as f64 / disk);
     println!(
-        "\nPayloads are stored at {stored_rate}/s: {:.0}% of the disk's synced {disk_rate}/s.",
-        100.0 * stored / disk
+        "\nThe disk syncs {}/s. Payloads are stored at {stored:.0}% of that. The gateway writes {} a task: {all:.0}%.",
+        bytes(disk as u64),
+        bytes(written)
     );
     Ok(())
 }
@@ -61,13 +66,13 @@ pub async fn get_task(bench: &Bench) -> Result<()> {
 /// Holds streams open through each server, then checks that every one of them finishes.
 pub async fn memory(bench: &Bench) -> Result<()> {
     let count = bench.options.streams;
-    let columns = ["", "at rest", "per stream", "open files", "ours at rest", "ours per stream"];
+    let columns = ["", "at rest", "of it heap", "per stream", "open files", "ours at rest", "ours per stream"];
     heading(&format!("Memory, with {count} open streaming tasks"), &columns);
     let agent = agents::start(Agent::holding(AGENT)).await?;
     let mut ours = None;
     for server in contenders(bench, agent.addr(), true).await? {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        let at_rest = server.memory()?;
+        let (at_rest, heap) = (server.memory()?, server.heap()?);
         agent.hold();
         let streams = Caller::of(bench, &server, AGENT)?.stream_many(count).await?;
         tokio::time::sleep(Duration::from_secs(bench.options.seconds)).await;
@@ -77,7 +82,7 @@ pub async fn memory(bench: &Bench) -> Result<()> {
         try_join_all(streams.into_iter().map(|stream| stream.finish(1))).await?;
         let (our_rest, our_stream) = *ours.get_or_insert((at_rest as f64, per_stream as f64));
         let (rest_ratio, stream_ratio) = (ratio(our_rest, at_rest as f64), ratio(our_stream, per_stream as f64));
-        row(&[server.name, &bytes(at_rest), &bytes(per_stream), &files, &rest_ratio, &stream_ratio]);
+        row(&[server.name, &bytes(at_rest), &bytes(heap), &bytes(per_stream), &files, &rest_ratio, &stream_ratio]);
     }
     Ok(())
 }

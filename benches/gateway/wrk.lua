@@ -31,10 +31,19 @@ function request()
   return head .. uuid .. tail
 end
 
--- wrk looks for this function before `init`, and slows down if it exists at all.
-local pause = tonumber(os.getenv("PAUSE_MS"))
-if pause > 0 then
-  function delay() return random(0, 2 * pause) end
+-- With a rate, each free connection takes the next turn in one schedule, so slow replies do not
+-- slow the load. wrk looks for `delay` before `init`, and slows down if it exists at all.
+local rate = tonumber(os.getenv("RATE") or "")
+if rate then
+  local ffi = require("ffi")
+  ffi.cdef("int clock_gettime(int clock, long time[2]);")
+  local MONOTONIC, time, due = 1, ffi.new("long[2]"), 0
+  function delay()
+    ffi.C.clock_gettime(MONOTONIC, time)
+    local now = tonumber(time[0]) * 1e3 + tonumber(time[1]) / 1e6
+    due = math.max(due + 1e3 / rate, now)
+    return due - now
+  end
 end
 
 function response(status, _, body)

@@ -1,13 +1,12 @@
 //! Load from wrk, for the rows in which the cost of making it matters.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::Bench;
+use crate::caller::prose;
 use crate::sample::{Sample, with_cpu};
 use crate::server::Server;
 
@@ -22,8 +21,8 @@ pub struct Load {
     ids: Vec<String>,
     pub connections: usize,
     pub authenticated: bool,
-    /// How long each connection rests between requests, on average.
-    pub pause: Duration,
+    /// Requests a second. Without it, each connection sends again as soon as it is answered.
+    pub rate: Option<f64>,
 }
 
 /// What wrk.lua counted. Times are in seconds.
@@ -39,11 +38,10 @@ pub struct Totals {
 }
 
 impl Load {
-    /// Blocking sends whose body is `size` bytes long.
+    /// Blocking sends whose body is about `size` bytes long.
     pub fn sends(size: usize, connections: usize) -> Self {
         const ENVELOPE: usize = 162;
-        let message =
-            json!({"messageId": "@ID@", "role": "ROLE_USER", "parts": [{"text": "x".repeat(size - ENVELOPE)}]});
+        let message = json!({"messageId": "@ID@", "role": "ROLE_USER", "parts": [{"text": prose(size - ENVELOPE)}]});
         Self::of("SendMessage", json!({"message": message}), connections)
     }
 
@@ -54,7 +52,7 @@ impl Load {
 
     fn of(method: &str, params: Value, connections: usize) -> Self {
         let call = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
-        Self { call, ids: Vec::new(), connections, authenticated: true, pause: Duration::ZERO }
+        Self { call, ids: Vec::new(), connections, authenticated: true, rate: None }
     }
 
     /// Runs for `seconds`. It fails on any reply that is neither a completed task nor a 503 or 429.
@@ -68,7 +66,7 @@ impl Load {
         if self.authenticated {
             wrk.args(["-H", &format!("Authorization: Bearer {}", bench.identity.token)]);
         }
-        wrk.env("PAUSE_MS", self.pause.as_millis().to_string()).arg("-s").arg(script).arg(server.url(AGENT));
+        wrk.envs(self.rate.map(|rate| ("RATE", rate.to_string()))).arg("-s").arg(script).arg(server.url(AGENT));
         let output =
             wrk.arg("--").arg(input).arg(fastrand::u32(..).to_string()).output().await.context("cannot run wrk")?;
         let [printed, complaint] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
