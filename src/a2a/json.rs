@@ -106,9 +106,9 @@ pub(super) struct Bulk<T = Text>(pub T);
 
 impl<T: AsRef<str>> Serialize for Bulk<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        const LONG: usize = 64;
         let text = self.0.as_ref();
-        if text.len() < LONG {
+        // Outside this range, the scratch buffer costs more than it saves.
+        if !(64..1 << 20).contains(&text.len()) {
             return serializer.serialize_str(text);
         }
         let escaped = json_escape_simd::escape(text);
@@ -123,17 +123,21 @@ pub fn too_deep(json: &[u8], limit: usize) -> bool {
     if memchr::memchr2_iter(b'[', b'{', json).nth(limit).is_none() {
         return false;
     }
-    let (mut depth, mut quoted, mut escaped) = (0_usize, false, false);
-    json.iter().any(|&byte| {
+    let (mut bytes, mut depth) = (json.iter(), 0_usize);
+    while let Some(byte) = bytes.next() {
         match byte {
-            b'"' if !escaped => quoted = !quoted,
-            b'[' | b'{' if !quoted => depth += 1,
-            b']' | b'}' if !quoted => depth = depth.saturating_sub(1),
+            b'[' | b'{' if depth == limit => return true,
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b'"' => {
+                while bytes.find(|byte| matches!(byte, b'"' | b'\\')) == Some(&b'\\') {
+                    bytes.next();
+                }
+            }
             _ => {}
         }
-        escaped = quoted && byte == b'\\' && !escaped;
-        depth > limit
-    })
+    }
+    false
 }
 
 #[cfg(test)]
