@@ -11,8 +11,8 @@ use crate::store::Result;
 use crate::store::sql::{scalar, sql};
 
 /// About how much the write-ahead log grows before it is copied into the database. More
-/// saves no CPU, and lengthens the pauses that set the p99.
-const CHECKPOINT_BYTES: usize = 4 << 20;
+/// saves little CPU, and lengthens the pauses that set the p99.
+const CHECKPOINT_BYTES: usize = 8 << 20;
 
 /// What a transaction adds to the write-ahead log besides its rows: pages that it rewrites.
 pub(super) const TRANSACTION_BYTES: usize = 32 << 10;
