@@ -109,7 +109,9 @@ pub async fn agents(bench: &Bench) -> Result<()> {
         let config: String = (0..count).map(|n| bench.instant.as_agent(&format!("agent-{n}"))).collect();
         let mut server = Server::gateway(bench, &config).await?;
         server.kill()?;
-        let (start_up, memory) = (server.revive().await?.as_secs_f64(), server.memory()?);
+        let start_up = server.revive().await?.as_secs_f64();
+        server.settle().await?;
+        let memory = server.memory()?;
         let last = format!("agent-{}", count - 1);
         let caller = Caller::of(bench, &server, &last)?;
         let send = measure(bench, &server, CALLERS, async || caller.send_small().await).await?;

@@ -166,6 +166,17 @@ impl Server {
         Ok(TICK * fields.skip(11).take(2).map(str::parse::<u32>).sum::<Result<u32, _>>()?)
     }
 
+    /// Waits until it has done the work that follows a start, such as the first probes.
+    pub async fn settle(&self) -> Result<()> {
+        loop {
+            let before = self.cpu()?;
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            if self.cpu()? - before < Duration::from_millis(100) {
+                return Ok(());
+            }
+        }
+    }
+
     /// Its resident memory, in bytes.
     pub fn memory(&self) -> Result<u64> {
         Ok(self.counter("status", "VmRSS:")? * 1024)
