@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use tokio::time::MissedTickBehavior;
@@ -20,6 +20,8 @@ use crate::units::Timestamp;
 
 /// How often counts are stored, and how late another replica's news can be.
 const TICK: Duration = Duration::from_secs(1);
+/// After a pass over the agents, upkeep rests for this many times as long.
+const REST_FACTOR: u32 = 20;
 
 impl Verifier {
     pub(super) async fn upkeep(self, mut hints: Hints) {
@@ -48,14 +50,18 @@ impl Verifier {
             if reload && let Err(error) = self.load().await {
                 tracing::debug!(%error, "verdicts could not be read");
             }
+            let began = Instant::now();
             for listing in self.0.directory.agents() {
                 self.note_interfaces(&listing);
                 self.withdraw(&listing);
                 self.schedule(&listing);
             }
+            // Any agent's news starts a pass over all, which with many agents would grow with their square.
+            let rest = (began.elapsed() * REST_FACTOR).min(TICK);
             if flush {
                 self.flush().await;
             }
+            tokio::time::sleep(rest).await;
         }
     }
 
