@@ -8,7 +8,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
 use crate::a2a::{Json, Text};
-use crate::store::{Hints, Store, StoreError};
+use crate::store::{DocumentHints, Store, StoreError};
 
 const KIND: &str = "suspension";
 
@@ -63,7 +63,7 @@ impl Suspensions {
     }
 }
 
-async fn follow(suspensions: Weak<Suspensions>, mut hints: Hints) {
+async fn follow(suspensions: Weak<Suspensions>, mut hints: DocumentHints) {
     loop {
         _ = timeout(POLL, hints.next()).await;
         let Some(suspensions) = suspensions.upgrade() else { return };

@@ -11,7 +11,7 @@ use super::locate::Freshness;
 use super::pin::{KIND, Pin};
 use super::{Entries, Shared};
 use crate::a2a::Json;
-use crate::store::{Document, Hints, StoreError};
+use crate::store::{Document, DocumentHints, StoreError};
 
 /// How many fetches may start together, and how long one may keep the next waiting.
 pub(super) const FETCH_SLOTS: usize = 64;
@@ -63,7 +63,7 @@ pub(super) async fn agent(shared: Arc<Shared>, entry: Arc<Entry>) {
 }
 
 /// Follows what other replicas pin and approve, for ever.
-pub(super) async fn replicas(shared: Arc<Shared>, mut hints: Hints) {
+pub(super) async fn replicas(shared: Arc<Shared>, mut hints: DocumentHints) {
     loop {
         _ = timeout(SYNC_EVERY, hints.next()).await;
         sleep(SYNC_GAP).await;

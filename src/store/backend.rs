@@ -121,9 +121,14 @@ pub(super) trait Backend: Send + Sync {
         Ok(())
     }
 
-    async fn post(&self, id: TaskId, command: Json) -> Result<()>;
+    /// Leaves a command for the other replica that drives this task.
+    async fn post(&self, _id: TaskId, _command: Json) -> Result<()> {
+        Ok(())
+    }
 
-    async fn take_commands(&self) -> Result<Vec<(TaskId, Json)>>;
+    async fn take_commands(&self) -> Result<Vec<(TaskId, Json)>> {
+        Ok(Vec::new())
+    }
 
     /// Tells other replicas, if there are any, that a document of this kind has changed.
     async fn announce(&self, _kind: &str) -> Result<()> {

@@ -5,16 +5,16 @@ use tokio::sync::broadcast::error::RecvError;
 
 use super::backend::Durability;
 use super::sql::{Row, sql};
-use super::{Document, Result, Store, StoreError, bounded};
+use super::{Document, Result, Store, StoreError, Wake, bounded};
 use crate::a2a::Json;
 
 /// Word from other replicas that documents of one kind have changed. Word can be lost.
-pub struct Hints {
+pub struct DocumentHints {
     kind: &'static str,
     wakes: Receiver<Wake>,
 }
 
-impl Hints {
+impl DocumentHints {
     /// Waits until the documents are worth reading again. Safe to cancel.
     pub async fn next(&mut self) {
         loop {
@@ -35,8 +35,8 @@ impl Hints {
 
 impl Store {
     /// Hints about a kind of document, from now on.
-    pub fn hints(&self, kind: &'static str) -> Hints {
-        Hints { kind, wakes: self.wakes() }
+    pub fn hints(&self, kind: &'static str) -> DocumentHints {
+        DocumentHints { kind, wakes: self.wakes() }
     }
 
     /// Every document of a kind.

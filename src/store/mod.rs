@@ -29,7 +29,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 pub use activity::{Activity, ActivityQuery, Dimension};
-pub use documents::Hints;
+pub use documents::DocumentHints;
 pub use interface::*;
 pub use removal::EXPIRY_BATCH;
 pub use sqlite::backup;
@@ -69,7 +69,7 @@ struct Core {
 pub async fn open(settings: &config::Store) -> Result<Store> {
     let wakes = broadcast::Sender::new(1024);
     let backend: Box<dyn Backend> = match &settings.url {
-        StoreUrl::Sqlite(path) => Box::new(sqlite::Sqlite::open(path.clone(), wakes.clone()).await?),
+        StoreUrl::Sqlite(path) => Box::new(sqlite::Sqlite::open(path.clone()).await?),
         StoreUrl::Postgres(url) => {
             Box::new(postgres::Postgres::open(url.expose(), settings.ca.as_ref(), wakes.clone()).await?)
         }

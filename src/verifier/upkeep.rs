@@ -14,7 +14,7 @@ use super::harmless::Contact;
 use super::subject::Subject;
 use crate::a2a::Text;
 use crate::directory::Listing;
-use crate::store::{self, Hints};
+use crate::store::{self, DocumentHints};
 use crate::trust::{Claim, Due, Evidence, Ledger, Origin, Outcome, Profile};
 use crate::units::Timestamp;
 
@@ -24,7 +24,7 @@ const TICK: Duration = Duration::from_secs(1);
 const REST_FACTOR: u32 = 20;
 
 impl Verifier {
-    pub(super) async fn upkeep(self, mut hints: Hints) {
+    pub(super) async fn upkeep(self, mut hints: DocumentHints) {
         let mut changes = self.0.directory.changes();
         let mut tick = tokio::time::interval(TICK);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -34,11 +34,21 @@ fn create_private(path: &Path) -> std::io::Result<File> {
     options.write(true).create_new(true).open(path)
 }
 
-/// Makes the file if need be, and keeps other gateways off it for as long as the result lives.
+/// Keeps other gateways off a file.
+pub(super) struct Lock(File);
+
+/// Closing is not enough while a child that was just forked still holds the handle.
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+/// Makes the file if need be, and locks it.
 ///
 /// The lock is on a file of its own, because closing any handle to the database would drop
 /// SQLite's locks on it.
-pub(super) fn lock(path: &Path) -> anyhow::Result<File> {
+pub(super) fn lock(path: &Path) -> anyhow::Result<Lock> {
     if let Some(directory) = path.parent() {
         fs::create_dir_all(directory)?;
     }
@@ -48,7 +58,7 @@ pub(super) fn lock(path: &Path) -> anyhow::Result<File> {
     }
     let lock = File::create(fs::canonicalize(path)?.with_added_extension("lock"))?;
     match lock.try_lock() {
-        Ok(()) => Ok(lock),
+        Ok(()) => Ok(Lock(lock)),
         Err(TryLockError::WouldBlock) => bail!("it is in use by another gateway; replicas need PostgreSQL"),
         Err(TryLockError::Error(error)) => Err(error.into()),
     }

@@ -19,7 +19,7 @@ use anyhow::Context;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension};
-use tokio::sync::{Semaphore, broadcast};
+use tokio::sync::Semaphore;
 
 pub use connection::backup;
 
@@ -29,7 +29,7 @@ use self::writer::{Unfiled, Writer, read_log};
 use super::backend::{Alias, Backend, Chunk, Durability, Removal, Write};
 use super::catalog::{fingerprint, tail};
 use super::sql::{Row, Sql, sql};
-use super::{Result, StoreError, Wake};
+use super::{Result, StoreError};
 use crate::a2a::Json;
 use crate::tasks::{Summary, TaskId, Ticket};
 use crate::units::Timestamp;
@@ -47,8 +47,6 @@ struct Shared {
     idle_readers: Mutex<Vec<Connection>>,
     readers: Arc<Semaphore>,
     wal: Wal,
-    inbox: Mutex<Vec<(TaskId, Json)>>,
-    wakes: broadcast::Sender<Wake>,
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
@@ -60,7 +58,7 @@ fn closed() -> StoreError {
 }
 
 impl Sqlite {
-    pub async fn open(path: PathBuf, wakes: broadcast::Sender<Wake>) -> Result<Self> {
+    pub async fn open(path: PathBuf) -> Result<Self> {
         blocking(move || {
             let writer =
                 Writer::open(&path).with_context(|| path.display().to_string()).map_err(StoreError::unavailable)?;
@@ -71,8 +69,6 @@ impl Sqlite {
                 idle_readers: Mutex::default(),
                 readers: Arc::new(Semaphore::new(READERS)),
                 wal: Wal::default(),
-                inbox: Mutex::default(),
-                wakes,
             })))
         })
         .await
@@ -195,16 +191,6 @@ impl Backend for Sqlite {
             Ok(())
         })
         .await
-    }
-
-    async fn post(&self, id: TaskId, command: Json) -> Result<()> {
-        self.0.inbox.lock().push((id, command));
-        let _ = self.0.wakes.send(Wake::Inbox);
-        Ok(())
-    }
-
-    async fn take_commands(&self) -> Result<Vec<(TaskId, Json)>> {
-        Ok(std::mem::take(&mut self.0.inbox.lock()))
     }
 
     async fn remove(&self, ids: Vec<TaskId>, why: Removal, mut sweep: Vec<Sql>) -> Result<()> {

@@ -2,14 +2,13 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
-use std::fs::File;
 use std::sync::{Arc, LazyLock};
 
 use foldhash::fast::RandomState;
 use parking_lot::RwLock;
 use rusqlite::{Connection, OptionalExtension, Transaction};
 
-use super::connection::run;
+use super::connection::{Lock, run};
 use super::digests::{self, Digest};
 use super::tickets::Tickets;
 use crate::a2a::TaskState;
@@ -72,7 +71,7 @@ pub(super) struct Writer {
     /// No key in the catalog is higher.
     pub last_filed_key: i64,
     /// Dropped last, once the database is closed.
-    pub _lock: File,
+    pub _lock: Lock,
 }
 
 impl Writer {
