@@ -135,7 +135,7 @@ pub(super) trait Backend: Send + Sync {
         Ok(())
     }
 
-    /// Removes tasks with all that they hold, and runs `sweep` in the same transaction.
+    /// Removes tasks with all that they hold, and then runs `sweep`.
     async fn remove(&self, ids: Vec<TaskId>, why: Removal, sweep: Vec<Sql>) -> Result<()>;
 
     /// Upkeep, once a second. With `probe`, succeeds only if a write does.

@@ -1,13 +1,19 @@
 //! Which replica drives a task, and how the others reach it.
 
 use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, RwLock};
+use tokio::time::timeout;
 
 use super::{Adoption, Core, Result, Store, Wake, bounded};
 use crate::a2a::Json;
 use crate::tasks::TaskId;
+
+/// How often a release that could not be sent is tried again.
+const RETRY_EVERY: Duration = Duration::from_secs(1);
 
 /// Leases that have been let go, of which the database does not know yet.
 #[derive(Default)]
@@ -18,14 +24,16 @@ pub(super) struct Releases {
     order: RwLock<()>,
 }
 
-impl Releases {
-    pub async fn asked(&self) {
-        self.asked.notified().await;
-    }
-}
-
 impl Core {
-    pub(super) async fn send_releases(&self) {
+    /// Gives up released leases. A release can wait long, so it must not share a task with their renewal.
+    pub(super) async fn release_leases(self: Arc<Self>) {
+        let asked = || timeout(RETRY_EVERY, self.releases.asked.notified());
+        while self.stop.run_until_cancelled(asked()).await.is_some() {
+            self.send_releases().await;
+        }
+    }
+
+    async fn send_releases(&self) {
         if self.releases.ids.lock().is_empty() || !self.health.is_good() {
             return;
         }

@@ -45,17 +45,20 @@ impl Store {
     /// that is still open, and returns how many. After a full [`EXPIRY_BATCH`] there may be more.
     pub async fn expire(&self, cutoff: Timestamp) -> Result<usize> {
         self.settle(|task| task.status_at < cutoff).await?;
+        // Replicas share the work by passing over what another is removing.
+        let untaken = if self.is_shared() { "FOR UPDATE OF t SKIP LOCKED" } else { "" };
         let text = format!(
             "SELECT t.key, t.tail FROM classes c CROSS JOIN tasks t
              WHERE t.class = c.id AND {TERMINAL} AND t.status_at < ? AND t.open = 0
              AND NOT EXISTS (SELECT 1 FROM tasks f WHERE f.key = t.parent_key AND f.tail = t.parent_tail AND f.open = 1)
              AND NOT EXISTS (SELECT 1 FROM tasks f WHERE f.key = t.root_key AND f.tail = t.root_tail AND f.open = 1)
-             LIMIT ?"
+             LIMIT ? {untaken}"
         );
         let ids = catalog::task_ids(self.query(sql!(text, cutoff, EXPIRY_BATCH)).await?)?;
         let (count, now) = (ids.len(), Timestamp::now());
-        let mut sweep = Vec::from(budgets::sweep(cutoff, now));
+        let mut sweep = Vec::new();
         if count < EXPIRY_BATCH {
+            sweep.extend(budgets::sweep(cutoff, now));
             sweep.extend(activity::sweep(now));
         }
         bounded(self.backend().remove(ids, Removal::Expired, sweep)).await?;

@@ -1,4 +1,4 @@
-//! The store's two background tasks: one gathers commits into groups, the other does upkeep.
+//! The store's background tasks: one gathers commits into groups, and one does upkeep.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -110,7 +110,7 @@ impl Core {
         outcome.map(drop)
     }
 
-    /// Keeps leases alive, gives up released ones, and finds out when an outage has ended.
+    /// Keeps leases alive, and finds out when an outage has ended.
     pub(super) async fn tend(self: Arc<Self>) {
         let mut ticks = tokio::time::interval(UPKEEP_EVERY);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -125,9 +125,7 @@ impl Core {
                         let _ = self.health.note(outcome);
                     }
                 }
-                () = self.releases.asked() => {}
             }
-            self.send_releases().await;
         }
     }
 }

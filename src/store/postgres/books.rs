@@ -140,9 +140,13 @@ impl Books {
         if rows.is_empty() {
             return Ok(());
         }
-        // A group that is under way may count on one of them.
+        // A group that is under way may count on one of them. New groups queue behind this wait, so it is short.
         let ids = rows.into_iter().map(|mut row| row.int::<i64>()).collect::<Result<Value>>()?;
-        let delete = [lock(GATE), sql!(format!("DELETE FROM classes c WHERE id = ANY (?) AND {empty}"), ids)];
+        let delete = [
+            sql!("SET LOCAL lock_timeout = '250ms'"),
+            lock(GATE),
+            sql!(format!("DELETE FROM classes c WHERE id = ANY (?) AND {empty}"), ids),
+        ];
         Session::from(&self.pool).await?.transact(Durability::WithNextCommit, delete).await.map(drop)
     }
 }

@@ -32,6 +32,8 @@ const MORE: [(&str, &str); 11] = [
 ///
 /// Takes the replica, the group's number, and an array for each column. Classes are inserted even
 /// if they seem to be there, because the statement's snapshot is older than its hold on the gate.
+/// `made` is read before `moved`: an insert waits for whoever updates the task that it repeats, so
+/// two replicas that updated first could deadlock.
 static STORE: LazyLock<String> = LazyLock::new(|| {
     let join = |columns: &[(&str, &str)], part: fn(&(&str, &str)) -> String| {
         columns.iter().map(part).collect::<Vec<_>>().join(", ")
@@ -43,7 +45,8 @@ static STORE: LazyLock<String> = LazyLock::new(|| {
                 i.caller, i.principal, i.anonymous, i.agent, i.flow, i.state, i.reason";
     format!(
         "WITH gate AS MATERIALIZED (
-             SELECT me, pg_advisory_xact_lock_shared({GATE}) FROM (SELECT ?::bigint AS me) replica
+             SELECT me, pg_advisory_xact_lock_shared({GATE}) AS everyone, pg_advisory_xact_lock_shared(me) AS own
+             FROM (SELECT ?::bigint AS me) replica
              WHERE NOT EXISTS (SELECT FROM replicas WHERE id = me AND given_up >= ?)
          ), input AS (
              SELECT i.*, me FROM gate, unnest({arrays}) WITH ORDINALITY AS i ({inputs}, place)
@@ -58,8 +61,9 @@ static STORE: LazyLock<String> = LazyLock::new(|| {
              AND COALESCE(t.holder, 0) IN (0, i.me)
              RETURNING {kept}, was.class AS was_class, was.status_at AS was_at, t.watched
          ), stored AS (
-             SELECT * FROM moved UNION ALL
-             SELECT {kept}, NULL, NULL, 0 FROM input i WHERE ((key, tail) IN (SELECT * FROM made)) IS TRUE
+             SELECT {kept}, NULL::bigint AS was_class, NULL::bigint AS was_at, 0::bigint AS watched
+             FROM input i WHERE ((key, tail) IN (SELECT * FROM made)) IS TRUE
+             UNION ALL SELECT * FROM moved
          ), logged AS (
              INSERT INTO log SELECT key, tail, seq, me, body FROM input WHERE (place IN (SELECT place FROM stored)) IS TRUE
          ), classed AS (

@@ -57,6 +57,15 @@ pub(super) fn send(replica: i64, topic: &str, subject: &str) -> Sql {
     sql!("SELECT pg_notify('a2a_gateway', ?)", format!("{replica} {topic} {subject}").as_str())
 }
 
+/// The same for tasks that have changed.
+pub(super) fn send_tasks(replica: i64, ids: &[TaskId]) -> impl Iterator<Item = Sql> {
+    ids.chunks(IDS_PER_HINT).map(move |ids| send(replica, "tasks", &listed(ids)))
+}
+
+fn listed(ids: &[TaskId]) -> String {
+    ids.iter().map(|id| id.text()).collect::<Vec<_>>().join(" ")
+}
+
 fn read(replica: i64, payload: &str) -> Vec<Wake> {
     match payload.splitn(3, ' ').collect::<Vec<_>>()[..] {
         // A task may have come to the very replica that posted to it.
@@ -89,7 +98,7 @@ async fn exchange(
         client.batch_execute("LISTEN a2a_gateway").await?;
         let mut ids = Vec::new();
         while changed.recv_many(&mut ids, IDS_PER_HINT).await > 0 {
-            let hint = format!("{replica} tasks {}", ids.drain(..).map(TaskId::text).collect::<Vec<_>>().join(" "));
+            let hint = format!("{replica} tasks {}", listed(&std::mem::take(&mut ids)));
             client.query_typed("SELECT pg_notify('a2a_gateway', $1)", &[(&hint, Type::TEXT)]).await?;
         }
         Ok(())

@@ -37,6 +37,7 @@ const UPGRADE: i64 = 0x4132_4147_0001;
 const BOOKS: i64 = 0x4132_4147_0002;
 
 /// The advisory lock that groups of commits share. Whoever holds it alone knows that none is under way.
+/// A replica's id is the same kind of lock, for its own groups.
 const GATE: i64 = 0x4132_4147_0003;
 
 pub(super) struct Postgres {
@@ -226,13 +227,15 @@ impl Backend for Postgres {
         let hold =
             sql!("SELECT key FROM tasks t WHERE").then(among(&ids)).then(sql!("ORDER BY key, tail FOR UPDATE OF t"));
         let deletes = [hold, from("log"), from("inbox"), books::noting_removal(from("tasks"))];
-        let all = deletes.into_iter().filter(|_| !ids.is_empty()).chain([lock(BOOKS)]).chain(sweep);
-        self.execute(all.collect(), Durability::Now).await?;
         if !ids.is_empty() {
+            let erased = if why == Removal::Erased { &ids[..] } else { &[] };
+            let all = deletes.into_iter().chain(hints::send_tasks(self.replica, erased));
+            self.execute(all.collect(), Durability::Now).await?;
             self.books.fall_behind();
         }
-        if why == Removal::Erased {
-            ids.iter().for_each(|id| self.hints.task_changed(*id));
+        // Apart, so that no task's row is held while the books are waited for.
+        if !sweep.is_empty() {
+            self.execute([lock(BOOKS)].into_iter().chain(sweep).collect(), Durability::WithNextCommit).await?;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@
 use std::time::{Duration, Instant};
 
 use super::session::Session;
-use super::{GATE, Postgres, among, hints, lock};
+use super::{Postgres, among, hints, lock};
 use crate::store::backend::Durability;
 use crate::store::catalog::{tail, task_ids};
 use crate::store::sql::{Sql, Value, scalar, sql};
@@ -95,7 +95,7 @@ impl Postgres {
     /// So one that has yet to reach the server is ruled out, and one that is under way is waited for.
     pub(super) async fn release_leases(&self, ids: &[TaskId]) -> Result<()> {
         let given_up = *self.last_group.lock().await;
-        self.run(&[self.renewal(given_up), lock(GATE)]).await?;
+        self.run(&[self.renewal(given_up), lock(self.replica)]).await?;
         // Not by the index of holders, which would visit all of this replica's tasks.
         let text = "UPDATE tasks t SET holder = CASE open WHEN 1 THEN 0 END WHERE COALESCE(holder, 0) = ? AND";
         let release = [sql!(text, self.replica).then(among(ids)), hints::send(self.replica, "orphans", "")];
