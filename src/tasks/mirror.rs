@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::record::Map;
 use super::{Change, Draft, Reason, Record, Usage};
 use crate::a2a::{
-    Artifact, ArtifactUpdate, Error, Extra, Json, Message, Part, Role, StatusUpdate, Task, TaskState, Text,
+    Artifact, ArtifactUpdate, Error, Extra, Json, Message, Part, Role, StatusUpdate, Task, TaskState, TaskStatus, Text,
 };
 use crate::units::Timestamp;
 
@@ -192,6 +192,16 @@ impl Mirror {
         if self.settle(draft, update.status.state, update.status.message.as_ref(), now) {
             self.write_status(draft, update, now);
         }
+    }
+
+    /// Completes the task with a bare reply, which has to keep the contract whatever came before it.
+    pub(super) fn complete(&mut self, draft: &mut Draft, reply: Message, now: Timestamp) {
+        if let Some(Err(why)) = self.screen.as_ref().map(|screen| screen.check(&reply.parts)) {
+            Self::violated(draft, &why, now);
+            return;
+        }
+        let status = TaskStatus::new(TaskState::Completed, Some(reply));
+        self.status(draft, StatusUpdate { status, ..StatusUpdate::default() }, now);
     }
 
     /// Where a task comes to rest its artifacts are whole. Returns false if they break the contract.

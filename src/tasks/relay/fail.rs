@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Mode, NEVER, Relay, SILENCE, is_named};
 use crate::a2a::{Error, ErrorKind, Failure, TaskState};
-use crate::tasks::{Cancel, Change, Draft, Reason, Record, Source};
+use crate::tasks::{Cancel, Change, Delivery, Draft, Reason, Record, Source};
 use crate::units::{Span, Timestamp};
 
 /// How many calls in a row must miss a task before it is lost: an agent may store it late.
@@ -163,7 +163,8 @@ impl Relay {
             self.watch_at = now + SILENCE;
             return;
         }
-        let unkept = self.policy.mode == Mode::Blocking && (failure.is_not_found() || failure.is_unsupported());
+        self.misses = if failure.is_not_found() { self.misses + 1 } else { 0 };
+        let unkept = self.policy.mode == Mode::Blocking && (self.misses >= MISSES || failure.is_unsupported());
         if unkept && self.cancel_answered_at.is_none() && !self.doubt {
             // Such an agent need not know a task between its turns.
             if draft.state().is_interrupted() || !draft.record().pending_turns().is_empty() {
@@ -174,7 +175,6 @@ impl Relay {
                 return self.complete(draft, *reply, now);
             }
         }
-        self.misses = if failure.is_not_found() { self.misses + 1 } else { 0 };
         if self.misses >= MISSES || matches!(failure, Failure::TooLarge(_)) && self.cancel_answered_at.is_some() {
             return Self::lost(draft, now);
         }
@@ -196,9 +196,10 @@ impl Relay {
 
     fn cancel_failed(&mut self, draft: &mut Draft, failure: Failure, now: Timestamp) {
         let unknown = failure.is_not_found() && self.cancel_failures + 1 >= MISSES;
-        let idle = self.policy.mode == Mode::Blocking && draft.state().is_interrupted();
+        let unsent = draft.record().pending_turns().first().is_some_and(|turn| turn.delivery == Delivery::Queued);
+        let idle = self.policy.mode == Mode::Blocking && (draft.state().is_interrupted() || unsent);
         let refusal = match failure {
-            // The task waits for its caller and the agent keeps none, so there is no work to stop.
+            // The task is between turns and the agent keeps none, so there is no work to stop.
             _ if unknown && idle => {
                 draft.set_status(TaskState::Canceled, None, now);
                 return;

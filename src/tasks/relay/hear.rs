@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Mode, Relay, SILENCE, is_named};
-use crate::a2a::{Event, Failure, Message, StatusUpdate, Task, TaskState, TaskStatus, Text};
+use crate::a2a::{Event, Failure, Message, Task, TaskState, TaskStatus, Text};
 use crate::tasks::{Change, Draft, Reason, Record, Remote, Source, is_usable_id};
 use crate::units::Timestamp;
 
@@ -135,8 +135,7 @@ impl Relay {
 
     /// Ends the task with a bare reply, since the agent has no task that could go on.
     pub(super) fn complete(&mut self, draft: &mut Draft, reply: Message, now: Timestamp) {
-        let status = TaskStatus::new(TaskState::Completed, Some(reply));
-        self.mirror.status(draft, StatusUpdate { status, ..StatusUpdate::default() }, now);
+        self.mirror.complete(draft, reply, now);
         Self::note_outcome(draft, Some(TaskState::Completed), now);
     }
 

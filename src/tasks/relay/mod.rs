@@ -130,6 +130,7 @@ impl Relay {
     pub fn new(draft: &mut Draft, policy: Policy, screen: Option<Box<dyn Screen>>, now: Timestamp) -> Self {
         let record = draft.record();
         let delivery = record.pending_turns().first().map(|turn| turn.delivery);
+        let last_word = record.question().and(record.turns().last()).and_then(|turn| turn.reply());
         let mut relay = Self {
             policy,
             mirror: Mirror::new(screen, policy.max_size, record.summary().usage),
@@ -144,7 +145,7 @@ impl Relay {
             answering: record.question().is_some(),
             answered: false,
             asked_at: Text::default(),
-            last_word: None,
+            last_word: last_word.filter(|_| policy.mode == Mode::Blocking).cloned().map(Box::new),
             doubt: false,
             maybe_started: delivery == Some(Delivery::Doubtful),
             failing_since: None,

@@ -64,12 +64,12 @@ struct Call {
     sent: VecDeque<Result<Event, Failure>>,
 }
 
-/// Lets everything by, but makes the relay hold chunks.
+/// Lets everything but "forbidden" by, and makes the relay hold chunks.
 struct Whole;
 
 impl Screen for Whole {
-    fn check(&self, _: &[Part]) -> Result<(), String> {
-        Ok(())
+    fn check(&self, parts: &[Part]) -> Result<(), String> {
+        if parts == [Part::text("forbidden")] { Err("it is forbidden".into()) } else { Ok(()) }
     }
     fn artifact(&self, artifact: Artifact) -> Artifact {
         artifact

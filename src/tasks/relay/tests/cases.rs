@@ -240,3 +240,41 @@ fn a_waiting_task_that_the_agent_does_not_keep_can_be_canceled() {
     world.refuse_asides(ErrorKind::TaskNotFound);
     assert_eq!(world.outcome(), (TaskState::Canceled, None));
 }
+
+#[test]
+fn a_task_that_the_agent_does_not_keep_can_be_canceled_while_its_follow_up_waits() {
+    let mut world = blocked_until(TaskState::InputRequired);
+    world.play(&Move::FollowUp);
+    world.answer(Lane::Line, Err(Failure::NotSent { cause: "429".into(), retry_after: Some(Duration::from_secs(30)) }));
+    world.play(&Move::Cancel);
+    world.refuse_asides(ErrorKind::TaskNotFound);
+    assert_eq!(world.outcome(), (TaskState::Canceled, None));
+}
+
+#[test]
+fn a_bare_reply_completes_its_task_after_a_crash_too() {
+    let mut world = replied("Ordered");
+    world.play(&Move::Crash);
+    world.refuse_asides(ErrorKind::TaskNotFound);
+    assert_eq!(world.outcome(), (TaskState::Completed, None));
+}
+
+#[test]
+fn one_missed_poll_does_not_let_a_bare_reply_complete_a_task() {
+    let mut world = replied("On it");
+    world.play(&Move::Wait(1000));
+    world.refuse(Lane::Aside, ErrorKind::TaskNotFound);
+    assert_eq!(world.outcome(), (TaskState::Working, None));
+}
+
+#[test]
+fn a_bare_reply_that_breaks_the_contract_is_not_stored_even_after_good_output() {
+    let (chunk, ask) = (Move::Chunk { artifact: 0, append: false, last: true }, Move::Status(TaskState::InputRequired));
+    let moves = [Move::Arrive(Lane::Line), chunk, ask, Move::Deliver(Lane::Line), Move::FollowUp];
+    let mut world = after(Habits { screened: true, ..BLOCKING }, &moves);
+    let reply = Message::new(Role::Agent, vec![Part::text("forbidden")]);
+    world.answer(Lane::Line, Ok(Event::Message(reply.clone())));
+    world.refuse_asides(ErrorKind::TaskNotFound);
+    assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::ContractViolated)));
+    assert!(world.log.iter().all(|entry| entry.change.message() != Some(&reply)));
+}
