@@ -74,8 +74,7 @@ enum Page<'a> {
 
 /// Reads each list and page over and over, alone or beside this many sends a second.
 async fn lists(bench: &Bench, server: &Server, task: &str, traffic: Option<f64>) -> Result<()> {
-    let beside = traffic.map_or_else(String::new, |rate| format!(", beside {rate} sends a second"));
-    heading(&format!("Lists and pages of the full store, one at a time{beside}"), &["", "p50", "p99"]);
+    heading("Lists and pages of the full store, one at a time", &["", "p50", "p99", "sends a second"]);
     let (caller, reader, mut sends) = (Caller::of(bench, server, AGENT)?, Reader::new()?, Load::sends(300, 64));
     sends.rate = traffic;
     let a2a = [("ListTasks", TaskState::default()), ("ListTasks, completed", TaskState::Completed)];
@@ -88,8 +87,9 @@ async fn lists(bench: &Bench, server: &Server, task: &str, traffic: Option<f64>)
         };
         let seconds = bench.options.seconds * bench.options.rounds;
         let sends = OptionFuture::from(traffic.map(|_| sends.run(bench, server, seconds))).map(Option::transpose);
-        let (it, _) = try_join!(measure(bench, server, 1, read), sends)?;
-        row(&[case, &time(it.p50), &time(it.p99)]);
+        let (it, sent) = try_join!(measure(bench, server, 1, read), sends)?;
+        let served = sent.map_or(0.0, |sent| sent.served as f64 / sent.seconds);
+        row(&[case, &time(it.p50), &time(it.p99), &format!("{served:.0}")]);
     }
     Ok(())
 }
