@@ -6,6 +6,12 @@ CREATE TABLE log (
     key bigint, tail bigint, seq bigint, replica bigint NOT NULL, body bytea NOT NULL,
     PRIMARY KEY (key, tail, seq)
 );
+-- The default compression, pglz, costs several times as much as the rest of a large commit.
+DO $$ BEGIN
+    EXECUTE 'ALTER TABLE log ALTER body SET COMPRESSION lz4';
+EXCEPTION WHEN feature_not_supported OR syntax_error THEN
+    ALTER TABLE log ALTER body SET STORAGE EXTERNAL;
+END $$;
 
 CREATE TABLE tasks (
     key bigint, tail bigint, class bigint NOT NULL, version bigint NOT NULL, open bigint NOT NULL,
