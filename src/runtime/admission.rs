@@ -20,6 +20,8 @@ const MAX_REFERENCES: usize = 100;
 /// How long a new task may wait for a place. A burst is then served, and callers that retry at once
 /// cannot keep the gateway busy with nothing but refusing them.
 const ADMISSION_PATIENCE: Duration = Duration::from_millis(500);
+/// A large message takes more places, so that what waits for the disk is bounded in bytes too.
+const BYTES_PER_PLACE: usize = 256 << 10;
 
 /// A message that is on record, and where to read what comes of it.
 pub(super) struct Admitted {
@@ -51,7 +53,7 @@ impl Runtime {
             None => None,
         };
         // After all that can be slow, so that no place is held for long, and before all that costs CPU.
-        let admitting = self.let_in().await?;
+        let admitting = self.let_in(request.message.size()).await?;
 
         let repeat = self.ticket(call, &request);
         let turn = self.turn(&call.agent, repeat.unwrap_or_else(Ticket::unique), request, &call.headers)?;
@@ -171,10 +173,14 @@ impl Runtime {
         }
     }
 
-    /// Takes one of the places of `limits.admitting`, or sheds the task.
-    async fn let_in(&self) -> Result<OwnedSemaphorePermit, Error> {
-        let places = self.0.settings.load().admitting.clone();
-        let place = tokio::time::timeout(ADMISSION_PATIENCE, places.acquire_owned()).await;
+    /// Takes places of `limits.admitting` for a message of `size` bytes, or sheds its task.
+    async fn let_in(&self, size: usize) -> Result<OwnedSemaphorePermit, Error> {
+        let places = {
+            let settings = self.0.settings.load();
+            let needed = (1 + size / BYTES_PER_PLACE).min(settings.config.limits.admitting);
+            settings.admitting.clone().acquire_many_owned(needed.try_into().unwrap_or(u32::MAX))
+        };
+        let place = tokio::time::timeout(ADMISSION_PATIENCE, places).await;
         place.ok().and_then(Result::ok).ok_or_else(|| {
             Error::new(ErrorKind::Unavailable, "The gateway is overloaded; try again")
                 .retry_after(Duration::from_secs(1))

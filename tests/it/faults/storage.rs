@@ -71,14 +71,20 @@ async fn while_the_file_cannot_be_written_work_is_refused_and_afterwards_it_resu
 
 #[tokio::test]
 async fn past_the_admission_limit_new_tasks_are_shed_unrecorded() {
+    sheds_one_of_two(1, 10).await;
+    sheds_one_of_two(3, 300 << 10).await;
+}
+
+async fn sheds_one_of_two(places: usize, size: usize) {
     let agent = Agent::echo("agent").run().await;
-    let gateway = Setup::new().sqlite().agent(&agent).toml("limits.admitting = 1").start().await;
+    let gateway = Setup::new().sqlite().agent(&agent).toml(&format!("limits.admitting = {places}")).start().await;
     let client = gateway.client("agent");
 
-    // One send gets the place and waits for the file, for longer than the other waits for the place.
+    // One send is let in and waits for the file, for longer than the other waits to be let in.
     let intruder = rusqlite::Connection::open(gateway.setup.dir().join("gateway.db")).unwrap();
     intruder.execute_batch("BEGIN IMMEDIATE").unwrap();
-    let sends = ["one", "two"].map(|text| Box::pin(client.try_send(text)));
+    let text = "x".repeat(size);
+    let sends = [(); 2].map(|()| Box::pin(client.try_send(text.as_str())));
     let (shed, _, admitted) = select_all(sends).await;
     drop(intruder);
 
