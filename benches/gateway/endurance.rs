@@ -37,13 +37,18 @@ pub async fn recovery(bench: &Bench) -> Result<()> {
 /// Sends on a schedule, whatever the replies. A gateway that queued instead of shedding would use up
 /// the connections, and "offered" would fall short. In the last row, refused callers retry at once.
 pub async fn overload(bench: &Bench) -> Result<()> {
+    overload_with(bench, 300).await?;
+    overload_with(bench, 16 << 10).await
+}
+
+async fn overload_with(bench: &Bench, size: usize) -> Result<()> {
     let server = Server::gateway(bench, &bench.instant.as_agent(AGENT)).await?;
-    let capacity = interleave(bench, &[(&server, Load::sends(300, 256))]).await?[0].rate;
+    let capacity = interleave(bench, &[(&server, Load::sends(size, 256))]).await?[0].rate;
     let connections = 2 * bench.options.streams;
-    let title = format!("{connections} connections, against a capacity of {capacity:.0} sends a second");
+    let title = format!("{connections} connections, against a capacity of {capacity:.0} sends of {size} B a second");
     heading(&title, &["aimed at", "offered", "served", "503 or 429", "p50", "p99", "memory"]);
     for (aim, times) in [("half", Some(0.5)), ("twice", Some(2.0)), ("no limit", None)] {
-        let mut load = Load::sends(300, connections);
+        let mut load = Load::sends(size, connections);
         load.rate = times.map(|times| times * capacity);
         let totals = load.run(bench, &server, bench.options.seconds * bench.options.rounds).await?;
         let [offered, served, shed] = [totals.served + totals.shed, totals.served, totals.shed]

@@ -48,11 +48,10 @@ pub async fn large(bench: &Bench) -> Result<()> {
     let disk = BLOCK as f64 / synced_write(BLOCK)?;
     // A task holds the payload twice: as the message and as the artifact.
     let [stored, all] = [2 * SIZE as u64, written].map(|each| 100.0 * rate * each as f64 / disk);
-    println!(
-        "\nThe disk syncs {}/s. Payloads are stored at {stored:.0}% of that. The gateway writes {} a task: {all:.0}%.",
-        bytes(disk as u64),
-        bytes(written)
-    );
+    println!("\nThe disk syncs {}/s. Payloads are stored at {stored:.0}% of that.", bytes(disk as u64));
+    if servers[0].database.is_none() {
+        println!("SQLite writes {} a task, which is {all:.0}%.", bytes(written));
+    }
     Ok(())
 }
 
