@@ -53,11 +53,15 @@ impl Store {
                     |route| sql!(format!("SELECT COUNT(*) FROM {TASKS} AND")).then(route).then(conditions.clone());
                 routes.into_iter().map(count).collect()
             }
-            None if filter.idle_since.is_some() => {
-                vec![sql!("SELECT COUNT(*) FROM classes c CROSS JOIN tasks t WHERE t.class = c.id").then(conditions)]
-            }
             None => {
-                let sum = sql!("SELECT CAST(SUM(").then(self.backend().population(filter.since, filter.until));
+                // Class by class: given a join, PostgreSQL reads every task if most are of one class.
+                let in_class = match filter.idle_since {
+                    Some(_) => {
+                        sql!("(SELECT COUNT(*) FROM tasks t WHERE class = c.id").then(filter.on_task()).then(sql!(")"))
+                    }
+                    None => self.backend().population(filter.since, filter.until),
+                };
+                let sum = sql!("SELECT CAST(SUM(").then(in_class);
                 vec![sum.then(sql!(") AS BIGINT) FROM classes c WHERE TRUE")).then(filter.on_class())]
             }
         };
