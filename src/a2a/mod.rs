@@ -6,6 +6,7 @@
 #[cfg(test)]
 mod arbitrary;
 pub mod card;
+mod departure;
 mod error;
 pub mod extensions;
 mod failure;
@@ -22,6 +23,7 @@ mod state;
 pub mod v03;
 
 pub use card::AgentCard;
+pub use departure::{Departure, Departures};
 pub use error::{Error, ErrorKind};
 pub use failure::Failure;
 pub use json::Json;

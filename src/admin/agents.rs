@@ -11,7 +11,7 @@ use crate::a2a::AgentCard;
 use crate::a2a::card::Finding;
 use crate::directory::{ApproveError, Held, Listing};
 use crate::runtime::Runtime;
-use crate::trust::{Report, Votes};
+use crate::trust::{DepartureReport, Report, Votes};
 use crate::verifier::Standing;
 
 /// A remote agent.
@@ -28,6 +28,10 @@ pub(super) struct Agent {
     /// with its `task`, `probe` or `trial`.
     #[schema(value_type = Vec<Object>)]
     claims: Vec<Report>,
+    /// Each is `{kind, meaning, count, task}`: a way in which the agent strays from A2A, how many tasks showed it,
+    /// and the newest of them.
+    #[schema(value_type = Vec<Object>)]
+    departures: Vec<DepartureReport>,
     /// `{cast, disagreed}`: how often it went against a majority.
     #[schema(value_type = Object)]
     votes: Votes,
@@ -58,6 +62,7 @@ impl Agent {
             internal: listing.settings.internal,
             problem: listing.problem.clone(),
             claims: verifier.claims(name),
+            departures: verifier.departures(name),
             votes: verifier.votes(name),
             cards: None,
         }

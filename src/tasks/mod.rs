@@ -3,10 +3,12 @@
 //! A task is an append-only log of [`Entry`] values, and a [`Record`] is what they add up to.
 //! A [`Draft`] decides what may be appended, and a [`Relay`] what to ask of a remote agent.
 
+mod answer;
 mod draft;
 mod entry;
 #[cfg(test)]
 pub(crate) mod fixtures;
+mod habits;
 mod ids;
 mod mirror;
 mod reason;
@@ -16,8 +18,10 @@ mod summary;
 mod trace;
 mod turn;
 
+pub use answer::{DATA_WITHHELD, FILE_WITHHELD, TEXT_WITHHELD, TaskAnswer, is_notice};
 pub use draft::{Command, Draft, MAX_PENDING_TURNS, MAX_WEBHOOKS, REPEAT_WINDOW};
 pub use entry::{Brief, Change, Entry, Kind, Lineage, Owner, Remote, Source, Turn, Usage, WebhookChange};
+pub use habits::{Habits, Observation};
 pub use ids::{TaskId, Ticket, is_usable_id};
 pub use mirror::Screen;
 pub use reason::Reason;

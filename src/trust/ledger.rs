@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::record::Record;
 use super::schedule::LastRound;
-use super::{Claim, Evidence, Finding, Outcome, Profile, Report, Verdict};
+use super::{Claim, DepartureCounts, Evidence, Finding, Outcome, Profile, Report, Verdict};
 use crate::a2a::Text;
+use crate::tasks::{Habits, Observation};
 
 /// Runs of like observations that wait for the store, per claim. Older ones are then dropped.
 const MAX_RUNS: usize = 1024;
@@ -23,6 +24,10 @@ pub struct Ledger {
     pub quarantined: bool,
     /// How it has voted.
     pub votes: Votes,
+    /// Where it strays from the specification.
+    pub departures: DepartureCounts,
+    /// How its tasks have to be read.
+    pub habits: Habits,
     pub(super) claims: BTreeMap<Claim, Record>,
     pub(super) last_round: LastRound,
 }
@@ -82,6 +87,10 @@ impl Ledger {
     /// Takes in what a replica has learned.
     pub fn merge(&mut self, profile: &Profile, backlog: &Backlog) {
         self.votes.add(backlog.votes);
+        self.departures.add(&backlog.departures);
+        for observation in &backlog.observations {
+            self.habits.learn(*observation);
+        }
         for (claim, runs) in &backlog.runs {
             let Some(record) = self.claims.get_mut(claim) else { continue };
             for (evidence, times) in runs {
@@ -140,12 +149,16 @@ pub struct Backlog {
     runs: BTreeMap<Claim, Vec<(Evidence, u64)>>,
     /// The votes among them.
     pub votes: Votes,
+    /// The departures among them.
+    pub departures: DepartureCounts,
+    /// Those that changed a habit.
+    pub observations: Vec<Observation>,
 }
 
 impl Backlog {
     /// Whether there is nothing to store.
     pub fn is_empty(&self) -> bool {
-        self.runs.is_empty() && self.votes.cast == 0
+        self.runs.is_empty() && self.votes.cast == 0 && self.departures.is_empty() && self.observations.is_empty()
     }
 
     /// Adds a finding.
@@ -156,6 +169,8 @@ impl Backlog {
     /// Adds what was learned later.
     pub fn append(&mut self, later: Self) {
         self.votes.add(later.votes);
+        self.departures.add(&later.departures);
+        self.observations.extend(later.observations);
         for (claim, runs) in later.runs {
             runs.into_iter().for_each(|(evidence, times)| self.push_run(claim.clone(), evidence, times));
         }

@@ -7,6 +7,7 @@
 mod claim;
 mod contract;
 mod cusum;
+mod departures;
 mod evidence;
 mod ledger;
 mod modes;
@@ -22,6 +23,7 @@ mod watch;
 pub use claim::Claim;
 pub use contract::Contract;
 pub use cusum::Tolerance;
+pub use departures::{DepartureCounts, DepartureReport};
 pub use evidence::{Evidence, Finding, Origin, Outcome};
 pub use ledger::{Backlog, Ledger, Merit, Votes};
 pub use probe::{Probe, Question};

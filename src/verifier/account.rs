@@ -10,9 +10,10 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::profile;
-use crate::a2a::{Json, Text};
+use crate::a2a::{Departures, Json, Text};
 use crate::directory::Listing;
 use crate::store::{self, Document, Store, StoreError};
+use crate::tasks::{Observation, TaskId};
 use crate::trust::{Backlog, Claim, Finding, Ledger, Outcome, Profile, Verdict};
 use crate::units::Timestamp;
 
@@ -73,6 +74,19 @@ impl State {
     pub fn vote(&mut self, agreed: bool) {
         self.ledger.votes.count(agreed);
         self.backlog.votes.count(agreed);
+    }
+
+    /// Counts the departures that a task showed.
+    pub fn count_departures(&mut self, departures: Departures, task: TaskId) {
+        self.ledger.departures.count(departures, task);
+        self.backlog.departures.count(departures, task);
+    }
+
+    /// Takes in what a task showed about the agent's habits.
+    pub fn learn(&mut self, observation: Observation) {
+        if self.ledger.habits.learn(observation) {
+            self.backlog.observations.push(observation);
+        }
     }
 
     /// Whether a task that starts now is one of the sample that is read back after its end.

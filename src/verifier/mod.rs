@@ -32,7 +32,7 @@ use crate::config;
 use crate::directory::{Directory, Listing};
 use crate::store::{self, Store};
 use crate::tasks::TaskId;
-use crate::trust::{Claim, Due, Profile, Report, Tolerance, Verdict, Votes};
+use crate::trust::{Claim, DepartureReport, Due, Profile, Report, Tolerance, Verdict, Votes};
 use crate::units::Timestamp;
 
 /// Agents that the schedule probes at the same time.
@@ -130,6 +130,11 @@ impl Verifier {
     /// Every claim of the agent's card, with its verdict and evidence.
     pub fn claims(&self, agent: &str) -> Vec<Report> {
         self.read(agent, |state| state.ledger.reports())
+    }
+
+    /// Where the agent has strayed from the specification.
+    pub fn departures(&self, agent: &str) -> Vec<DepartureReport> {
+        self.read(agent, |state| state.ledger.departures.reports())
     }
 
     /// How often the agent has disagreed with a majority.

@@ -6,10 +6,10 @@ use super::Verifier;
 use super::account::Account;
 use super::subject::Subject;
 use super::trial::drain;
-use crate::a2a::{Event, Failure, SendRequest};
+use crate::a2a::{Departures, Event, Failure, SendRequest};
 use crate::config::Mode;
 use crate::directory::Listing;
-use crate::tasks::{Source, Summary, TaskId};
+use crate::tasks::{Habits, Observation, Source, Summary, TaskId};
 use crate::trust::{Contract, Origin, Profile, Watch};
 use crate::units::Timestamp;
 use crate::upstream::Events;
@@ -20,6 +20,10 @@ pub struct Observer {
     account: Arc<Account>,
     profile: Arc<Profile>,
     watch: Watch,
+    task: TaskId,
+    habits: Habits,
+    /// The departures that have been counted for this task.
+    counted: Departures,
     /// What it takes to read the task back, if it is one of that sample.
     sample: Option<(Verifier, Arc<Listing>)>,
 }
@@ -30,17 +34,42 @@ impl Observer {
         let listing = verifier.0.directory.agent(&listing.name).unwrap_or_else(|| listing.clone());
         let account = verifier.account(&listing.name);
         let now = (listing.settings.mode != Mode::Blocking).then(Timestamp::now);
-        let (profile, sampled) = {
+        let (profile, habits, sampled) = {
             let mut state = account.following(&listing);
-            (state.profile.clone(), now.is_some_and(|now| state.draw_readback(now)))
+            (state.profile.clone(), state.ledger.habits, now.is_some_and(|now| state.draw_readback(now)))
         };
         let watch = Watch::new(&profile, Origin::Task(task), request, sampled);
-        Self { account, profile, watch, sample: sampled.then(|| (verifier.clone(), listing)) }
+        let sample = sampled.then(|| (verifier.clone(), listing));
+        Self { account, profile, watch, task, habits, counted: Departures::default(), sample }
     }
 
     /// The contract that the task's output must keep.
     pub fn contract(&self) -> Option<Arc<Contract>> {
         self.watch.contract().cloned()
+    }
+
+    /// What was known of the agent's habits when the task was taken up.
+    pub fn habits(&self) -> Habits {
+        self.habits
+    }
+
+    /// Whether the task is one of the sample that is checked against the agent's own record.
+    pub fn is_sampled(&self) -> bool {
+        self.sample.is_some()
+    }
+
+    /// The task showed a habit.
+    pub fn learn(&self, observation: Observation) {
+        self.account.state().learn(observation);
+    }
+
+    /// The task showed these departures. Each counts once per task.
+    pub fn departed(&mut self, departures: Departures) {
+        let new = departures.without(self.counted);
+        if !new.is_empty() {
+            self.counted |= new;
+            self.account.state().count_departures(new, self.task);
+        }
     }
 
     /// A message is leaving for the agent: the first, another try of it, or a follow-up.

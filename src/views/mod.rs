@@ -15,6 +15,7 @@ use text::Piece;
 pub use value::{Fields, Value};
 
 use crate::a2a::{Artifact, Content, Error, Extra, Json, Message, Part, SendConfiguration, SendRequest};
+use crate::tasks::{DATA_WITHHELD, FILE_WITHHELD, TEXT_WITHHELD};
 
 /// The fields that may pass. Everything else is cut.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -28,16 +29,6 @@ pub struct View {
     pub files: bool,
     /// Let text pass in ask-backs alone; in a `request_view`, in the answers to them.
     pub questions: bool,
-}
-
-/// The text of the parts that stand in for withheld ones.
-const TEXT_WITHHELD: &str = "[text withheld by the gateway's view]";
-const DATA_WITHHELD: &str = "[data withheld by the gateway's view]";
-const FILE_WITHHELD: &str = "[file withheld by the gateway's view]";
-
-/// Whether `part` is a view's notice, and so not something that an agent said.
-pub fn is_notice(part: &Part) -> bool {
-    matches!(part.as_text(), Some(TEXT_WITHHELD | DATA_WITHHELD | FILE_WITHHELD))
 }
 
 impl View {

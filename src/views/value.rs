@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::a2a::{Json, Message, Part, Text};
+use crate::tasks::{TaskAnswer, is_notice};
 
 /// Bounds the memory of one document: as a tree, `[0,0,0]` is some fifty times its text.
 const MAX_VALUES: usize = 1_000_000;
@@ -66,11 +67,19 @@ impl Value {
         Self::of_content(&message.parts, "\n")
     }
 
+    /// The value of a task's answer.
+    pub fn of_answer(answer: TaskAnswer<'_>) -> Option<Self> {
+        match answer {
+            TaskAnswer::Artifact(artifact) => Self::of_parts(&artifact.parts),
+            TaskAnswer::Message(message) => Self::of_message(message),
+        }
+    }
+
     fn of_content(parts: &[Part], separator: &str) -> Option<Self> {
         if let Some(data) = parts.iter().rev().find_map(Part::as_data) {
             return Self::parse(data.get());
         }
-        let texts: Vec<_> = parts.iter().filter(|part| !super::is_notice(part)).filter_map(Part::as_text).collect();
+        let texts: Vec<_> = parts.iter().filter(|part| !is_notice(part)).filter_map(Part::as_text).collect();
         (!texts.is_empty()).then(|| texts.join(separator).as_str().into())
     }
 

@@ -252,7 +252,7 @@ impl Record {
     }
 
     /// The messages so far, oldest first, without ids.
-    pub fn history(&self) -> impl Iterator<Item = &Message> {
+    pub fn history(&self) -> impl DoubleEndedIterator<Item = &Message> {
         self.history.iter().filter_map(|entry| entry.change.message())
     }
 

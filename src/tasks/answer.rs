@@ -1,0 +1,166 @@
+//! The one definition of a task's answer. Flows, contracts, probes, commands and the console all use it.
+
+use super::Record;
+use crate::a2a::{Artifact, Message, Part, Role, Task};
+
+/// The text of the part that a view leaves in place of text.
+pub const TEXT_WITHHELD: &str = "[text withheld by the gateway's view]";
+/// The same for data.
+pub const DATA_WITHHELD: &str = "[data withheld by the gateway's view]";
+/// The same for a file.
+pub const FILE_WITHHELD: &str = "[file withheld by the gateway's view]";
+
+/// Whether `part` is a view's notice, and so not something that an agent said.
+pub fn is_notice(part: &Part) -> bool {
+    matches!(part.as_text(), Some(TEXT_WITHHELD | DATA_WITHHELD | FILE_WITHHELD))
+}
+
+/// The artifact or the message that holds a task's answer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TaskAnswer<'a> {
+    Artifact(&'a Artifact),
+    Message(&'a Message),
+}
+
+impl<'a> TaskAnswer<'a> {
+    /// The last artifact with data or text, else the status message, else the agent's last message
+    /// since the caller's. A closing remark such as "Done." counts only if nothing else was said.
+    pub fn find(
+        artifacts: impl DoubleEndedIterator<Item = &'a Artifact>,
+        status_message: Option<&'a Message>,
+        history: impl DoubleEndedIterator<Item = &'a Message>,
+    ) -> Option<Self> {
+        let mut remark = None;
+        let outputs = artifacts.rev().map(Self::Artifact).chain(status_message.map(Self::Message));
+        for output in outputs.filter(Self::has_content) {
+            if !output.is_closing_remark() {
+                return Some(output);
+            }
+            remark.get_or_insert(output);
+        }
+        // An agent that makes artifacts keeps its progress notes in the history, not its answer.
+        if matches!(remark, Some(Self::Artifact(_))) {
+            return remark;
+        }
+        let latest_turn = history.rev().take_while(|message| message.role != Role::User);
+        for said in latest_turn.map(Self::Message).filter(Self::has_content) {
+            if said.is_closing_remark() {
+                remark.get_or_insert(said);
+            } else if said.is_progress_note() {
+                break;
+            } else {
+                return Some(said);
+            }
+        }
+        remark
+    }
+
+    /// The answer in a snapshot.
+    pub fn of(task: &'a Task) -> Option<Self> {
+        Self::find(task.artifacts.iter(), task.status.message.as_ref(), task.history.iter())
+    }
+
+    /// Its parts.
+    pub fn parts(&self) -> &'a [Part] {
+        match self {
+            Self::Artifact(artifact) => &artifact.parts,
+            Self::Message(message) => &message.parts,
+        }
+    }
+
+    /// Its text. An artifact's parts are chunks of one text, and a message's parts are lines.
+    pub fn text(&self) -> String {
+        let separator = if matches!(self, Self::Artifact(_)) { "" } else { "\n" };
+        self.texts().collect::<Vec<_>>().join(separator)
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.parts().iter().filter(|part| !is_notice(part)).filter_map(Part::as_text)
+    }
+
+    fn has_data(&self) -> bool {
+        self.parts().iter().any(|part| part.as_data().is_some())
+    }
+
+    fn has_content(&self) -> bool {
+        self.has_data() || self.texts().any(|text| !text.trim().is_empty())
+    }
+
+    /// The text, if that is all there is and it is no longer than a short sentence.
+    fn short_text(&self) -> Option<String> {
+        const LONGEST: usize = 120;
+        (!self.has_data() && self.texts().map(str::len).sum::<usize>() <= LONGEST).then(|| self.text())
+    }
+
+    /// Whether it says only that the work has ended.
+    fn is_closing_remark(&self) -> bool {
+        const ENDED: [&str; 4] = ["done", "complete", "completed", "finished"];
+        const FILLER: &str = "all am and been execution has have i is job m now ok okay processing request run s \
+                              successfully task thank thanks that the ve was with work you your";
+        let Some(text) = self.short_text().map(|text| text.to_lowercase()) else { return false };
+        let mut words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        !text.contains(['?', '{', '['])
+            && words.clone().any(|word| ENDED.contains(&word))
+            && words.all(|word| ENDED.contains(&word) || FILLER.split(' ').any(|filler| filler == word))
+    }
+
+    /// Whether it is a line such as "Looking up the order...".
+    fn is_progress_note(&self) -> bool {
+        self.short_text().is_some_and(|text| text.trim_end().ends_with("...") || text.trim_end().ends_with('…'))
+    }
+}
+
+impl Record {
+    /// The task's answer, if the agent gave one.
+    pub fn answer(&self) -> Option<TaskAnswer<'_>> {
+        TaskAnswer::find(self.artifacts(), self.status_message(), self.history())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::a2a::{TaskState, TaskStatus};
+
+    /// History lines that begin with `>` are the caller's.
+    fn answer(artifacts: &[&str], status: Option<&str>, history: &[&str]) -> Option<String> {
+        let message = |text: &str| {
+            Message::new(if text.starts_with('>') { Role::User } else { Role::Agent }, vec![Part::text(text)])
+        };
+        let artifact = |text: &&str| Artifact { parts: vec![Part::text(*text)], ..Artifact::default() };
+        let task = Task {
+            artifacts: artifacts.iter().map(artifact).collect(),
+            status: TaskStatus::new(TaskState::Completed, status.map(message)),
+            history: history.iter().copied().map(message).collect(),
+            ..Task::default()
+        };
+        TaskAnswer::of(&task).map(|answer| answer.text())
+    }
+
+    #[test]
+    fn artifacts_come_before_the_status_and_the_history() {
+        assert_eq!(answer(&["draft", "pong"], Some("bye"), &["> ping", "note"]).unwrap(), "pong");
+        assert_eq!(answer(&[" ", TEXT_WITHHELD], Some("pong"), &["> ping", "note"]).unwrap(), "pong");
+        assert_eq!(answer(&[], None, &["> ping", "note", "pong"]).unwrap(), "pong");
+    }
+
+    #[test]
+    fn a_closing_remark_counts_only_when_nothing_else_was_said() {
+        for remark in ["Done.", "**All done!**", "Task completed successfully", "I've finished, thanks."] {
+            assert_eq!(answer(&["approve", remark], None, &[]).unwrap(), "approve");
+            assert_eq!(answer(&[remark], Some("approve"), &[]).unwrap(), "approve");
+            assert_eq!(answer(&[], Some(remark), &["> ping", "approve"]).unwrap(), "approve");
+            assert_eq!(answer(&[], Some(remark), &["> ping", "Looking..."]).unwrap(), remark);
+            assert_eq!(answer(&[remark], None, &["> ping", "Step 1 of 1"]).unwrap(), remark);
+        }
+        for real in ["Not done.", "Done: 42", "OK", "Done?", r#"["done"]"#] {
+            assert_eq!(answer(&["reasoning", real], None, &[]).unwrap(), real);
+        }
+    }
+
+    #[test]
+    fn an_earlier_turn_or_a_progress_note_is_no_answer() {
+        assert_eq!(answer(&[], None, &["> order", "Which size?", "> large"]), None);
+        assert_eq!(answer(&[], None, &["> ping", "Thinking…"]), None);
+    }
+}

@@ -1,0 +1,53 @@
+//! What an agent's earlier tasks have shown about how to read its later ones.
+
+use serde::{Deserialize, Serialize};
+
+/// After this many streams in a row that left nothing out, only a sample is checked.
+const STREAMS_TO_TRUST: u8 = 5;
+
+/// One thing that a task showed about its agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Observation {
+    /// Nothing followed the final status, and the agent's record added nothing to the stream.
+    StreamWasWhole,
+    /// The stream's final status came before all of the output, or the record differs from the stream.
+    StreamWasPartial,
+    /// The task went on after the stream that began it was closed.
+    OutlivedStream,
+    /// The task was canceled or lost with the stream that began it.
+    StoppedWithStream,
+}
+
+/// An agent's habits. The default knows none, and makes the relay do the safe thing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Habits {
+    whole_streams: u8,
+    /// It is never forgotten, since an agent may leave output out of only some of its streams.
+    partial_stream: bool,
+    outlives_stream: Option<bool>,
+}
+
+impl Habits {
+    /// Takes in an observation, and says whether it was news.
+    pub fn learn(&mut self, observation: Observation) -> bool {
+        let before = *self;
+        match observation {
+            Observation::StreamWasWhole => self.whole_streams = (self.whole_streams + 1).min(STREAMS_TO_TRUST),
+            Observation::StreamWasPartial => self.partial_stream = true,
+            Observation::OutlivedStream => self.outlives_stream = Some(true),
+            Observation::StoppedWithStream => self.outlives_stream = Some(false),
+        }
+        *self != before
+    }
+
+    /// Whether the final status of a stream that brought an answer can be taken as the end.
+    pub fn streams_everything(&self) -> bool {
+        !self.partial_stream && self.whole_streams >= STREAMS_TO_TRUST
+    }
+
+    /// Whether a task is known to go on when the stream that began it closes.
+    pub fn outlives_stream(&self) -> bool {
+        self.outlives_stream == Some(true)
+    }
+}
