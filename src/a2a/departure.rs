@@ -34,7 +34,7 @@ macro_rules! departures {
 
 departures! {
     MixedVersions = "mixed-versions": "It used a shape, wrapper or name of the other A2A version.",
-    WrongFraming = "wrong-framing": "It streamed without server-sent events, or streamed when asked for one result.",
+    WrongFraming = "wrong-framing": "Its reply was not framed as its binding prescribes.",
     MissingField = "missing-field": "It left out a required field.",
     InvalidField = "invalid-field": "It gave a field a value of the wrong type.",
     EmptyContent = "empty-content": "It sent an artifact or a message without parts.",
@@ -44,6 +44,7 @@ departures! {
     UnstreamedOutput = "unstreamed-output": "Its record of a task held output that its stream left out.",
     AnswerInHistory = "answer-in-history": "It gave its answer in the history alone.",
     ForeignHistory = "foreign-history": "A task's history held the turns of earlier tasks.",
+    NewTaskId = "new-task-id": "It answered a follow-up under another task id.",
     ErrorInTask = "error-in-task": "It reported an error in place of a failed status.",
     StaleRecord = "stale-record": "Its record of a task stayed behind what its stream had said.",
 }

@@ -20,6 +20,7 @@ mod protocol;
 pub mod rest;
 pub mod sse;
 mod state;
+pub mod tolerant;
 pub mod v03;
 
 pub use card::AgentCard;

@@ -14,21 +14,24 @@ pub enum Role {
     Agent,
 }
 
-const ROLES: [(Role, &str, &str); 3] = [
-    (Role::Unspecified, "ROLE_UNSPECIFIED", "unspecified"),
-    (Role::User, "ROLE_USER", "user"),
-    (Role::Agent, "ROLE_AGENT", "agent"),
-];
+impl Role {
+    /// Each role by its protobuf number, with its 1.0 and 0.3 names.
+    pub(super) const NAMES: [(Self, &str, &str); 3] = [
+        (Self::Unspecified, "ROLE_UNSPECIFIED", "unspecified"),
+        (Self::User, "ROLE_USER", "user"),
+        (Self::Agent, "ROLE_AGENT", "agent"),
+    ];
+}
 
 impl Serialize for Role {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(ROLES[*self as usize].1)
+        serializer.serialize_str(Self::NAMES[*self as usize].1)
     }
 }
 
 impl<'de> Deserialize<'de> for Role {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        variant(deserializer, "a role", &ROLES)
+        variant(deserializer, "a role", &Self::NAMES)
     }
 }
 

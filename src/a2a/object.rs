@@ -185,6 +185,7 @@ macro_rules! object {
         }
     )*};
     (@read Vec) => { $crate::a2a::object::list };
+    (@read Nullable) => { |_, map: &mut A| map.next_value().map(Some) };
     (@read $other:ident) => { $crate::a2a::object::field };
     (@always) => { true };
     (@) => { false };

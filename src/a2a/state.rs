@@ -24,19 +24,20 @@ pub enum TaskState {
 
 use TaskState::*;
 
-const NAMES: [(TaskState, &str, &str); 9] = [
-    (Unspecified, "TASK_STATE_UNSPECIFIED", "unknown"),
-    (Submitted, "TASK_STATE_SUBMITTED", "submitted"),
-    (Working, "TASK_STATE_WORKING", "working"),
-    (Completed, "TASK_STATE_COMPLETED", "completed"),
-    (Failed, "TASK_STATE_FAILED", "failed"),
-    (Canceled, "TASK_STATE_CANCELED", "canceled"),
-    (InputRequired, "TASK_STATE_INPUT_REQUIRED", "input-required"),
-    (Rejected, "TASK_STATE_REJECTED", "rejected"),
-    (AuthRequired, "TASK_STATE_AUTH_REQUIRED", "auth-required"),
-];
-
 impl TaskState {
+    /// Each state by its protobuf number, with its 1.0 and 0.3 names.
+    pub(super) const NAMES: [(TaskState, &str, &str); 9] = [
+        (Unspecified, "TASK_STATE_UNSPECIFIED", "unknown"),
+        (Submitted, "TASK_STATE_SUBMITTED", "submitted"),
+        (Working, "TASK_STATE_WORKING", "working"),
+        (Completed, "TASK_STATE_COMPLETED", "completed"),
+        (Failed, "TASK_STATE_FAILED", "failed"),
+        (Canceled, "TASK_STATE_CANCELED", "canceled"),
+        (InputRequired, "TASK_STATE_INPUT_REQUIRED", "input-required"),
+        (Rejected, "TASK_STATE_REJECTED", "rejected"),
+        (AuthRequired, "TASK_STATE_AUTH_REQUIRED", "auth-required"),
+    ];
+
     /// The eight real states, in lifecycle order.
     pub const ALL: [Self; 8] = [Submitted, Working, InputRequired, AuthRequired, Completed, Failed, Canceled, Rejected];
 
@@ -57,12 +58,12 @@ impl TaskState {
 
     /// The 1.0 name, such as `TASK_STATE_INPUT_REQUIRED`.
     fn proto_name(self) -> &'static str {
-        NAMES[self as usize].1
+        Self::NAMES[self as usize].1
     }
 
     /// The name in 0.3 and for operators, such as `input-required`.
     pub fn name(self) -> &'static str {
-        NAMES[self as usize].2
+        Self::NAMES[self as usize].2
     }
 }
 
@@ -90,6 +91,6 @@ impl Serialize for TaskState {
 
 impl<'de> Deserialize<'de> for TaskState {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        super::object::variant(deserializer, "a task state", &NAMES)
+        super::object::variant(deserializer, "a task state", &Self::NAMES)
     }
 }

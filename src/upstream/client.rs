@@ -9,8 +9,8 @@ use std::time::Duration;
 use indexmap::IndexSet;
 
 use super::endpoint::Endpoint;
-use super::{Connector, Context, Events};
-use crate::a2a::{Answer, Binding, Error, ErrorKind, Failure, Interface, Operation, Request, Version, v03};
+use super::{Answer, Connector, Context, Events};
+use crate::a2a::{Binding, Error, ErrorKind, Failure, Interface, Operation, Request, Version, v03};
 use crate::units::Timestamp;
 
 /// A card cannot make one call try more than this many of its interfaces.

@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use http::{HeaderValue, StatusCode};
 use serde::Deserialize;
+use serde::de::{Error as _, IgnoredAny};
 use serde_json::value::RawValue;
 use tonic::Code;
 
 use super::endpoint::Endpoint;
 use super::{classify, redact};
 use crate::a2a::rest::Status;
+use crate::a2a::tolerant::{self, Place, Reading};
 use crate::a2a::{
-    Binding, Error, ErrorKind, Event, Failure, Json, Operation, Request, Response, Text, Version, json, pb, v03,
+    Binding, Departure, Departures, Error, ErrorKind, Event, Failure, Json, Operation, Request, Response, Text,
+    Version, json, pb, v03,
 };
 
 /// A reply wraps a message in this many more levels than the request did, and may echo it.
@@ -21,12 +24,12 @@ const EXTRA_DEPTH: usize = 2;
 #[serde(expecting = "a JSON-RPC response")]
 struct Envelope<T> {
     result: Option<T>,
-    error: Option<Box<RpcError>>,
+    error: Option<Json>,
 }
 
 #[derive(Deserialize)]
 struct RpcError {
-    code: i32,
+    code: Option<i32>,
     message: Option<String>,
     data: Option<Json>,
 }
@@ -39,6 +42,10 @@ pub(super) struct Decoder {
     task_id: Text,
     context_id: Text,
     credential: Option<HeaderValue>,
+    /// An event has been read.
+    in_stream: bool,
+    /// Where the messages so far strayed from the specification.
+    pub departures: Departures,
 }
 
 impl Decoder {
@@ -61,11 +68,14 @@ impl Decoder {
             task_id: task_id.clone(),
             context_id: context_id.clone(),
             credential,
+            in_stream: false,
+            departures: Departures::default(),
         }
     }
 
     /// Notes the ids that a stream has revealed, since a later error may quote them.
     pub fn learn(&mut self, event: &Event) {
+        self.in_stream = true;
         if self.task_id.is_empty() {
             let (task_id, context_id) = event.ids();
             (self.task_id, self.context_id) = (task_id.clone(), context_id.clone());
@@ -86,40 +96,65 @@ impl Decoder {
     }
 
     /// A JSON reply or event, and whether 0.3 marks it `final`.
-    pub fn json(&self, bytes: &[u8]) -> Result<(Response, bool), Failure> {
+    pub fn json(&mut self, bytes: &[u8]) -> Result<(Response, bool), Failure> {
         if json::too_deep(bytes, self.depth().saturating_add(EXTRA_DEPTH)) {
             return Err(Failure::TooLarge(format!("the reply nests more than {} deep", self.depth())));
         }
         let text = str::from_utf8(bytes).map_err(|_| invalid("it is not UTF-8"))?;
-        let operation = self.operation;
-        let gives_event = operation == Operation::Send || operation.streams();
-        let read = match (self.binding(), self.endpoint.interface.version) {
-            // The hot path: envelope and event in one pass.
-            (Binding::JsonRpc, Version::V1) if gives_event => {
-                let event = crate::a2a::counted(|| self.result(text))?.ok_or_else(no_result)?;
-                return Ok((Response::Event(event), false));
-            }
-            (Binding::JsonRpc, version) => match (self.result::<&RawValue>(text)?.map(RawValue::get), version) {
-                _ if operation == Operation::DeletePushConfig => Ok(Response::Empty),
-                (None, _) => return Err(no_result()),
-                (Some(result), Version::V03) if gives_event => {
-                    return v03::read_event(result)
-                        .map(|(event, last)| (Response::Event(event), last))
-                        .map_err(unreadable);
-                }
-                (Some(result), Version::V03) => v03::read_result(operation, result),
-                (Some(result), Version::V1) => read_whole(operation, result),
-            },
-            _ if operation == Operation::DeletePushConfig => Ok(Response::Empty),
-            _ => read_whole(operation, text),
+        let text = text.trim_start_matches('\u{feff}');
+        let (usual, other) = match self.binding() {
+            Binding::JsonRpc => (Place::Result, Place::Top),
+            Binding::Rest | Binding::Grpc => (Place::Top, Place::Result),
         };
-        let explain = |error| self.error_in(bytes, StatusCode::OK).unwrap_or_else(|| unreadable(error));
-        Ok((read.map_err(explain)?, false))
+        let complaint = match self.read(text, usual) {
+            Ok(read) => return Ok(read),
+            Err(complaint) => complaint,
+        };
+        if let Some(failure) = self.error_in(text.as_bytes(), StatusCode::OK) {
+            return Err(failure);
+        }
+        let read = self.is_about_task().then(|| self.read(text, other).ok()).flatten();
+        let read = read.ok_or_else(|| unreadable(complaint))?;
+        self.departures.insert(Departure::WrongFraming);
+        Ok(read)
+    }
+
+    /// Whether the result is a task, a message or an event.
+    fn is_about_task(&self) -> bool {
+        self.operation.streams()
+            || matches!(self.operation, Operation::Send | Operation::GetTask | Operation::CancelTask)
+    }
+
+    fn read(&mut self, text: &str, place: Place) -> serde_json::Result<(Response, bool)> {
+        let (operation, version) = (self.operation, self.endpoint.interface.version);
+        let (response, is_final, departures) = match operation {
+            Operation::GetTask | Operation::CancelTask => {
+                let (task, departures) = tolerant::read_task(text, place, version)?;
+                (Response::Task(task), false, departures)
+            }
+            _ if self.is_about_task() => {
+                let Reading { event, is_final, departures } = tolerant::read_event(text, place, version)?;
+                (Response::Event(event), is_final, departures)
+            }
+            _ => return Ok((read_other(operation, text, place, version)?, false)),
+        };
+        self.departures |= departures;
+        Ok((self.repaired(response), is_final))
+    }
+
+    fn repaired(&mut self, mut response: Response) -> Response {
+        match &mut response {
+            Response::Event(event) => self.departures |= tolerant::repair(event),
+            Response::Task(task) => self.departures |= tolerant::repair_task(task),
+            _ => {}
+        }
+        response
     }
 
     /// A gRPC message.
-    pub fn protobuf(&self, bytes: &[u8]) -> Result<Response, Failure> {
-        pb::decode_response(self.operation, bytes, self.depth()).map_err(undecodable)
+    pub fn protobuf(&mut self, bytes: &[u8]) -> Result<Response, Failure> {
+        let response = pb::decode_response(self.operation, bytes, self.depth()).map_err(undecodable)?;
+        Ok(self.repaired(response))
     }
 
     /// What an HTTP+JSON or gRPC error proves.
@@ -127,12 +162,8 @@ impl Decoder {
         self.redacted(classify::status(status, self.operation, !self.task_id.is_empty()))
     }
 
-    fn result<'a, T: Deserialize<'a>>(&self, text: &'a str) -> Result<Option<T>, Failure> {
-        let Envelope { result, error } = serde_json::from_str(text).map_err(unreadable)?;
-        error.map_or(Ok(result), |error| Err(self.rpc_error(*error)))
-    }
-
     fn rpc_error(&self, RpcError { code, message, data }: RpcError) -> Failure {
+        let code = code.unwrap_or(ErrorKind::Internal.code());
         let message = message.unwrap_or_else(|| format!("The agent gave error {code}"));
         self.redacted(classify::error(Error { details: data, ..Error::new(ErrorKind::from_code(code), message) }))
     }
@@ -140,13 +171,21 @@ impl Decoder {
     /// The error in a body, if it holds one in this binding's form.
     pub fn error_in(&self, body: &[u8], http_status: StatusCode) -> Option<Failure> {
         if self.binding() == Binding::JsonRpc {
-            let Envelope::<serde::de::IgnoredAny> { error, .. } = serde_json::from_slice(body).ok()?;
-            // Proxies write `{"error": {"code": 502}}` too, but no JSON-RPC code is an HTTP status.
-            return error
-                .filter(|error| error.code != i32::from(http_status.as_u16()))
-                .map(|error| self.rpc_error(*error));
+            let Envelope::<IgnoredAny> { error, .. } = serde_json::from_slice(body).ok()?;
+            let error = match error? {
+                json if json.is_object() => json.parse().ok()?,
+                json => RpcError { code: None, message: Some(json.parse().ok()?), data: None },
+            };
+            // Proxies write `{"error": {"code": 502}}` and `{"error": "text"}` too, but not with a 200.
+            let is_agents = error.code.map_or(http_status.is_success(), |code| code != i32::from(http_status.as_u16()));
+            return is_agents.then(|| self.rpc_error(error));
         }
         let status = Status::read(body)?;
+        // Inside a stream that has begun, no proxy speaks.
+        if self.in_stream && status.kind().is_none() && matches!(status.code, Code::Internal | Code::Unknown) {
+            let error = Error { details: status.details, ..Error::new(ErrorKind::Internal, status.message) };
+            return Some(self.redacted(Failure::Refused(error)));
+        }
         let says_more = status.kind().is_some() || (status.code != Code::Unknown && !http_status.is_server_error());
         (says_more || http_status.is_success()).then(|| self.status(status))
     }
@@ -165,8 +204,25 @@ impl Decoder {
     }
 }
 
-fn read_whole(operation: Operation, text: &str) -> serde_json::Result<Response> {
-    let mut reader = serde_json::Deserializer::from_str(text);
+/// Reads the result of an operation on webhooks, lists or cards.
+fn read_other(operation: Operation, text: &str, place: Place, version: Version) -> serde_json::Result<Response> {
+    let result = match place {
+        Place::Top => Some(text),
+        Place::Result => match serde_json::from_str::<Envelope<&RawValue>>(text)? {
+            Envelope { result, error: None } => result.map(RawValue::get),
+            Envelope { error: Some(_), .. } => {
+                return Err(serde_json::Error::custom("its error is not a JSON-RPC error"));
+            }
+        },
+    };
+    if operation == Operation::DeletePushConfig {
+        return Ok(Response::Empty);
+    }
+    let result = result.ok_or_else(|| serde_json::Error::custom("it has neither a result nor an error"))?;
+    if version == Version::V03 {
+        return v03::read_result(operation, result);
+    }
+    let mut reader = serde_json::Deserializer::from_str(result);
     let response = operation.read_result(&mut reader)?;
     reader.end().map(|()| response)
 }
@@ -180,10 +236,6 @@ pub(super) fn into_event(response: Response) -> Result<Event, Failure> {
 
 pub(super) fn invalid(cause: impl std::fmt::Display) -> Failure {
     Failure::Invalid(format!("the agent's reply is not A2A: {cause}"))
-}
-
-fn no_result() -> Failure {
-    invalid("it has neither a result nor an error")
 }
 
 fn unreadable(error: serde_json::Error) -> Failure {

@@ -1,4 +1,4 @@
-//! The events of a streaming call, from SSE or from gRPC.
+//! The events of a streaming call, from SSE, lines of JSON or gRPC.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -8,12 +8,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use http::HeaderMap;
+use memchr::memmem;
 use tonic::Code;
 
 use super::classify;
 use super::decode::{Decoder, into_event, undecodable};
+use super::lines::Lines;
 use super::reply::add_activated;
-use crate::a2a::{Event, Failure, Response, Text, pb, sse};
+use crate::a2a::{Departure, Departures, Event, Failure, Response, Text, pb, sse};
 use crate::egress::Body;
 
 /// How long, and for how many bytes, a finished stream is read on so that its connection can be reused.
@@ -26,23 +28,36 @@ pub struct Events {
     ready: Option<Box<Event>>,
     rest: Option<Box<Messages>>,
     extensions: Vec<Text>,
+    departures: Departures,
     plain: bool,
     /// The last event was one after which agents close the stream.
     settled: bool,
 }
 
 impl Events {
-    pub(super) fn plain(event: Event, extensions: Vec<Text>) -> Self {
-        Self { ready: Some(Box::new(event)), rest: None, extensions, plain: true, settled: true }
+    pub(super) fn plain(event: Event, extensions: Vec<Text>, departures: Departures) -> Self {
+        Self { ready: Some(Box::new(event)), rest: None, extensions, departures, plain: true, settled: true }
     }
 
     pub(super) fn streamed(messages: Messages, extensions: Vec<Text>) -> Self {
-        Self { ready: None, rest: Some(Box::new(messages)), extensions, plain: false, settled: false }
+        Self {
+            ready: None,
+            rest: Some(Box::new(messages)),
+            extensions,
+            departures: Departures::default(),
+            plain: false,
+            settled: false,
+        }
     }
 
     /// The extensions that the agent activated.
     pub fn extensions(&self) -> &[Text] {
         &self.extensions
+    }
+
+    /// Where the events so far strayed from the specification.
+    pub fn departures(&self) -> Departures {
+        self.departures
     }
 
     /// Whether the agent answered with one plain JSON result in place of a stream.
@@ -76,6 +91,7 @@ impl Stream for Events {
         match &item {
             Some(Ok(event)) => {
                 messages.decoder.learn(event);
+                self.departures = messages.decoder.departures;
                 self.settled = matches!(event, Event::Message(_))
                     || event.status().is_some_and(|status| status.state.is_settled());
             }
@@ -98,6 +114,7 @@ impl Drop for Events {
 
 enum Framing {
     Sse(sse::Parser),
+    JsonLines(Lines),
     Grpc(pb::Frames),
 }
 
@@ -120,6 +137,11 @@ impl Messages {
         Self::new(Framing::Sse(sse::Parser::new(decoder.limit())), decoder, body)
     }
 
+    pub fn json_lines(mut decoder: Decoder, body: Body) -> Self {
+        decoder.departures.insert(Departure::WrongFraming);
+        Self::new(Framing::JsonLines(Lines::new(decoder.limit())), decoder, body)
+    }
+
     pub fn grpc(decoder: Decoder, body: Body) -> Self {
         Self::new(Framing::Grpc(pb::Frames::new(decoder.limit())), decoder, body)
     }
@@ -138,11 +160,11 @@ impl Messages {
     }
 
     /// The single message of a unary gRPC call. Its trailers may add to the activated `extensions`.
-    pub async fn only(mut self, extensions: &mut Vec<Text>) -> Result<Response, Failure> {
+    pub async fn only(mut self, extensions: &mut Vec<Text>) -> Result<(Response, Departures), Failure> {
         match (poll_fn(|cx| self.poll_next(cx)).await?, poll_fn(|cx| self.poll_next(cx)).await?) {
             (Some(response), None) => {
                 self.trailers.iter().for_each(|trailers| add_activated(trailers, extensions));
-                Ok(response)
+                Ok((response, self.decoder.departures))
             }
             _ => Err(Failure::Invalid("the agent did not answer with exactly one message".into())),
         }
@@ -184,39 +206,60 @@ impl Messages {
                 let message = frames.read(&mut self.unread).map_err(undecodable)?;
                 message.map(|message| self.decoder.protobuf(&message)).transpose()
             }
+            Framing::JsonLines(lines) => match lines.read(&mut self.unread)? {
+                Some(line) => self.read_json(None, &line),
+                None => Ok(None),
+            },
             Framing::Sse(parser) => {
-                let frame = parser.read(&mut self.unread).map_err(|error| Failure::TooLarge(error.to_string()))?;
-                let Some(sse::Frame { name, data, .. }) = frame else { return Ok(None) };
-                match self.decoder.json(&data) {
-                    Ok((response, last)) => {
-                        self.done = last;
-                        Ok(Some(response))
-                    }
-                    // Heartbeats under a name of their own, and the end mark of LLM frameworks.
-                    Err(Failure::Invalid(_))
-                        if data == b"[DONE]" || !matches!(name.as_deref(), None | Some("message" | "error")) =>
-                    {
-                        Ok(None)
-                    }
-                    Err(failure) => Err(failure),
+                match parser.read(&mut self.unread).map_err(|error| Failure::TooLarge(error.to_string()))? {
+                    Some(frame) => self.read_json(frame.name.as_deref(), &frame.data),
+                    None => Ok(None),
                 }
             }
         }
     }
 
+    /// Reads the data of an event that has this `name`.
+    fn read_json(&mut self, name: Option<&str>, data: &[u8]) -> Result<Option<Response>, Failure> {
+        match self.decoder.json(data) {
+            Ok((response, is_final)) => {
+                // The answer, or the cause of a failure, may still follow the status that ends a task.
+                let ends_task = matches!(&response, Response::Event(event) if event.status().is_some_and(|status| status.state.is_terminal()));
+                self.done |= is_final && !ends_task;
+                Ok(Some(response))
+            }
+            // The end mark of LLM frameworks.
+            Err(Failure::Invalid(_)) if data == b"[DONE]" => {
+                self.done = true;
+                Ok(None)
+            }
+            // A heartbeat under a name of its own. What has parts is no heartbeat, and must not be lost unnoticed.
+            Err(Failure::Invalid(_))
+                if !matches!(name, None | Some("message" | "error")) && memmem::find(data, b"\"parts\"").is_none() =>
+            {
+                Ok(None)
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
     fn finish(&mut self) -> Result<Option<Response>, Failure> {
         let cut_short = || Failure::Interrupted("the stream ended in the middle of a message".into());
-        match &mut self.framing {
-            Framing::Sse(parser) => match parser.finish().map(|frame| self.decoder.json(&frame.data)) {
-                Some(Err(Failure::Invalid(_))) => Err(cut_short()),
-                last => Ok(last.transpose()?.map(|(response, _)| response)),
-            },
-            Framing::Grpc(frames) if frames.is_partial() => Err(cut_short()),
-            Framing::Grpc(_) => match self.trailers.as_deref().and_then(pb::read_status) {
-                Some(status) if status.code == Code::Ok => Ok(None),
-                Some(status) => Err(self.decoder.status(status)),
-                None => Err(Failure::Interrupted("the stream ended without a gRPC status".into())),
-            },
+        let last = match &mut self.framing {
+            Framing::Sse(parser) => parser.finish().map(|frame| frame.data),
+            Framing::JsonLines(lines) => lines.finish(),
+            Framing::Grpc(frames) if frames.is_partial() => return Err(cut_short()),
+            Framing::Grpc(_) => {
+                return match self.trailers.as_deref().and_then(pb::read_status) {
+                    Some(status) if status.code == Code::Ok => Ok(None),
+                    Some(status) => Err(self.decoder.status(status)),
+                    None => Err(Failure::Interrupted("the stream ended without a gRPC status".into())),
+                };
+            }
+        };
+        match last.map_or(Ok(None), |data| self.read_json(None, &data)) {
+            Err(Failure::Invalid(_)) => Err(cut_short()),
+            last => last,
         }
     }
 }

@@ -10,6 +10,7 @@ mod credentials;
 mod decode;
 mod endpoint;
 mod events;
+mod lines;
 mod oauth;
 mod redact;
 mod reply;
@@ -19,7 +20,17 @@ pub(crate) use client::other_version;
 pub use connector::Connector;
 pub use events::Events;
 
-use crate::a2a::Text;
+use crate::a2a::{Departures, Response, Text};
+
+/// An agent's answer to a call that has one result.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Answer {
+    pub response: Response,
+    /// The extensions that the agent activated.
+    pub extensions: Vec<Text>,
+    /// Where the answer strayed from the specification.
+    pub departures: Departures,
+}
 
 /// What goes along with one call.
 #[derive(Clone, Default)]

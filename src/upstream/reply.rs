@@ -3,15 +3,17 @@
 use http::{HeaderMap, StatusCode};
 use tonic::Code;
 
-use super::classify;
 use super::decode::{Decoder, into_event, invalid};
 use super::events::{Events, Messages};
-use crate::a2a::{Answer, Binding, Failure, Response, Text, extensions, pb};
+use super::{Answer, classify};
+use crate::a2a::{Binding, Failure, Response, Text, extensions, pb};
 use crate::egress::Body;
 
 /// The most that is read of a reply whose status is not 2xx.
 const ERROR_LIMIT: usize = 256 * 1024;
 const MAX_EXTENSIONS: usize = 64;
+const JSON_LINES: [&str; 5] =
+    ["application/x-ndjson", "application/ndjson", "application/jsonl", "application/x-jsonl", "application/json-seq"];
 
 /// A reply whose head has come.
 pub(super) struct Reply {
@@ -27,6 +29,8 @@ enum Form {
         html: bool,
     },
     EventStream,
+    /// One JSON document on each line.
+    JsonLines,
     Grpc,
     /// An error status: what it proves, unless the body holds an A2A error.
     Error(StatusCode, Box<Failure>),
@@ -51,6 +55,8 @@ impl Reply {
             Form::Error(status, by_status())
         } else if classify::has_media_type(headers, "text/event-stream") {
             Form::EventStream
+        } else if JSON_LINES.iter().any(|media_type| classify::has_media_type(headers, media_type)) {
+            Form::JsonLines
         } else {
             Form::Json { html: classify::has_media_type(headers, "text/html") }
         };
@@ -61,7 +67,7 @@ impl Reply {
 
     /// The one result of a call.
     pub async fn answer(mut self) -> Result<Answer, Failure> {
-        let response = match self.form {
+        let (response, departures) = match self.form {
             Form::Grpc => Box::pin(Messages::grpc(self.decoder, self.body).only(&mut self.extensions)).await?,
             Form::EventStream => return Err(Failure::Invalid("the agent answered with a stream, unasked".into())),
             Form::Failed(failure) => return Err(*failure),
@@ -69,29 +75,34 @@ impl Reply {
                 let body = self.body.read(ERROR_LIMIT).await.unwrap_or_default();
                 return Err(self.decoder.error_in(&body, status).unwrap_or(*failure));
             }
-            Form::Json { html } => match self.decoder.json(&self.body.read(self.decoder.limit()).await?) {
-                Err(Failure::Invalid(_)) if html => {
-                    return Err(Failure::Invalid("the agent answered with an HTML page".into()));
+            Form::Json { .. } | Form::JsonLines => {
+                let body = self.body.read(self.decoder.limit()).await?;
+                match self.decoder.json(&body) {
+                    Err(Failure::Invalid(_)) if matches!(self.form, Form::Json { html: true }) => {
+                        return Err(Failure::Invalid("the agent answered with an HTML page".into()));
+                    }
+                    outcome => (outcome?.0, self.decoder.departures),
                 }
-                outcome => outcome?.0,
-            },
+            }
         };
         match &response {
             Response::Task(task) if task.id.is_empty() => Err(invalid("the task has no id")),
-            _ => Ok(Answer { response, extensions: self.extensions }),
+            _ => Ok(Answer { response, extensions: self.extensions, departures }),
         }
     }
 
     /// The events of a streaming call.
     pub async fn events(self) -> Result<Events, Failure> {
-        match self.form {
-            Form::EventStream => Ok(Events::streamed(Messages::sse(self.decoder, self.body), self.extensions)),
-            Form::Grpc => Ok(Events::streamed(Messages::grpc(self.decoder, self.body), self.extensions)),
+        let messages = match self.form {
+            Form::EventStream => Messages::sse(self.decoder, self.body),
+            Form::JsonLines => Messages::json_lines(self.decoder, self.body),
+            Form::Grpc => Messages::grpc(self.decoder, self.body),
             _ => {
-                let Answer { response, extensions } = Box::pin(self.answer()).await?;
-                Ok(Events::plain(into_event(response)?, extensions))
+                let Answer { response, extensions, departures } = Box::pin(self.answer()).await?;
+                return Ok(Events::plain(into_event(response)?, extensions, departures));
             }
-        }
+        };
+        Ok(Events::streamed(messages, self.extensions))
     }
 }
 

@@ -10,7 +10,7 @@ pub mod wire;
 
 use std::path::Path;
 
-use a2a_gateway::a2a::{Answer, Event, Failure, GetTask, Interface, Request, Response, Task};
+use a2a_gateway::a2a::{Event, Failure, GetTask, Interface, Request, Response, Task};
 use a2a_gateway::config::Config;
 use a2a_gateway::keys::GatewayKey;
 use a2a_gateway::upstream::{Client, Connector, Context};
@@ -40,7 +40,7 @@ pub fn client(url: &str, dialect: Dialect, settings: &str) -> Client {
 }
 
 async fn call(client: &Client, request: Request) -> Result<Response, Failure> {
-    within("an answer", client.call(&request, &Context::default())).await.map(|Answer { response, .. }| response)
+    within("an answer", client.call(&request, &Context::default())).await.map(|answer| answer.response)
 }
 
 pub async fn send(client: &Client, message: impl IntoMessage) -> Result<Task, Failure> {

@@ -1,17 +1,19 @@
 //! A2A 0.3 JSON-RPC parameters and results, to and from the 1.0 model.
 //!
-//! Raw JSON and unknown fields survive in both directions. Reading also takes what 0.2 agents
-//! write, where `kind` may be missing.
+//! Raw JSON and unknown fields survive in both directions. Tasks and events are read by
+//! [`tolerant`].
 
 mod objects;
 mod params;
 mod part;
 
-use serde::de::{DeserializeOwned, Error as _, IgnoredAny};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::de::DeserializeOwned;
+use serde::{Serialize, Serializer};
 
+pub(super) use self::part::{unknown_file_fields, unwrap_data};
 use super::object::{Bounded, counted};
-use super::{Event, Extra, Operation, PushConfigPage, Request, Response, Text};
+use super::tolerant::{self, Place};
+use super::{Event, Extra, Operation, PushConfigPage, Request, Response, Text, Version};
 
 /// The 0.3 name of an operation. ListTasks has none.
 pub fn method(operation: Operation) -> Option<&'static str> {
@@ -56,8 +58,12 @@ pub fn params(request: &Request) -> impl Serialize {
 /// Reads the `result` of a call; for a streaming operation, one event.
 pub fn read_result(operation: Operation, json: &str) -> serde_json::Result<Response> {
     Ok(match operation {
-        Operation::Send | Operation::SendStreaming | Operation::Subscribe => Response::Event(read_event(json)?.0),
-        Operation::GetTask | Operation::CancelTask => Response::Task(read::<objects::Task, _>(json)?),
+        Operation::Send | Operation::SendStreaming | Operation::Subscribe => {
+            Response::Event(tolerant::read_event(json, Place::Top, Version::V03)?.event)
+        }
+        Operation::GetTask | Operation::CancelTask => {
+            Response::Task(tolerant::read_task(json, Place::Top, Version::V03)?.0)
+        }
         Operation::CreatePushConfig | Operation::GetPushConfig => {
             Response::PushConfig(read::<params::TaskWebhook, _>(json)?)
         }
@@ -74,49 +80,9 @@ pub fn result(response: &Response) -> impl Serialize {
     Written::Result(response)
 }
 
-/// Reads one event, and whether it is marked `final`.
-pub fn read_event(json: &str) -> serde_json::Result<(Event, bool)> {
-    let shape: Shape = serde_json::from_str(json)?;
-    let event = match shape.kind() {
-        "task" => Event::Task(read::<objects::Task, _>(json)?),
-        "message" => Event::Message(read::<objects::Message, _>(json)?),
-        "status-update" => Event::StatusUpdate(read::<objects::StatusUpdate, _>(json)?),
-        "artifact-update" => Event::ArtifactUpdate(read::<objects::ArtifactUpdate, _>(json)?),
-        _ => return Err(serde_json::Error::custom("kind: expected task, message, status-update or artifact-update")),
-    };
-    let last = matches!(event, Event::StatusUpdate(_)) && shape.last == Some(true);
-    Ok((event, last))
-}
-
 /// One event. A status update is marked `final` if it is the `last` of its stream.
 pub fn event(event: &Event, last: bool) -> impl Serialize {
     Written::Event(event, last)
-}
-
-/// Enough of an event to tell which it is, wherever `kind` stands in it.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "an object")]
-struct Shape {
-    kind: Option<Text>,
-    #[serde(rename = "final")]
-    last: Option<bool>,
-    parts: Option<IgnoredAny>,
-    artifact: Option<IgnoredAny>,
-    status: Option<IgnoredAny>,
-    task_id: Option<IgnoredAny>,
-}
-
-impl Shape {
-    fn kind(&self) -> &str {
-        match self {
-            Self { kind: Some(kind), .. } => kind,
-            Self { parts: Some(_), .. } => "message",
-            Self { artifact: Some(_), .. } => "artifact-update",
-            Self { status: Some(_), task_id: Some(_), .. } => "status-update",
-            Self { status: Some(_), .. } => "task",
-            _ => "",
-        }
-    }
 }
 
 enum Written<'a> {

@@ -114,13 +114,6 @@ impl From<&a2a::Artifact> for Artifact {
     }
 }
 
-impl From<Artifact> for a2a::Artifact {
-    fn from(artifact: Artifact) -> Self {
-        let Artifact { artifact_id, name, description, parts, metadata, extensions, extra } = artifact;
-        Self { artifact_id, name, description, parts: convert(parts), metadata, extensions, extra }
-    }
-}
-
 impl From<&a2a::TaskStatus> for Status {
     fn from(status: &a2a::TaskStatus) -> Self {
         Self {
@@ -129,12 +122,6 @@ impl From<&a2a::TaskStatus> for Status {
             timestamp: status.timestamp.clone(),
             extra: status.extra.clone(),
         }
-    }
-}
-
-impl From<Status> for a2a::TaskStatus {
-    fn from(Status { state, message, timestamp, extra }: Status) -> Self {
-        Self { state: state.0, message: message.map(Into::into), timestamp, extra }
     }
 }
 
@@ -153,13 +140,6 @@ impl From<&a2a::Task> for Task {
     }
 }
 
-impl From<Task> for a2a::Task {
-    fn from(Task { id, context_id, status, artifacts, history, metadata, extra, .. }: Task) -> Self {
-        let (artifacts, history) = (convert(artifacts), convert(history));
-        Self { id, context_id, status: status.into(), artifacts, history, metadata, extra }
-    }
-}
-
 impl From<&a2a::StatusUpdate> for StatusUpdate {
     fn from(update: &a2a::StatusUpdate) -> Self {
         Self {
@@ -171,12 +151,6 @@ impl From<&a2a::StatusUpdate> for StatusUpdate {
             metadata: update.metadata.clone(),
             extra: without(&update.extra, &["kind", "final"]),
         }
-    }
-}
-
-impl From<StatusUpdate> for a2a::StatusUpdate {
-    fn from(StatusUpdate { task_id, context_id, status, metadata, extra, .. }: StatusUpdate) -> Self {
-        Self { task_id, context_id, status: status.into(), metadata, extra }
     }
 }
 
@@ -192,12 +166,5 @@ impl From<&a2a::ArtifactUpdate> for ArtifactUpdate {
             metadata: update.metadata.clone(),
             extra: without(&update.extra, &["kind"]),
         }
-    }
-}
-
-impl From<ArtifactUpdate> for a2a::ArtifactUpdate {
-    fn from(update: ArtifactUpdate) -> Self {
-        let ArtifactUpdate { task_id, context_id, artifact, append, last_chunk, metadata, extra, .. } = update;
-        Self { task_id, context_id, artifact: artifact.into(), append, last_chunk, metadata, extra }
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::without;
 use crate::a2a::json::Bulk;
 use crate::a2a::object::object;
-use crate::a2a::{self, Content, Json, Text};
+use crate::a2a::{self, Content, Extra, Json, Text};
 
 /// 0.3 data must be an object. The official SDKs wrap any other value as `{"value": ..}`, and say
 /// so with this key in the part's metadata.
@@ -95,16 +95,14 @@ impl TryFrom<Shape> for Part {
             ("text", Some(text), ..) | ("", Some(text), None, None) => Content::Text(text.0),
             ("file", _, Some(file), _) | ("", None, Some(file), None) => {
                 (filename, media_type) = (file.name, file.mime_type);
-                if !file.extra.0.is_empty() {
-                    extra.0.push((FILE.into(), Json::of(&Object::from_iter(file.extra.0))));
-                }
+                extra.0.extend(unknown_file_fields(file.extra));
                 match (file.bytes, file.uri) {
                     (Some(bytes), None) => Content::Raw(bytes.0),
                     (None, Some(uri)) => Content::Url(uri),
                     _ => return Err("a file needs exactly one of bytes and uri"),
                 }
             }
-            ("data", .., Some(data)) | ("", None, None, Some(data)) => match unwrap(&data, metadata.as_ref()) {
+            ("data", .., Some(data)) | ("", None, None, Some(data)) => match unwrap_data(&data, metadata.as_ref()) {
                 Some((value, rest)) => {
                     metadata = rest;
                     Content::Data(value)
@@ -117,8 +115,13 @@ impl TryFrom<Shape> for Part {
     }
 }
 
+/// The one field that carries the unknown fields of a `file`, if it has any.
+pub(in crate::a2a) fn unknown_file_fields(fields: Extra) -> Option<(Text, Json)> {
+    (!fields.0.is_empty()).then(|| (FILE.into(), Json::of(&Object::from_iter(fields.0))))
+}
+
 /// The value and the remaining metadata of a part that is marked as wrapped.
-fn unwrap(data: &Json, metadata: Option<&Json>) -> Option<(Json, Option<Json>)> {
+pub(in crate::a2a) fn unwrap_data(data: &Json, metadata: Option<&Json>) -> Option<(Json, Option<Json>)> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Wrapper {

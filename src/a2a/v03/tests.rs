@@ -35,6 +35,10 @@ fn expressible(request: Request) -> Request {
     }
 }
 
+fn read_event(json: &str) -> serde_json::Result<tolerant::Reading> {
+    tolerant::read_event(json, Place::Top, Version::V03)
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
@@ -86,7 +90,7 @@ fn a_send_blocks_unless_it_says_otherwise() {
 #[test]
 fn status_updates_carry_final() {
     let old = json!({"kind": "status-update", "taskId": "t", "contextId": "c", "status": {"state": "input-required"}, "final": true});
-    let (update, last) = read_event(&old.to_string()).unwrap();
+    let tolerant::Reading { event: update, is_final: last, .. } = read_event(&old.to_string()).unwrap();
     assert_eq!(
         value(&update)["statusUpdate"],
         json!({"taskId": "t", "contextId": "c", "status": {"state": "TASK_STATE_INPUT_REQUIRED"}})
@@ -104,7 +108,7 @@ fn events_without_a_kind_are_told_by_their_fields() {
         (json!({"taskId": "t", "artifact": artifact}), "/artifactUpdate/taskId"),
     ];
     for (old, pointer) in cases {
-        assert_eq!(value(&read_event(&old.to_string()).unwrap().0).pointer(pointer), Some(&json!("t")), "{old}");
+        assert_eq!(value(&read_event(&old.to_string()).unwrap().event).pointer(pointer), Some(&json!("t")), "{old}");
     }
     assert!(read_event(r#"{"kind":"other"}"#).unwrap_err().to_string().starts_with("kind: expected"));
 }

@@ -210,7 +210,7 @@ impl Events {
         if self.dialect != Dialect::V03 {
             return Ok(self.operation.read_result(&mut serde_json::Deserializer::from_str(result.get())).expect(text));
         }
-        self.last_was_final = v03::read_event(result.get()).is_ok_and(|(_, last)| last);
+        self.last_was_final = result.get().parse::<serde_json::Value>().is_ok_and(|event| event["final"] == true);
         Ok(v03::read_result(self.operation, result.get()).expect(text))
     }
 
