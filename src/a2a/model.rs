@@ -121,7 +121,7 @@ impl Artifact {
     }
 
     /// Takes in a chunk marked `append`. What the chunk says about the artifact replaces what was said.
-    fn append(&mut self, chunk: &Self) {
+    pub fn append(&mut self, chunk: &Self) {
         self.parts.extend_from_slice(&chunk.parts);
         for (ours, theirs) in [(&mut self.name, &chunk.name), (&mut self.description, &chunk.description)] {
             if !theirs.is_empty() {

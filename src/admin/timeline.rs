@@ -100,7 +100,7 @@ fn describe(change: &Change) -> Option<(&'static str, String)> {
         Change::Webhook(id, change) => webhook(id, change),
         Change::Step(step) => ("step", self::step(&step.parse().ok()?)?),
         Change::Note(note) => ("note", note.to_string()),
-        Change::Described { .. } | Change::Usage(_) => return None,
+        Change::Withdrawn(_) | Change::Joined(_) | Change::Described { .. } | Change::Usage(_) => return None,
     })
 }
 

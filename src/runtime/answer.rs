@@ -9,7 +9,7 @@ use super::query::history_length;
 use super::reader::Reader;
 use super::viewer::Viewer;
 use super::{Call, Reply, Runtime, headers};
-use crate::a2a::{Answer, Error, ErrorKind, Event, Response, SendRequest, Subscribe, TaskState, Text, Version};
+use crate::a2a::{Answer, Error, ErrorKind, Event, Response, SendRequest, Subscribe, Task, TaskState, Text, Version};
 use crate::tasks::{Change, Entry, Record};
 
 impl Runtime {
@@ -33,7 +33,7 @@ impl Runtime {
                 error = revoked => return Err(error),
                 waited = reader.until(at_rest) => ignore_stop(waited)?,
             }
-            let (event, extensions) = first_event(reader.record(), turn, history)?;
+            let (event, extensions) = first_event(reader.record(), turn, |record| record.whole_task(history))?;
             Ok(Answer { response: Response::Event(event), extensions })
         };
         Ok(Reply::Waiting(answer.boxed()))
@@ -45,7 +45,7 @@ impl Runtime {
         let Admitted { mut reader, turn } = self.admit(&call, request).await?;
         let opening = async move {
             ignore_stop(until_answered(&mut reader, turn).await)?;
-            let (event, extensions) = first_event(reader.record(), turn, history)?;
+            let (event, extensions) = first_event(reader.record(), turn, |record| record.task(history))?;
             Ok((reader, event, extensions))
         };
         let viewer = Viewer { _permit: permit, ends: TaskState::is_settled, opens_settled: true };
@@ -116,7 +116,7 @@ async fn until_answered(reader: &mut Reader, turn: usize) -> Result<(), Error> {
 }
 
 /// What a caller is told first about its turn: the agent's error, its bare Message, or the task.
-fn first_event(record: &Record, turn: usize, history: Option<usize>) -> Result<(Event, Vec<Text>), Error> {
+fn first_event(record: &Record, turn: usize, task: impl FnOnce(&Record) -> Task) -> Result<(Event, Vec<Text>), Error> {
     let turn = record.turns().get(turn);
     if let Some(error) = turn.and_then(|turn| turn.refusal()) {
         return Err(error.clone());
@@ -130,7 +130,7 @@ fn first_event(record: &Record, turn: usize, history: Option<usize>) -> Result<(
             }
             Event::Message(reply)
         }
-        None => Event::Task(record.task(history)),
+        None => Event::Task(task(record)),
     };
     Ok((event, turn.map(|turn| turn.activated().to_vec()).unwrap_or_default()))
 }

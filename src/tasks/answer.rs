@@ -82,6 +82,11 @@ impl<'a> TaskAnswer<'a> {
         self.parts().iter().any(|part| part.as_data().is_some())
     }
 
+    /// Whether it says more than that the work has ended.
+    pub(super) fn is_substantial(&self) -> bool {
+        self.has_content() && !self.is_closing_remark()
+    }
+
     fn has_content(&self) -> bool {
         self.has_data() || self.texts().any(|text| !text.trim().is_empty())
     }

@@ -91,6 +91,8 @@ impl Draft {
             | Change::Sending
             | Change::Artifact(_)
             | Change::Said(_)
+            | Change::Withdrawn(_)
+            | Change::Joined(_)
             | Change::Described { .. }
             | Change::Refused(_)
             | Change::CancelWished(_)

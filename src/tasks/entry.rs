@@ -62,6 +62,10 @@ pub enum Change {
     Artifact(ArtifactUpdate),
     /// A message from the agent that belongs to no status.
     Said(Message),
+    /// The agent's messages with this id leave the latest turn's history, since the next says all of them again.
+    Withdrawn(Text),
+    /// The chunks of text in the artifact with this id become one part.
+    Joined(Text),
     /// The agent's metadata and unknown fields for the whole task.
     Described {
         metadata: Option<Json>,
@@ -212,7 +216,12 @@ pub enum Source {
 impl Change {
     /// Whether callers see the entry as an event.
     pub fn is_event(&self) -> bool {
-        matches!(self, Self::Status { .. } | Self::Artifact(_))
+        match self {
+            Self::Status { .. } => true,
+            // A2A has no artifact without parts. Such a chunk only changes the description.
+            Self::Artifact(update) => !update.artifact.parts.is_empty(),
+            _ => false,
+        }
     }
 
     /// The message that the entry holds, if any.

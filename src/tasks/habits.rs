@@ -12,6 +12,10 @@ pub enum Observation {
     StreamWasWhole,
     /// The stream's final status came before all of the output, or the record differs from the stream.
     StreamWasPartial,
+    /// The agent showed a task that it was asked for.
+    TaskKept,
+    /// It did not know, or could not show, a task that it had just reported.
+    TaskNotKept,
     /// The task went on after the stream that began it was closed.
     OutlivedStream,
     /// The task was canceled or lost with the stream that began it.
@@ -25,6 +29,7 @@ pub struct Habits {
     whole_streams: u8,
     /// It is never forgotten, since an agent may leave output out of only some of its streams.
     partial_stream: bool,
+    keeps_tasks: Option<bool>,
     outlives_stream: Option<bool>,
 }
 
@@ -35,6 +40,8 @@ impl Habits {
         match observation {
             Observation::StreamWasWhole => self.whole_streams = (self.whole_streams + 1).min(STREAMS_TO_TRUST),
             Observation::StreamWasPartial => self.partial_stream = true,
+            Observation::TaskKept => self.keeps_tasks = Some(true),
+            Observation::TaskNotKept => self.keeps_tasks = Some(false),
             Observation::OutlivedStream => self.outlives_stream = Some(true),
             Observation::StoppedWithStream => self.outlives_stream = Some(false),
         }
@@ -46,8 +53,18 @@ impl Habits {
         !self.partial_stream && self.whole_streams >= STREAMS_TO_TRUST
     }
 
-    /// Whether a task is known to go on when the stream that began it closes.
-    pub fn outlives_stream(&self) -> bool {
-        self.outlives_stream == Some(true)
+    /// Whether a stream has ever left something out.
+    pub fn has_partial_streams(&self) -> bool {
+        self.partial_stream
+    }
+
+    /// Whether its tasks can be read back, if that is known.
+    pub fn keeps_tasks(&self) -> Option<bool> {
+        self.keeps_tasks
+    }
+
+    /// Whether a task goes on when the stream that began it closes, if that is known.
+    pub fn outlives_stream(&self) -> Option<bool> {
+        self.outlives_stream
     }
 }

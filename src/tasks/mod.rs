@@ -4,6 +4,7 @@
 //! A [`Draft`] decides what may be appended, and a [`Relay`] what to ask of a remote agent.
 
 mod answer;
+mod chunks;
 mod draft;
 mod entry;
 #[cfg(test)]
@@ -14,6 +15,7 @@ mod mirror;
 mod reason;
 mod record;
 mod relay;
+mod screen;
 mod summary;
 mod trace;
 mod turn;
@@ -23,10 +25,10 @@ pub use draft::{Command, Draft, MAX_PENDING_TURNS, MAX_WEBHOOKS, REPEAT_WINDOW};
 pub use entry::{Brief, Change, Entry, Kind, Lineage, Owner, Remote, Source, Turn, Usage, WebhookChange};
 pub use habits::{Habits, Observation};
 pub use ids::{TaskId, Ticket, is_usable_id};
-pub use mirror::Screen;
 pub use reason::Reason;
 pub use record::{Cancel, Record, Webhook};
-pub use relay::{Action, Clearance, Mode, Policy, Relay};
+pub use relay::{Action, Clearance, Experience, Mode, Policy, Relay};
+pub use screen::Screen;
 pub use summary::Summary;
 pub use trace::Trace;
 pub use turn::{Delivery, TurnRecord};

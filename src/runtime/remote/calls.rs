@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt};
 
 use super::names;
-use crate::a2a::{Event, Failure, Request, Response, Text};
+use crate::a2a::{Departures, Event, Failure, Request, Response, Text};
 use crate::directory::Listing;
 use crate::runtime::headers;
 use crate::runtime::journal::Journal;
@@ -25,6 +25,7 @@ pub(super) enum Heard {
     Event {
         event: Event,
         extensions: Vec<Text>,
+        departures: Departures,
         plain: bool,
     },
     Failure(Failure),
@@ -71,7 +72,12 @@ impl Calls {
                 Response::Task(task) => Event::Task(task),
                 _ => return Err(Failure::Invalid("the agent did not answer with a task or a message".into())),
             };
-            Ok(Answered::Once(Heard::Event { event, extensions: answer.extensions, plain: true }))
+            Ok(Answered::Once(Heard::Event {
+                event,
+                extensions: answer.extensions,
+                departures: answer.departures,
+                plain: true,
+            }))
         };
         if matches!(source, Source::Poll | Source::Cancel) {
             let late = |_| Err(Failure::Interrupted("the agent did not answer in time".into()));
@@ -130,7 +136,10 @@ fn poll(place: &mut Option<(Source, Call)>, cx: &mut std::task::Context<'_>) -> 
             Call::Streaming { events, first } => match std::task::ready!(events.poll_next_unpin(cx)) {
                 Some(Ok(event)) => {
                     let extensions = if std::mem::take(first) { events.extensions().to_vec() } else { Vec::new() };
-                    return Poll::Ready((source, Heard::Event { event, extensions, plain: events.is_plain() }));
+                    return Poll::Ready((
+                        source,
+                        Heard::Event { event, extensions, departures: events.departures(), plain: events.is_plain() },
+                    ));
                 }
                 Some(Err(failure)) => break Heard::Failure(failure),
                 None => break Heard::Closed,

@@ -17,7 +17,9 @@ use super::journal::{Halt, Journal};
 use crate::a2a::Failure;
 use crate::config;
 use crate::directory::Listing;
-use crate::tasks::{Action, Change, Clearance, Delivery, Draft, Mode, Policy, Reason, Relay, Source, Usage};
+use crate::tasks::{
+    Action, Change, Clearance, Delivery, Draft, Experience, Mode, Policy, Reason, Relay, Source, Usage,
+};
 use crate::units::Timestamp;
 use crate::verifier::Observer;
 
@@ -71,8 +73,9 @@ impl Driver {
             max_size: runtime.config().limits.task,
         };
         let screen = screen::of(settings, observer.contract());
+        let experience = Experience { habits: observer.habits(), sampled: observer.is_sampled() };
         let observer = Some(observer).filter(|_| !record.summary().state.is_terminal());
-        let relay = Relay::new(&mut journal.draft, policy, screen, Timestamp::now());
+        let relay = Relay::new(&mut journal.draft, policy, experience, screen, Timestamp::now());
         Self {
             listing,
             relay,
@@ -106,11 +109,14 @@ impl Driver {
                 return Ok(());
             }
             actions.drain(..).for_each(|action| self.act(journal, action));
-            if !self.relay.is_sending() {
-                journal.go_on()?;
-            }
 
-            let mut pause = self.relay.wake_at(journal.record(), now).since(now);
+            let mut wake_at = self.relay.wake_at(journal.record(), now);
+            match self.relay.needed_until(journal.record()).filter(|until| *until > now) {
+                Some(until) if journal.runtime().is_stopping() => wake_at = wake_at.min(until),
+                Some(_) => {}
+                None => journal.go_on()?,
+            }
+            let mut pause = wake_at.since(now);
             if self.context == Context::Unknown {
                 pause = pause.min(CONTEXT_PAUSE);
             }
@@ -160,7 +166,7 @@ impl Driver {
                     observer.sent();
                 }
                 self.tried_streaming |= source == Source::SendStream && !journal.record().turns()[0].is_done();
-                let request = names::request(journal.record(), &self.context, source, self.relay.mode());
+                let request = names::request(journal.record(), &self.context, source, &self.relay);
                 self.calls.start(journal, &self.listing, source, request);
             }
         }
@@ -185,12 +191,16 @@ impl Driver {
             seat.answered();
         }
         match heard {
-            Heard::Event { event, extensions, plain } => {
+            Heard::Event { event, extensions, departures, plain } => {
                 if let Some(observer) = &mut self.observer {
+                    observer.departed(departures);
                     if plain && std::mem::take(&mut self.tried_streaming) {
                         observer.streaming_refused();
                     }
-                    observer.event(source, &event);
+                    // The verifier compares the stream with a read of its own, which a poll would void.
+                    if !(source == Source::Poll && self.relay.is_closing()) {
+                        observer.event(source, &event);
+                    }
                 }
                 self.tried_streaming = false;
                 if let Some(path) = &self.listing.settings.usage_path {
@@ -210,6 +220,10 @@ impl Driver {
 
     /// Frees the seat of a task that has come to rest, and closes the books of one that has ended.
     fn account(&mut self, draft: &mut Draft, now: Timestamp) {
+        if let Some(observer) = &mut self.observer {
+            observer.departed(self.relay.departures());
+            self.relay.take_observations().into_iter().for_each(|observation| observer.learn(observation));
+        }
         let summary = draft.record().summary();
         if let Some(seat) = self.seat.take_if(|_| summary.state.is_settled()) {
             seat.leave(summary.reason);

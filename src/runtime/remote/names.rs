@@ -6,10 +6,13 @@ use futures_util::future::BoxFuture;
 use crate::a2a::{CancelTask, Failure, GetTask, Request, SendRequest, Subscribe, Text};
 use crate::runtime::Runtime;
 use crate::store::Filter;
-use crate::tasks::{Brief, Cancel, Mode, Record, Source, Summary, TaskId, Ticket};
+use crate::tasks::{Brief, Cancel, Mode, Record, Relay, Source, Summary, TaskId, Ticket};
 
 /// How many of a context's newest tasks are asked for its name at the agent, page by page.
 const PAGES: [usize; 3] = [4, 64, 1024];
+
+/// How much history is asked for by name. Some agents refuse a larger number.
+const LAST_MESSAGES: i32 = 10;
 
 /// The context that a first message names to the agent.
 #[derive(Debug, PartialEq)]
@@ -57,13 +60,17 @@ pub(super) async fn context(runtime: &Runtime, brief: &Brief) -> Context {
 }
 
 /// The request for a call, in the agent's ids but for its references.
-pub(super) fn request(record: &Record, context: &Context, source: Source, mode: Mode) -> Request {
+pub(super) fn request(record: &Record, context: &Context, source: Source, relay: &Relay) -> Request {
     let id = record.summary().remote.task_id.clone();
     match source {
-        Source::Send => Request::Send(send(record, context, mode != Mode::Blocking)),
+        Source::Send => Request::Send(send(record, context, relay.mode() != Mode::Blocking)),
         Source::SendStream => Request::SendStreaming(send(record, context, false)),
         Source::Subscription => Request::Subscribe(Subscribe { id, ..Subscribe::default() }),
-        Source::Poll => Request::GetTask(GetTask { id, ..GetTask::default() }),
+        Source::Poll => Request::GetTask(GetTask {
+            id,
+            history_length: relay.wants_history().then_some(LAST_MESSAGES),
+            ..GetTask::default()
+        }),
         Source::Cancel => {
             let metadata = match record.cancel() {
                 Cancel::Wished(metadata) => metadata.clone(),

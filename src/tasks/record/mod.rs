@@ -1,5 +1,6 @@
 //! What a task's entries add up to.
 
+mod history;
 mod render;
 
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::{Brief, Change, Delivery, Entry, Kind, Reason, Summary, TurnRecord, WebhookChange};
+use super::{Brief, Change, Delivery, Entry, Kind, Reason, Summary, TurnRecord, WebhookChange, chunks};
 use crate::a2a::{Artifact, Extra, Json, Message, StatusUpdate, TaskStatus, Text, Version};
 use crate::units::Timestamp;
 
@@ -26,6 +27,9 @@ pub struct Record {
     status_unfiled: bool,
     history: Vec<Arc<Entry>>,
     artifacts: Map<Artifact>,
+    /// The last entry that changed an artifact, and whether any has appended to one.
+    last_artifact: u64,
+    has_chunks: bool,
     metadata: Map<Json>,
     extra: Extra,
     turns: Vec<TurnRecord>,
@@ -87,6 +91,8 @@ impl Record {
             status_unfiled: false,
             history: Vec::new(),
             artifacts: Map::default(),
+            last_artifact: 0,
+            has_chunks: false,
             metadata: Map::default(),
             extra: Extra::default(),
             turns: Vec::new(),
@@ -119,6 +125,7 @@ impl Record {
                 if self.turns.is_empty() {
                     self.summary.message_id.clone_from(&turn.request.message.message_id);
                 }
+                self.forget_refused(turn.ticket);
                 self.turns.push(TurnRecord {
                     entry: entry.clone(),
                     delivery: Delivery::Queued,
@@ -136,7 +143,7 @@ impl Record {
             Change::Unsent { .. } => self.deliver(entry, Delivery::Queued),
             Change::Refused(_) => self.deliver(entry, Delivery::Refused),
             Change::Delivered { remote, .. } => {
-                if self.turns_done == 0 {
+                if self.turns_done == 0 || !remote.task_id.is_empty() {
                     self.summary.remote.clone_from(remote);
                 }
                 self.deliver(entry, Delivery::Delivered);
@@ -144,7 +151,17 @@ impl Record {
             Change::Status { update, reason } => self.set_status(entry, update, *reason),
             // A flow's unfinished chunks are progress, for streams alone.
             Change::Artifact(update) if self.brief.kind == Kind::Flow && !update.last_chunk => {}
-            Change::Artifact(update) => update.apply_to(&mut self.artifacts),
+            Change::Artifact(update) => {
+                update.apply_to(&mut self.artifacts);
+                self.last_artifact = entry.seq;
+                self.has_chunks |= update.append;
+            }
+            Change::Joined(id) => {
+                if let Some(artifact) = self.artifacts.get_mut(id) {
+                    artifact.parts = chunks::join(&artifact.parts);
+                }
+            }
+            Change::Withdrawn(id) => self.withdraw(id),
             Change::Said(_) => self.remember(entry),
             Change::Described { metadata, extra } => {
                 self.metadata.extend(fields(metadata.as_ref()));
@@ -176,11 +193,6 @@ impl Record {
         }
     }
 
-    fn remember(&mut self, message: &Arc<Entry>) {
-        self.file_status();
-        self.history.push(message.clone());
-    }
-
     fn set_status(&mut self, entry: &Arc<Entry>, update: &StatusUpdate, reason: Option<Reason>) {
         let state = update.status.state;
         if state.is_interrupted() != self.summary.state.is_interrupted() {
@@ -200,13 +212,6 @@ impl Record {
             self.summary.undelivered = first == Delivery::Queued;
             let may_work_on = self.brief.kind == Kind::Remote && !matches!(first, Delivery::Queued | Delivery::Refused);
             self.cancel = if reason.is_some() && may_work_on { Cancel::Owed } else { Cancel::No };
-        }
-    }
-
-    /// A status message joins the history once something follows it, as in the official SDKs.
-    fn file_status(&mut self) {
-        if std::mem::take(&mut self.status_unfiled) {
-            self.history.extend(self.status.clone());
         }
     }
 
@@ -251,11 +256,6 @@ impl Record {
         }
     }
 
-    /// The messages so far, oldest first, without ids.
-    pub fn history(&self) -> impl DoubleEndedIterator<Item = &Message> {
-        self.history.iter().filter_map(|entry| entry.change.message())
-    }
-
     /// Whether the task already has this metadata and these unknown fields.
     pub(super) fn is_described_by(&self, metadata: Option<&Json>, extra: &Extra) -> bool {
         self.extra == *extra && fields(metadata).all(|(key, value)| self.metadata.get(&key) == Some(&value))
@@ -264,6 +264,16 @@ impl Record {
     /// The artifacts, in the order in which they first appeared.
     pub fn artifacts(&self) -> impl DoubleEndedIterator<Item = &Artifact> + ExactSizeIterator {
         self.artifacts.values()
+    }
+
+    /// The number of the last entry that changed an artifact.
+    pub(super) fn last_artifact(&self) -> u64 {
+        self.last_artifact
+    }
+
+    /// Whether an artifact has changed since the caller's latest message.
+    pub(super) fn has_new_artifact(&self) -> bool {
+        self.last_artifact > self.last_turn
     }
 
     /// The artifact with this id.

@@ -1,8 +1,8 @@
 //! A record and its entries as callers see them: with the gateway's ids and times.
 
 use super::Record;
-use crate::a2a::{ArtifactUpdate, Event, Json, Message, StatusUpdate, Task, TaskStatus};
-use crate::tasks::{Change, Entry};
+use crate::a2a::{ArtifactUpdate, Event, Json, Message, Part, StatusUpdate, Task, TaskStatus};
+use crate::tasks::{Change, Entry, chunks};
 use crate::units::Timestamp;
 
 impl Record {
@@ -17,11 +17,24 @@ impl Record {
             id: self.id.clone(),
             context_id: self.summary.context_id.clone(),
             status: self.stamp(status, self.summary.status_at),
-            artifacts: self.artifacts.values().cloned().collect(),
+            artifacts: self.artifacts.values().filter(|artifact| !artifact.parts.is_empty()).cloned().collect(),
             history: self.history().skip(skip).map(|message| self.address(message.clone())).collect(),
             metadata: (!self.metadata.is_empty()).then(|| Json::of(&self.metadata)),
             extra: self.extra.clone(),
         }
+    }
+
+    /// The same for a caller that waited for the whole. It asked for no stream, so it gets a model's tokens as one text.
+    pub fn whole_task(&self, history: Option<usize>) -> Task {
+        let mut task = self.task(history);
+        if self.has_chunks {
+            for artifact in &mut task.artifacts {
+                if chunks::are_tokens(artifact.parts.iter().filter_map(Part::as_text)) {
+                    artifact.parts = chunks::join(&artifact.parts);
+                }
+            }
+        }
+        task
     }
 
     /// The event that callers see for an entry of this task, if there is one.
@@ -37,7 +50,7 @@ impl Record {
                     ..update
                 }))
             }
-            Change::Artifact(update) => {
+            Change::Artifact(update) if entry.change.is_event() => {
                 Some(Event::ArtifactUpdate(ArtifactUpdate { task_id, context_id, ..update.clone() }))
             }
             _ => None,

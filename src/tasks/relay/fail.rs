@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Mode, NEVER, Relay, SILENCE, is_named};
-use crate::a2a::{Error, ErrorKind, Failure, TaskState};
+use super::{Mode, NEVER, Relay, SILENCE, StreamError, is_named};
+use crate::a2a::{Departure, Error, ErrorKind, Failure, TaskState};
 use crate::tasks::{Cancel, Change, Delivery, Draft, Reason, Record, Source};
 use crate::units::{Span, Timestamp};
 
@@ -13,6 +13,10 @@ const MISSES: u32 = 3;
 const NOTES: u8 = 32;
 /// The longest pause between attempts at a message.
 const SLOWEST_SEND: Duration = Duration::from_secs(60);
+/// How long a task may show no progress after an error in its stream, before it fails with that error.
+const ERROR_PATIENCE: Duration = Duration::from_secs(3);
+/// How long polls may be refused by an agent that has never answered one. A proxy refuses too, during a rollout.
+const UNREADABLE_PATIENCE: Duration = Duration::from_secs(15);
 
 impl Relay {
     /// A call failed, or a stream broke.
@@ -24,10 +28,22 @@ impl Relay {
     }
 
     pub(super) fn fail(&mut self, draft: &mut Draft, source: Source, failure: Failure, now: Timestamp) {
+        if self.closing.is_some() {
+            return self.failed_while_closing(draft, source, &failure, now);
+        }
         let failure = match failure {
             Failure::Refused(error) => Failure::Refused(self.mirror.error(draft.record(), error)),
             other => other,
         };
+        // One Message is a whole reply, however its connection ends. Several were cut short.
+        if source == Source::SendStream
+            && let Some(reply) = &self.bare_reply
+        {
+            if reply.is_single() && !matches!(failure, Failure::Refused(_)) {
+                return self.finish_reply(draft, now);
+            }
+            self.bare_reply = None;
+        }
         // A stream may bring in chunks what is too large as one snapshot.
         let dispensable = source == Source::Poll && self.line.is_some();
         if let (Failure::TooLarge(cause), false) = (&failure, dispensable) {
@@ -42,6 +58,14 @@ impl Relay {
                 self.send_failed(draft, source, failure, now);
             }
             _ => {
+                if let Failure::Refused(error) = &failure
+                    && self.line.is_some_and(|line| line.spoken)
+                    && !draft.state().is_settled()
+                    && is_about_the_work(error)
+                {
+                    let until = now + ERROR_PATIENCE;
+                    self.stream_error.get_or_insert_with(|| Box::new(StreamError { error: error.clone(), until }));
+                }
                 self.drop_line(draft.record(), now);
                 let passing = matches!(failure, Failure::NotSent { .. } | Failure::Interrupted(_));
                 self.subscriptions_work &= passing || source != Source::Subscription;
@@ -50,6 +74,22 @@ impl Relay {
         }
         // Attempts and refusals are entries too, and there is no end to how many a task may get.
         self.mirror.has_room(draft, 0, now);
+    }
+
+    fn failed_while_closing(&mut self, draft: &mut Draft, source: Source, failure: &Failure, now: Timestamp) {
+        match (source, failure) {
+            (Source::Poll, _) => self.record_unavailable(draft.record(), failure, now),
+            // The task has ended, which answers the cancel too.
+            (Source::Cancel, _) => {}
+            (_, Failure::Refused(error)) => {
+                self.hear_late_error(error);
+                self.drop_line(draft.record(), now);
+            }
+            (_, Failure::TooLarge(cause)) => {
+                draft.end(Reason::TooLarge, format!("The agent's answer is too large: {cause}."), now);
+            }
+            _ => self.drop_line(draft.record(), now),
+        }
     }
 
     fn report(&mut self, draft: &mut Draft, call: &str, failure: &Failure, now: Timestamp) {
@@ -163,8 +203,13 @@ impl Relay {
             self.watch_at = now + SILENCE;
             return;
         }
-        self.misses = if failure.is_not_found() { self.misses + 1 } else { 0 };
-        let unkept = self.policy.mode == Mode::Blocking && (self.misses >= MISSES || failure.is_unsupported());
+        // An agent that is known to show its tasks is only having trouble.
+        let is_unreadable =
+            shows_no_record(&failure) && !failure.is_not_found() && self.habits.keeps_tasks() != Some(true);
+        self.unreadable_since = is_unreadable.then(|| self.unreadable_since.unwrap_or(now));
+        let is_miss = failure.is_not_found() || is_unreadable && self.habits.keeps_tasks() == Some(false);
+        self.misses = if is_miss { self.misses + 1 } else { 0 };
+        let unkept = self.keeps_no_tasks() && (self.misses >= MISSES || failure.is_unsupported());
         if unkept && self.cancel_answered_at.is_none() && !self.doubt {
             // Such an agent need not know a task between its turns.
             if draft.state().is_interrupted() || !draft.record().pending_turns().is_empty() {
@@ -175,8 +220,12 @@ impl Relay {
                 return self.complete(draft, *reply, now);
             }
         }
+        let has_no_get_task = self.unreadable_since.is_some_and(|since| now.since(since) >= UNREADABLE_PATIENCE);
+        if !draft.state().is_settled() && (has_no_get_task || is_unreadable && self.misses >= MISSES) {
+            return self.unreadable(draft, &failure, now);
+        }
         if self.misses >= MISSES || matches!(failure, Failure::TooLarge(_)) && self.cancel_answered_at.is_some() {
-            return Self::lost(draft, now);
+            return self.lost(draft, now);
         }
         if self.failures == 0 {
             self.report(draft, "poll", &failure, now);
@@ -189,22 +238,46 @@ impl Relay {
         self.watch_at = self.stumble(draft.record(), failure.describe(), now).max(now + pause);
     }
 
-    fn lost(draft: &mut Draft, now: Timestamp) {
-        draft.end(Reason::TaskLost, "The agent no longer knows the task; it may have restarted.", now);
+    fn lost(&mut self, draft: &mut Draft, now: Timestamp) {
+        self.end_unfound(draft, "The agent no longer knows the task; it may have restarted.".into(), now);
+    }
+
+    fn unreadable(&mut self, draft: &mut Draft, failure: &Failure, now: Timestamp) {
+        let cause = failure.describe();
+        let text = format!("The agent's stream ended before the task did, and the task cannot be read back: {cause}.");
+        self.end_unfound(draft, text, now);
+    }
+
+    /// Ends a task that the agent does not show. If its stream ended in an error, that is the better cause.
+    fn end_unfound(&mut self, draft: &mut Draft, text: String, now: Timestamp) {
+        self.fail_by_stream_error(draft, now);
+        draft.end(Reason::TaskLost, text, now);
         draft.write(Change::LateOutcome(None), now);
+    }
+
+    /// Ends the task with the error that ended its stream, if there was one.
+    pub(super) fn fail_by_stream_error(&mut self, draft: &mut Draft, now: Timestamp) {
+        if let Some(failed) = self.stream_error.take().filter(|_| !draft.state().is_settled()) {
+            self.mirror.departures.insert(Departure::ErrorInTask);
+            self.mirror.write_delayed(draft, now);
+            draft.end(Reason::AgentError, format!("The agent answered with an error: {}", failed.error), now);
+        }
     }
 
     fn cancel_failed(&mut self, draft: &mut Draft, failure: Failure, now: Timestamp) {
         let unknown = failure.is_not_found() && self.cancel_failures + 1 >= MISSES;
         let unsent = draft.record().pending_turns().first().is_some_and(|turn| turn.delivery == Delivery::Queued);
-        let idle = self.policy.mode == Mode::Blocking && (draft.state().is_interrupted() || unsent);
+        let idle = self.keeps_no_tasks() && (draft.state().is_interrupted() || unsent);
+        // An agent without GetTask may have no CancelTask either, and say so in no A2A words.
+        let is_unheard = matches!(failure, Failure::Invalid(_)) && self.habits.keeps_tasks() != Some(true);
+        let unknown = unknown || is_unheard && self.cancel_failures + 1 >= MISSES;
         let refusal = match failure {
             // The task is between turns and the agent keeps none, so there is no work to stop.
             _ if unknown && idle => {
                 draft.set_status(TaskState::Canceled, None, now);
                 return;
             }
-            _ if unknown && self.line.is_none() => return Self::lost(draft, now),
+            _ if unknown && self.line.is_none() => return self.lost(draft, now),
             _ if unknown => Error::new(ErrorKind::TaskNotCancelable, "The agent keeps no tasks to cancel"),
             Failure::Refused(error) if error.kind != ErrorKind::TaskNotFound => error,
             Failure::Unsupported(cause) | Failure::TooLarge(cause) => Error::new(ErrorKind::TaskNotCancelable, cause),
@@ -225,6 +298,23 @@ impl Relay {
         // The usual cause is that the task has just ended.
         self.watch_at = now;
     }
+}
+
+/// Whether a failed read shows that the agent has no record to show, as opposed to an outage or a refusal of us.
+pub(super) fn shows_no_record(failure: &Failure) -> bool {
+    match failure {
+        Failure::Unsupported(_) | Failure::Invalid(_) => true,
+        Failure::Refused(error) => !matches!(error.kind, ErrorKind::Internal | ErrorKind::Other(_)),
+        _ => false,
+    }
+}
+
+/// Whether an error in a stream is about the task's work. Another gateway that stops, or sheds load, ends its
+/// streams with an error and keeps their tasks.
+fn is_about_the_work(error: &Error) -> bool {
+    ![ErrorKind::Unavailable, ErrorKind::RateLimited, ErrorKind::Unauthenticated]
+        .iter()
+        .any(|kind| kind.code() == error.kind.code())
 }
 
 /// When to try again after so many failures in a row. The task's id spreads the retries of many tasks.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{Mode, Relay, SILENCE, is_named};
-use crate::a2a::{Event, Failure, Message, Task, TaskState, TaskStatus, Text};
-use crate::tasks::{Change, Draft, Reason, Record, Remote, Source, is_usable_id};
+use crate::a2a::{Departure, Event, Failure, Message, Part, Role, StatusUpdate, Task, TaskState, TaskStatus, Text};
+use crate::tasks::{Cancel, Change, Draft, Observation, Reason, Record, Remote, Source, is_usable_id};
 use crate::units::Timestamp;
 
 /// How long snapshots may go on showing the question just answered, before it counts as asked again.
@@ -19,19 +19,10 @@ impl Relay {
         if !on_line && self.aside.take_if(|aside| *aside == source).is_none() {
             return;
         }
-        let (task_id, context_id) = event.ids();
-        let ours = &draft.record().summary().remote.task_id;
-        let usable = is_usable_id(task_id) && is_usable_id(context_id);
-        let right_task =
-            matches!(event, Event::Message(_)) || if ours.is_empty() { !task_id.is_empty() } else { task_id == ours };
-        if !(usable && right_task) {
+        if !self.is_about_our_task(draft.record(), &event, on_line) {
             if self.is_sending() || !on_line {
-                self.fail(
-                    draft,
-                    source,
-                    Failure::Invalid("the agent's answer has a missing or wrong task id".into()),
-                    now,
-                );
+                let failure = Failure::Invalid("the agent's answer has a missing or wrong task id".into());
+                self.fail(draft, source, failure, now);
             }
             return;
         }
@@ -41,7 +32,27 @@ impl Relay {
             _ if !on_line => {
                 self.fail(draft, source, Failure::Invalid("the agent did not answer with a task".into()), now)
             }
+            Event::Message(message) if self.is_sending() && source == Source::Send => {
+                self.bare_reply(draft, message, extensions, now)
+            }
+            Event::Message(message) if self.is_sending() => self.hold_reply(draft, message, extensions, now),
             event => self.hear_line(draft, source, event, extensions, now),
+        }
+    }
+
+    fn is_about_our_task(&self, record: &Record, event: &Event, on_line: bool) -> bool {
+        let (task_id, context_id) = event.ids();
+        if !is_usable_id(task_id) || !is_usable_id(context_id) {
+            return false;
+        }
+        match event {
+            Event::Message(_) => true,
+            // The answer to a send names the task. One that has ended will not be asked about, and needs no name.
+            _ if on_line && self.is_sending() => {
+                let has_ended = matches!(event, Event::Task(task) if task.status.state.is_terminal());
+                !task_id.is_empty() || is_named(record) || has_ended
+            }
+            _ => task_id.is_empty() || *task_id == record.summary().remote.task_id,
         }
     }
 
@@ -56,12 +67,14 @@ impl Relay {
             }
         } else if first {
             let (task_id, context_id) = event.ids();
-            let mut remote = Remote { task_id: task_id.clone(), context_id: context_id.clone() };
-            if let Event::Message(message) = event {
-                remote.task_id = Text::default();
-                return self.bare_reply(draft, remote, message, extensions, now);
-            }
+            let remote = Remote { task_id: task_id.clone(), context_id: context_id.clone() };
+            let (leading, extensions) = self.take_leading_messages().unwrap_or((Vec::new(), extensions));
             self.delivered(draft, remote, extensions, false, now);
+            leading.into_iter().for_each(|message| self.mirror.message(draft, message, now));
+        }
+        let Some(event) = self.hear_tail(draft, event, now) else { return };
+        if !(first && source == Source::Subscription) {
+            self.stream_error = None;
         }
 
         let ended_here = draft.state().is_terminal();
@@ -69,16 +82,20 @@ impl Relay {
         match event {
             _ if ended_here => {}
             Event::Task(task) => {
-                self.take_snapshot(draft, task, source == Source::Send && self.policy.mode == Mode::Blocking, now)
+                let fresh = source == Source::Send && self.policy.mode == Mode::Blocking;
+                self.take_snapshot(draft, source, task, fresh, now);
             }
             Event::StatusUpdate(update) if self.gap && update.status.state.is_settled() => {
                 self.answering = false;
                 return self.drop_line(draft.record(), now);
             }
+            Event::StatusUpdate(update) if self.is_conclusive(draft.record(), &update) => {
+                self.question_confirmed = false;
+                self.take_status(draft, update, now);
+            }
             Event::StatusUpdate(update) => {
-                self.answering = false;
-                self.note_question(&update.status);
-                self.mirror.status(draft, update, now);
+                self.question_confirmed = false;
+                self.close_stream(update, now);
             }
             Event::ArtifactUpdate(update) => {
                 if !self.mirror.chunk(draft, update, !self.gap, now) {
@@ -86,7 +103,7 @@ impl Relay {
                     return self.drop_line(draft.record(), now);
                 }
             }
-            Event::Message(message) => self.mirror.say(draft, message, now),
+            Event::Message(message) => self.mirror.message(draft, message, now),
         }
         Self::note_outcome(draft, state, now);
         if source == Source::Send {
@@ -96,9 +113,32 @@ impl Relay {
         }
     }
 
-    fn delivered(&mut self, draft: &mut Draft, remote: Remote, extensions: Vec<Text>, bare: bool, now: Timestamp) {
-        // Only the first delivery names the task, so later ones need not store the names again.
-        let remote = if is_named(draft.record()) { Remote::default() } else { remote };
+    pub(super) fn take_status(&mut self, draft: &mut Draft, update: StatusUpdate, now: Timestamp) {
+        self.answering = false;
+        self.note_question(&update.status);
+        self.mirror.status(draft, update, now);
+    }
+
+    pub(super) fn delivered(
+        &mut self,
+        draft: &mut Draft,
+        mut remote: Remote,
+        extensions: Vec<Text>,
+        bare: bool,
+        now: Timestamp,
+    ) {
+        let known = &draft.record().summary().remote;
+        if !known.task_id.is_empty() {
+            if remote.task_id.is_empty() || remote.task_id == known.task_id {
+                // The names need not be stored again.
+                remote = Remote::default();
+            } else {
+                self.mirror.departures.insert(Departure::NewTaskId);
+                if remote.context_id.is_empty() {
+                    remote.context_id.clone_from(&known.context_id);
+                }
+            }
+        }
         draft.write(Change::Delivered { remote, extensions, bare }, now);
         self.answered = true;
         self.next_turn(now);
@@ -108,39 +148,29 @@ impl Relay {
         (self.doubt, self.maybe_started, self.failing_since, self.send_at) = (false, false, None, now);
     }
 
-    /// A Message in place of a task ends a new task; to a follow-up, it is one more thing said.
-    fn bare_reply(
-        &mut self,
-        draft: &mut Draft,
-        remote: Remote,
-        message: Message,
-        extensions: Vec<Text>,
-        now: Timestamp,
-    ) {
-        let follow_up = is_named(draft.record());
-        let shown = !draft.state().is_terminal() && self.mirror.accepts(draft.record(), &message);
-        self.delivered(draft, remote, extensions, shown, now);
-        // The reply ends the agent's turn, so a question that it still shows is still open.
-        self.answering = false;
-        if follow_up {
-            self.last_word = (self.policy.mode == Mode::Blocking).then(|| Box::new(message.clone()));
-            if shown {
-                self.mirror.reply(draft, message, now);
-            }
-        } else {
-            self.complete(draft, message, now);
-        }
-        self.drop_line(draft.record(), now);
-    }
-
-    /// Ends the task with a bare reply, since the agent has no task that could go on.
-    pub(super) fn complete(&mut self, draft: &mut Draft, reply: Message, now: Timestamp) {
-        self.mirror.complete(draft, reply, now);
-        Self::note_outcome(draft, Some(TaskState::Completed), now);
-    }
-
-    fn answer_aside(&mut self, draft: &mut Draft, source: Source, task: Task, now: Timestamp) {
+    fn answer_aside(&mut self, draft: &mut Draft, source: Source, mut task: Task, now: Timestamp) {
         let state = task.status.state;
+        self.unreadable_since = None;
+        if source == Source::Poll {
+            self.observe(Observation::TaskKept);
+        }
+        if self.closing.is_some() {
+            if source == Source::Cancel {
+                self.cancel_answered_at = Some(now);
+            }
+            return self.take_record(draft, task, now);
+        }
+        if state.is_settled() && std::mem::take(&mut self.stream_was_cut) && *draft.record().cancel() == Cancel::No {
+            match state {
+                TaskState::Canceled => self.observe(Observation::StoppedWithStream),
+                TaskState::Failed | TaskState::Rejected => {}
+                _ => self.observe(Observation::OutlivedStream),
+            }
+        }
+        if let Some(failed) = self.stream_error.as_ref().filter(|_| state == TaskState::Failed) {
+            let cause = || Message::new(Role::Agent, vec![Part::text(&failed.error.message)]);
+            task.status.message.get_or_insert_with(cause);
+        }
         if source == Source::Cancel {
             self.cancel_answered_at = Some(now);
             // Some agents leave a cancelled task's stream hanging, so from here on it is polled.
@@ -155,7 +185,12 @@ impl Relay {
         // An open stream brings the same news in order; a snapshot beside it would repeat chunks.
         let needed = self.line.is_none() || state.is_interrupted() && !self.is_sending();
         if !draft.state().is_terminal() && (state.is_terminal() || needed && !self.overtaken) {
-            self.take_snapshot(draft, task, false, now);
+            let last_output = draft.record().last_artifact();
+            self.take_snapshot(draft, source, task, false, now);
+            // Only output shows that the task goes on: its record may have been behind its stream.
+            if draft.record().last_artifact() != last_output {
+                self.stream_error = None;
+            }
             if self.line.is_some() && draft.state().is_settled() {
                 self.drop_line(draft.record(), now);
             }
@@ -167,8 +202,16 @@ impl Relay {
     }
 
     /// `fresh` says that the snapshot cannot predate the latest turn.
-    fn take_snapshot(&mut self, draft: &mut Draft, task: Task, fresh: bool, now: Timestamp) {
+    fn take_snapshot(&mut self, draft: &mut Draft, source: Source, task: Task, fresh: bool, now: Timestamp) {
+        let Some(task) = self.close_empty(draft, source, task, now) else { return };
         let record = draft.record();
+        let is_at_work = !task.status.state.is_settled();
+        if source == Source::Poll && is_at_work && draft.state() == TaskState::InputRequired && !self.question_confirmed
+        {
+            // The agent asked in its stream, and never stored that.
+            self.mirror.departures.insert(Departure::StaleRecord);
+            return;
+        }
         let undelivered = !record.pending_turns().is_empty();
         let stale = !fresh && self.shows_answered_question(record, &task.status) && {
             let taken = self.line.is_some_and(|line| line.source != Source::Send) || task.status.message.is_none();
@@ -177,6 +220,7 @@ impl Relay {
         self.answering &= stale;
         self.gap &= stale || task.status.state != TaskState::InputRequired;
         if !stale {
+            self.question_confirmed = source == Source::Poll;
             self.note_question(&task.status);
         }
         self.mirror.snapshot(draft, task, stale, now);
@@ -217,7 +261,7 @@ impl Relay {
     }
 
     /// Records how a task that has ended here ended at the agent.
-    fn note_outcome(draft: &mut Draft, state: Option<TaskState>, now: Timestamp) {
+    pub(super) fn note_outcome(draft: &mut Draft, state: Option<TaskState>, now: Timestamp) {
         if state.is_some_and(TaskState::is_terminal) {
             draft.write(Change::LateOutcome(state), now);
         }
@@ -226,6 +270,7 @@ impl Relay {
     /// A stream ended. That says nothing about its task.
     pub fn closed(&mut self, draft: &mut Draft, now: Timestamp) {
         match self.line {
+            Some(_) if self.bare_reply.is_some() => self.finish_reply(draft, now),
             Some(line) if line.spoken => {
                 self.drop_line(draft.record(), now);
                 if draft.state() == TaskState::InputRequired {
@@ -243,8 +288,15 @@ impl Relay {
     }
 
     pub(super) fn drop_line(&mut self, record: &Record, now: Timestamp) {
-        self.hang_up |= self.line.take().is_some();
-        self.gap |= record.summary().state != TaskState::InputRequired;
+        let line = self.line.take();
+        self.hang_up |= line.is_some();
+        // A stream that has told how the turn ends has missed nothing.
+        if self.closing.is_none() {
+            let state = record.summary().state;
+            self.gap |= state != TaskState::InputRequired;
+            self.stream_was_cut |=
+                !state.is_settled() && line.is_some_and(|line| line.spoken && line.source == Source::SendStream);
+        }
         (self.subscribe, self.watch_at) = (false, now);
     }
 }

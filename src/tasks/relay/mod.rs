@@ -7,22 +7,28 @@
 //!
 //! At most two calls are in flight: a *line* (a send, or a stream) and an *aside* (a poll or a cancel).
 
+mod close;
 mod fail;
 mod hear;
+mod reply;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
+use self::close::Closing;
+use self::reply::BareReply;
 use super::mirror::Mirror;
-use super::{Cancel, Change, Delivery, Draft, Reason, Record, Screen, Source, Usage};
-use crate::a2a::{Message, TaskState, Text};
+use super::{Cancel, Change, Delivery, Draft, Habits, Observation, Reason, Record, Screen, Source, Usage};
+use crate::a2a::{Departures, Error, Message, TaskState, Text};
 use crate::units::{Span, Timestamp};
 
 const NEVER: Timestamp = Timestamp(i64::MAX);
 
 /// How long an open stream may be silent before a poll checks that its task is still alive.
 const SILENCE: Duration = Duration::from_secs(20);
+/// How long after its last event a stream is kept open for, where it is not known whether its task needs it.
+const STREAM_IN_USE: Duration = Duration::from_secs(5);
 /// How long a task that ended here is watched, to learn its id or how it ended at the agent.
 const AFTERMATH: Duration = Duration::from_secs(60);
 /// How long the cancel of such a task is tried against an agent that is down.
@@ -50,6 +56,14 @@ pub struct Policy {
     pub max_size: usize,
 }
 
+/// What is known of the agent when a task is taken up.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Experience {
+    pub habits: Habits,
+    /// The task is one of the sample whose stream is checked against the agent's record, whatever the habits say.
+    pub sampled: bool,
+}
+
 /// Whether a send may leave now.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Clearance {
@@ -74,11 +88,26 @@ pub enum Action {
 /// The state of the conversation that need not survive a crash.
 pub struct Relay {
     policy: Policy,
+    habits: Habits,
+    sampled: bool,
+    /// What this task has shown about the habits, until the driver takes it.
+    observations: Vec<Observation>,
     mirror: Mirror,
+    closing: Option<Box<Closing>>,
+    bare_reply: Option<Box<BareReply>>,
+    stream_error: Option<Box<StreamError>>,
+    /// The stream that began the task was closed while the task was at work.
+    stream_was_cut: bool,
+    /// A snapshot has shown the open question, so a later one that shows work has moved past it.
+    question_confirmed: bool,
+    /// Since when polls have been refused for good, as by an agent that has no GetTask.
+    unreadable_since: Option<Timestamp>,
     line: Option<Line>,
     /// The driver still holds a line that the relay is done with.
     hang_up: bool,
     aside: Option<Source>,
+    /// The same for a poll.
+    forget: bool,
     /// Events may have been missed, so only a snapshot can bring the task to rest.
     gap: bool,
     /// The stream has spoken since the aside in flight was sent, which may thus be behind.
@@ -118,6 +147,12 @@ pub struct Relay {
     watch_at: Timestamp,
 }
 
+/// An error that ended the stream of a task at work. It fails the task, unless the task turns out to go on.
+struct StreamError {
+    error: Error,
+    until: Timestamp,
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Line {
     source: Source,
@@ -127,12 +162,28 @@ struct Line {
 
 impl Relay {
     /// Takes up a task, new or stored.
-    pub fn new(draft: &mut Draft, policy: Policy, screen: Option<Box<dyn Screen>>, now: Timestamp) -> Self {
+    pub fn new(
+        draft: &mut Draft,
+        policy: Policy,
+        experience: Experience,
+        screen: Option<Box<dyn Screen>>,
+        now: Timestamp,
+    ) -> Self {
         let record = draft.record();
         let delivery = record.pending_turns().first().map(|turn| turn.delivery);
         let last_word = record.question().and(record.turns().last()).and_then(|turn| turn.reply());
         let mut relay = Self {
             policy,
+            habits: experience.habits,
+            sampled: experience.sampled,
+            observations: Vec::new(),
+            closing: None,
+            bare_reply: None,
+            stream_error: None,
+            stream_was_cut: is_named(record) && policy.mode == Mode::Stream && !record.summary().state.is_settled(),
+            question_confirmed: false,
+            unreadable_since: None,
+            forget: false,
             mirror: Mirror::new(screen, policy.max_size, record.summary().usage),
             line: None,
             hang_up: false,
@@ -145,7 +196,10 @@ impl Relay {
             answering: record.question().is_some(),
             answered: false,
             asked_at: Text::default(),
-            last_word: last_word.filter(|_| policy.mode == Mode::Blocking).cloned().map(Box::new),
+            last_word: last_word
+                .filter(|_| policy.mode == Mode::Blocking || experience.habits.keeps_tasks() == Some(false))
+                .cloned()
+                .map(Box::new),
             doubt: false,
             maybe_started: delivery == Some(Delivery::Doubtful),
             failing_since: None,
@@ -193,6 +247,44 @@ impl Relay {
         self.line.is_some_and(|line| !line.spoken && line.source != Source::Subscription)
     }
 
+    /// Until when to let go could lose work: a message on its way, an end that is not yet on record, or a
+    /// stream that the task is not known to outlive.
+    pub fn needed_until(&self, record: &Record) -> Option<Timestamp> {
+        if self.is_sending() || self.closing.is_some() || self.stream_error.is_some() {
+            return Some(NEVER);
+        }
+        let summary = record.summary();
+        if summary.state.is_settled() || self.line.is_none_or(|line| line.source != Source::SendStream) {
+            return None;
+        }
+        match (self.habits.outlives_stream(), self.habits.keeps_tasks()) {
+            (Some(false), _) | (_, Some(false)) => Some(NEVER),
+            (Some(true), _) => None,
+            (None, _) => Some(summary.progress_at + STREAM_IN_USE),
+        }
+    }
+
+    /// Where the agent has strayed from the specification in this task, beyond what its decoder found.
+    pub fn departures(&self) -> Departures {
+        self.mirror.departures
+    }
+
+    /// Hands over what the task has shown about the agent's habits.
+    pub fn take_observations(&mut self) -> Vec<Observation> {
+        std::mem::take(&mut self.observations)
+    }
+
+    fn observe(&mut self, observation: Observation) {
+        if self.habits.learn(observation) {
+            self.observations.push(observation);
+        }
+    }
+
+    /// Whether the agent need not know a task between its turns.
+    fn keeps_no_tasks(&self) -> bool {
+        self.policy.mode == Mode::Blocking || self.habits.keeps_tasks() == Some(false)
+    }
+
     /// Whether nothing is left to ask of the agent.
     pub fn is_done(&self, record: &Record) -> bool {
         record.summary().state.is_terminal() && *record.cancel() != Cancel::Owed
@@ -200,9 +292,16 @@ impl Relay {
 
     /// Acts on the record and the time. Call until it returns `None`.
     pub fn advance(&mut self, draft: &mut Draft, now: Timestamp, clearance: &Clearance) -> Option<Action> {
+        self.write_overdue(draft, now);
         self.expire(draft, now);
         if std::mem::take(&mut self.hang_up) {
             return Some(Action::HangUp);
+        }
+        if std::mem::take(&mut self.forget) {
+            return Some(Action::Forget);
+        }
+        if let Some(closing) = &self.closing {
+            return (now >= self.next_closing_read(closing)).then(|| self.call_aside(Source::Poll));
         }
         if self.is_done(draft.record()) {
             return None;
@@ -234,9 +333,34 @@ impl Relay {
 
     /// When to advance again if nothing else happens.
     pub fn wake_at(&self, record: &Record, now: Timestamp) -> Timestamp {
+        let delayed = self.mirror.delayed_until().unwrap_or(NEVER);
+        if let Some(closing) = &self.closing {
+            return self.next_closing_read(closing).min(self.closing_ends(record, closing));
+        }
+        let reply = self.bare_reply.as_ref().map_or(NEVER, |reply| reply.until);
+        let error = self.stream_error.as_ref().map_or(NEVER, |error| error.until);
         // A send that is due and has not left waits for its clearance, not for the clock.
         let send = Some(self.next_send(record)).filter(|at| *at > now).unwrap_or(NEVER);
-        send.min(self.next_cancel(record)).min(self.next_watch(record)).min(self.expiry(record, now))
+        let calls = send.min(self.next_cancel(record)).min(self.next_watch(record));
+        calls.min(delayed).min(reply).min(error).min(self.expiry(record, now))
+    }
+
+    /// Writes what has been held back for long enough.
+    fn write_overdue(&mut self, draft: &mut Draft, now: Timestamp) {
+        let ended_here = draft.state().is_terminal();
+        if let Some(closing) = &self.closing {
+            if ended_here || now >= self.closing_ends(draft.record(), closing) {
+                self.finish_closing(draft, now);
+            }
+        } else if self.mirror.delayed_until().is_some_and(|due| now >= due) {
+            self.mirror.write_delayed(draft, now);
+        }
+        if self.bare_reply.as_ref().is_some_and(|reply| now >= reply.until) {
+            self.finish_reply(draft, now);
+        }
+        if self.stream_error.as_ref().is_some_and(|error| now >= error.until || draft.state().is_settled()) {
+            self.fail_by_stream_error(draft, now);
+        }
     }
 
     /// Whether the agent has yet to answer a cancel that can be sent.
@@ -287,7 +411,7 @@ impl Relay {
         if unsent && matches!(record.cancel(), Cancel::Wished(_)) {
             draft.set_status(TaskState::Canceled, None, now);
         }
-        if !draft.state().is_terminal() && now >= self.expiry(draft.record(), now) {
+        if !draft.state().is_terminal() && self.closing.is_none() && now >= self.expiry(draft.record(), now) {
             if draft.state().is_interrupted() {
                 let text = format!("The caller did not answer within {}.", Span(self.policy.input_timeout));
                 draft.end(Reason::InputTimeout, text, now);
@@ -320,6 +444,9 @@ impl Relay {
         // Only a task that waits for input is sure to have said nothing since its last event.
         let record = draft.record();
         self.gap |= is_named(record) && record.question().is_none_or(|asked| asked.state != TaskState::InputRequired);
+        // Without a record to ask, the stream is all there is.
+        self.gap &= self.habits.keeps_tasks() != Some(false);
+        (self.stream_error, self.stream_was_cut) = (None, false);
         self.answering = record.question().is_some();
         self.turn_at = now;
         let source = if self.policy.mode == Mode::Stream { Source::SendStream } else { Source::Send };

@@ -54,6 +54,8 @@ struct Habits {
     /// A subscription, and a streamed follow-up, start with a snapshot.
     snapshots: bool,
     screened: bool,
+    /// Earlier tasks have shown that the agent keeps its tasks, and streams all of each.
+    trusted: bool,
 }
 
 struct Call {
@@ -107,7 +109,12 @@ fn relay(draft: &mut Draft, habits: Habits, now: Timestamp) -> Relay {
     let [start_timeout, deadline, input_timeout] = [30, 3600, 7200].map(Duration::from_secs);
     let policy =
         Policy { mode: habits.mode, start_timeout, deadline, input_timeout, idempotent: false, max_size: 1 << 20 };
-    Relay::new(draft, policy, habits.screened.then(|| Box::new(Whole) as _), now)
+    let mut experience = Experience::default();
+    for _ in (0..10).filter(|_| habits.trusted) {
+        experience.habits.learn(Observation::TaskKept);
+        experience.habits.learn(Observation::StreamWasWhole);
+    }
+    Relay::new(draft, policy, experience, habits.screened.then(|| Box::new(Whole) as _), now)
 }
 
 impl World {
@@ -327,8 +334,15 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
 fn habits() -> impl Strategy<Value = Habits> {
     let mode = prop::sample::select(vec![Mode::Stream, Mode::Stream, Mode::Poll, Mode::Blocking]);
     let mostly = || prop::bool::weighted(0.8);
-    (mode, mostly(), mostly(), prop::bool::ANY, prop::bool::weighted(0.3)).prop_map(
-        |(mode, streams, cancels, snapshots, screened)| Habits { mode, streams, cancels, snapshots, screened },
+    (mode, mostly(), mostly(), prop::bool::ANY, prop::bool::weighted(0.3), prop::bool::ANY).prop_map(
+        |(mode, streams, cancels, snapshots, screened, trusted)| Habits {
+            mode,
+            streams,
+            cancels,
+            snapshots,
+            screened,
+            trusted,
+        },
     )
 }
 

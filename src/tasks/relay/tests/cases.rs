@@ -2,8 +2,9 @@
 
 use super::*;
 
-const POLLED: Habits = Habits { mode: Mode::Poll, streams: false, cancels: true, snapshots: true, screened: false };
-const STREAMED: Habits = Habits { mode: Mode::Stream, streams: true, ..POLLED };
+const POLLED: Habits =
+    Habits { mode: Mode::Poll, streams: false, cancels: true, snapshots: true, screened: false, trusted: false };
+const STREAMED: Habits = Habits { mode: Mode::Stream, streams: true, trusted: true, ..POLLED };
 const BLOCKING: Habits = Habits { mode: Mode::Blocking, ..POLLED };
 
 fn after(habits: Habits, moves: &[Move]) -> World {

@@ -1,0 +1,152 @@
+//! Puts together text that an agent sent in chunks.
+
+use crate::a2a::{Content, Message, Part};
+
+/// The text of `parts`, if they hold nothing else.
+pub(super) fn only_text(parts: &[Part]) -> Option<String> {
+    parts.iter().map(Part::as_text).collect()
+}
+
+/// The same parts, with each run of like text parts as one.
+pub(super) fn join(parts: &[Part]) -> Vec<Part> {
+    let alike = |a: &Part, b: &Part| {
+        let described_alike =
+            (&a.media_type, &a.filename, &a.metadata, &a.extra) == (&b.media_type, &b.filename, &b.metadata, &b.extra);
+        a.as_text().is_some() && b.as_text().is_some() && described_alike
+    };
+    let one = |run: &[Part]| match only_text(run) {
+        Some(text) if run.len() > 1 => Part { content: Content::Text(text.into()), ..run[0].clone() },
+        _ => run[0].clone(),
+    };
+    parts.chunk_by(alike).map(one).collect()
+}
+
+/// Whether `texts` are a model's tokens, and not lines or notes: most are cut at a space, or in a
+/// script that has none.
+pub(super) fn are_tokens<'a>(texts: impl Iterator<Item = &'a str>) -> bool {
+    const LONGEST_WITHOUT_SPACES: usize = 24;
+    let unspaced = |text: &str| text.len() <= LONGEST_WITHOUT_SPACES && text.chars().all(|c| !c.is_ascii());
+    let texts: Vec<_> = texts.filter(|text| !text.is_empty()).collect();
+    let cuts =
+        texts.array_windows().filter(|[a, b]| a.ends_with(' ') || b.starts_with(' ') || unspaced(a) && unspaced(b));
+    texts.len() > 1 && cuts.count() * 2 >= texts.len() - 1
+}
+
+/// One message that came in several events under the same id.
+#[derive(Debug)]
+pub(super) struct ChunkedMessage {
+    /// The first event, with the parts of all.
+    message: Message,
+    /// Its text so far.
+    text: String,
+    chunks: usize,
+    /// Each event holds all the text so far.
+    cumulative: bool,
+    /// Copies of the first chunk. They count as chunks only if another follows.
+    repeats: usize,
+}
+
+impl ChunkedMessage {
+    pub fn new(first: Message) -> Self {
+        let text = first.parts.iter().filter_map(Part::as_text).collect();
+        Self { message: first, text, chunks: 1, cumulative: false, repeats: 0 }
+    }
+
+    /// Takes in the next event, and gives the parts that it adds.
+    pub fn push(&mut self, next: Message) -> Vec<Part> {
+        let text = only_text(&next.parts);
+        if next.metadata.is_some() {
+            self.message.metadata = next.metadata;
+        }
+        let rest = text.as_deref().and_then(|text| text.strip_prefix(&self.text)).filter(|_| !self.text.is_empty());
+        if rest == Some("") || next.parts == self.message.parts {
+            self.repeats += usize::from(self.chunks == 1);
+            return Vec::new();
+        }
+        let added = match rest {
+            Some(rest) if self.cumulative || self.chunks == 1 => {
+                self.cumulative = true;
+                vec![Part { content: Content::Text(rest.into()), ..next.parts[0].clone() }]
+            }
+            _ => {
+                self.cumulative = false;
+                let copies = std::iter::repeat_n(&self.message.parts, self.repeats).flatten().cloned();
+                copies.chain(next.parts).collect()
+            }
+        };
+        (self.chunks, self.repeats) = (self.chunks + 1, 0);
+        self.text.extend(added.iter().filter_map(Part::as_text));
+        self.message.parts.extend_from_slice(&added);
+        added
+    }
+
+    /// Whether more than one event has added to it.
+    pub fn is_chunked(&self) -> bool {
+        self.chunks > 1
+    }
+
+    /// The parts so far, a chunk each.
+    pub fn parts(&self) -> &[Part] {
+        &self.message.parts
+    }
+
+    /// The message as one.
+    pub fn whole(mut self) -> Message {
+        if self.is_chunked() {
+            self.message.parts = join(&self.message.parts);
+        }
+        self.message
+    }
+
+    /// The one message that `messages` add up to.
+    pub fn join(messages: impl IntoIterator<Item = Message>) -> Option<Message> {
+        let mut messages = messages.into_iter();
+        let mut chunked = Self::new(messages.next()?);
+        messages.for_each(|message| drop(chunked.push(message)));
+        Some(chunked.whole())
+    }
+
+    /// One message with all that `messages` say. Those with different ids stay different parts, unless they are tokens.
+    pub fn join_all(messages: Vec<Message>) -> Option<Message> {
+        let same_id = messages.chunk_by(|a, b| a.message_id == b.message_id);
+        let mut wholes: Vec<_> = same_id.filter_map(|chunks| Self::join(chunks.iter().cloned())).collect();
+        let last = wholes.pop()?;
+        if wholes.is_empty() {
+            return Some(last);
+        }
+        let mut parts: Vec<_> = wholes.into_iter().flat_map(|message| message.parts).chain(last.parts).collect();
+        if are_tokens(parts.iter().filter_map(Part::as_text)) {
+            parts = join(&parts);
+        }
+        Some(Message { parts, ..last })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::a2a::Role;
+
+    #[test]
+    fn chunks_add_up_however_they_are_told() {
+        for (chunks, whole) in [
+            (&["po", "n", "g"][..], "pong"),
+            (&["po", "pon", "pong", "pong"], "pong"),
+            (&["po", "n", "g", "pong"], "pong"),
+            (&["pong", "pong"], "pong"),
+            (&["ha", "ha", "!"], "haha!"),
+            (&["", "b", "o", "o", "k"], "book"),
+        ] {
+            let messages = chunks.iter().map(|text| Message::new(Role::Agent, vec![Part::text(*text)]));
+            assert_eq!(ChunkedMessage::join(messages).unwrap().parts, [Part::text(whole)], "{chunks:?}");
+        }
+    }
+
+    #[test]
+    fn tokens_are_told_from_lines() {
+        assert!(are_tokens(["Hel", "lo", " wor", "ld", " again"].into_iter()));
+        assert!(are_tokens(["你好", "，", "世界"].into_iter()));
+        assert!(!are_tokens(["Reading the order", "Pricing it", "Total: 42"].into_iter()));
+        assert!(!are_tokens(["one "].into_iter()));
+    }
+}

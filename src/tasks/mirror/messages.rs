@@ -1,0 +1,119 @@
+//! Records the Messages that an agent streams inside a task, which A2A has no place for.
+//!
+//! One on its own becomes a progress note. Several under one id are the chunks of one text: they
+//! reach callers as the chunks of an artifact, and the history gets the whole.
+
+use std::time::Duration;
+
+use super::artifacts::is_blank;
+use super::{Delayed, Mirror};
+use crate::a2a::{Artifact, ArtifactUpdate, Departure, Message, Part, Role, StatusUpdate, TaskState, TaskStatus, Text};
+use crate::tasks::chunks::ChunkedMessage;
+use crate::tasks::{Change, Draft, Record};
+use crate::units::Timestamp;
+
+/// How long a Message waits for a second one under its id, before it counts as a note.
+const SECOND_CHUNK: Duration = Duration::from_secs(1);
+
+const ARTIFACT_PREFIX: &str = "message";
+
+/// The id of the artifact that carries a message's text.
+pub(super) fn artifact_id(message_id: &str) -> Text {
+    smol_str::format_smolstr!("{ARTIFACT_PREFIX}-{message_id}")
+}
+
+impl Mirror {
+    /// Takes in a Message that came in a stream after the task had begun.
+    pub fn message(&mut self, draft: &mut Draft, mut message: Message, now: Timestamp) {
+        self.ids.follow(draft.record());
+        self.departures.insert(Departure::MessageInTask);
+        if message.role == Role::User || message.parts.is_empty() {
+            return;
+        }
+        self.ids.in_message_id(&mut message.message_id);
+        let id = message.message_id.clone();
+        let size = message.size() + 64 * message.parts.len();
+        if !self.may_hold(draft, size, now) {
+            return;
+        }
+        if !self.streamed.contains_key(&id) {
+            self.begin(draft, now);
+            let Some(begun) = draft.record().artifact(&artifact_id(&id)) else {
+                if !self.is_recorded(draft.record(), &message) {
+                    self.delayed = Some(Box::new((now + SECOND_CHUNK, Delayed::Message(message.clone()))));
+                    self.streamed.insert(id, ChunkedMessage::new(message));
+                }
+                return;
+            };
+            // The chunks began on an earlier stream.
+            let begun = Message { parts: begun.parts.clone(), ..message.clone() };
+            self.streamed.insert(id.clone(), ChunkedMessage::new(begun));
+        }
+
+        let chunked = &mut self.streamed[&id];
+        let added = chunked.push(message);
+        if added.is_empty() {
+            return;
+        }
+        self.departures.insert(Departure::MessageChunks);
+        self.delayed.take_if(|delayed| matches!(&delayed.1, Delayed::Message(first) if first.message_id == id));
+        self.begin(draft, now);
+        let artifact_id = artifact_id(&id);
+        if draft.record().artifact(&artifact_id).is_none() {
+            // After a real artifact this one would pass for the answer, and a screen lets no chunk by.
+            if self.screen.is_some() || has_own_artifact(draft.record()) {
+                return;
+            }
+            let parts = self.streamed[&id].parts();
+            let earlier = parts[..parts.len() - added.len()].to_vec();
+            self.append(draft, &artifact_id, earlier, now);
+        }
+        self.append(draft, &artifact_id, added, now);
+    }
+
+    fn append(&mut self, draft: &mut Draft, id: &Text, parts: Vec<Part>, now: Timestamp) {
+        let artifact = Artifact { artifact_id: id.clone(), parts, ..Artifact::default() };
+        self.write_chunk(draft, ArtifactUpdate { artifact, append: true, ..ArtifactUpdate::default() }, false, now);
+    }
+
+    /// Shows callers a message as a progress note. A task that waits for its caller keeps its question.
+    pub(super) fn note(&mut self, draft: &mut Draft, message: Message, now: Timestamp) {
+        if draft.state().is_settled() {
+            return self.say(draft, message, now);
+        }
+        let status = TaskStatus::new(TaskState::Working, Some(message));
+        self.write_status(draft, StatusUpdate { status, ..StatusUpdate::default() }, now);
+    }
+
+    /// Records the streamed messages whole, now that the agent has ended its turn. With `as_answer`
+    /// they go straight to the history, since the last of them is about to become an artifact.
+    pub(super) fn finish_messages(&mut self, draft: &mut Draft, as_answer: bool, now: Timestamp) {
+        if as_answer
+            && let Some(delayed) = self.delayed.take_if(|delayed| matches!(delayed.1, Delayed::Message(_)))
+            && let Delayed::Message(message) = delayed.1
+        {
+            self.say(draft, message, now);
+        }
+        self.write_delayed(draft, now);
+        for (id, chunked) in std::mem::take(&mut self.streamed) {
+            if !chunked.is_chunked() {
+                continue;
+            }
+            let (whole, artifact_id) = (chunked.whole(), artifact_id(&id));
+            self.withdraw(draft, &id, now);
+            if draft.record().artifact(&artifact_id).is_some() {
+                self.write(draft, Change::Joined(artifact_id), now);
+                self.say(draft, whole, now);
+            } else if as_answer {
+                self.say(draft, whole, now);
+            } else {
+                self.note(draft, whole, now);
+            }
+        }
+    }
+}
+
+/// Whether the task has an artifact that the agent itself made, with something in it.
+fn has_own_artifact(record: &Record) -> bool {
+    record.artifacts().any(|artifact| !artifact.artifact_id.starts_with(ARTIFACT_PREFIX) && !is_blank(&artifact.parts))
+}

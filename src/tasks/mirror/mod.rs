@@ -1,0 +1,255 @@
+//! Copies what an agent reports into the log: only what is new, only what the screen lets by, and as valid A2A.
+
+mod artifacts;
+mod history;
+mod ids;
+mod messages;
+mod status;
+
+use std::collections::HashSet;
+
+use self::ids::PrivateIds;
+use super::chunks::ChunkedMessage;
+use super::record::Map;
+use super::{Change, Draft, Reason, Record, Screen, Usage};
+use crate::a2a::{Artifact, Departures, Error, Extra, Json, Message, Role, StatusUpdate, Task, TaskState, Text};
+use crate::units::Timestamp;
+
+/// The part of a relay that deals with content.
+pub(super) struct Mirror {
+    screen: Option<Box<dyn Screen>>,
+    max_size: usize,
+    ids: PrivateIds,
+    /// Artifacts as the agent has them. A screen judges them whole, so chunks wait here.
+    held: Map<Artifact>,
+    /// The size of those, and of `streamed`.
+    held_size: usize,
+    /// The held artifacts that have passed the screen, and not changed since.
+    released: HashSet<Text>,
+    /// How many artifacts have come without an id.
+    unnamed_artifacts: usize,
+    /// The Messages of this turn's stream, by id.
+    streamed: Map<ChunkedMessage>,
+    /// An event that the next may make needless, and when it is written all the same.
+    delayed: Option<Box<(Timestamp, Delayed)>>,
+    /// Ids of the messages in the history, gathered when a snapshot first needs them.
+    known: Option<HashSet<Text>>,
+    last_words: Option<Box<LastWords>>,
+    /// What went into the view, and what came out.
+    pub viewed: Usage,
+    /// Where the agent has strayed from the specification in this task.
+    pub departures: Departures,
+}
+
+enum Delayed {
+    /// It may be the first of several chunks.
+    Message(Message),
+    /// It adds little to the text of the one before.
+    Status(StatusUpdate),
+}
+
+/// The agent's latest message, before any view. It is the answer if there is no other.
+struct LastWords {
+    message: Message,
+    /// How many turns the task had by then.
+    turn: usize,
+    /// Callers' streams have carried it.
+    was_event: bool,
+}
+
+/// What is known about a snapshot, beyond its content.
+#[derive(Clone, Copy)]
+struct Snapshot {
+    state: TaskState,
+    /// It follows a stream that missed nothing, so it may add to the output but not take from it.
+    closes_stream: bool,
+}
+
+impl Mirror {
+    pub fn new(screen: Option<Box<dyn Screen>>, max_size: usize, viewed: Usage) -> Self {
+        Self {
+            screen,
+            max_size,
+            ids: PrivateIds::default(),
+            held: Map::default(),
+            held_size: 0,
+            released: HashSet::new(),
+            unnamed_artifacts: 0,
+            streamed: Map::default(),
+            delayed: None,
+            known: None,
+            last_words: None,
+            viewed,
+            departures: Departures::default(),
+        }
+    }
+
+    /// Takes in a snapshot; its status too, unless that is known to be `stale`.
+    pub fn snapshot(&mut self, draft: &mut Draft, mut task: Task, stale: bool, now: Timestamp) {
+        let state = if stale { TaskState::Working } else { task.status.state };
+        let record = draft.record();
+        let earlier_artifacts = task.artifacts.is_empty() && self.screen.is_none() && !record.has_new_artifact();
+        self.take_content(draft, &mut task, Snapshot { state, closes_stream: false }, now);
+        let mut status = task.status;
+        if stale || !self.settle(draft, &status, earlier_artifacts, now) {
+            return;
+        }
+        // Some agents make up a new id for the same status message at each read.
+        if let Some((theirs, ours)) = status.message.as_mut().zip(draft.record().status_message())
+            && state == draft.state()
+            && theirs.parts == ours.parts
+        {
+            theirs.message_id.clone_from(&ours.message_id);
+        }
+        let is_repeat = state == draft.state()
+            && status.message.clone().map(|message| self.clean(message, state.is_interrupted())).as_ref()
+                == draft.record().status_message();
+        if !is_repeat {
+            self.write_status(draft, StatusUpdate { status, ..StatusUpdate::default() }, now);
+        }
+    }
+
+    /// Takes in what a snapshot adds to a stream that ended in `state`, and says whether that was anything.
+    pub fn complete_stream(&mut self, draft: &mut Draft, task: &mut Task, state: TaskState, now: Timestamp) -> bool {
+        let version = draft.record().summary().version;
+        let has_more = self.take_content(draft, task, Snapshot { state, closes_stream: true }, now);
+        has_more || draft.record().summary().version != version
+    }
+
+    /// Takes all but the status out of `task`, and says whether its artifacts or its history held anything new.
+    fn take_content(&mut self, draft: &mut Draft, task: &mut Task, snapshot: Snapshot, now: Timestamp) -> bool {
+        self.ids.follow(draft.record());
+        if self.delayed.as_ref().is_some_and(|delayed| matches!(delayed.1, Delayed::Status(_))) {
+            self.write_delayed(draft, now);
+        }
+        let (artifacts, history) = (std::mem::take(&mut task.artifacts), std::mem::take(&mut task.history));
+        let new_artifacts = self.take_artifacts(draft, artifacts, snapshot, now);
+        let new_messages = self.take_history(draft, history, task.status.message.as_ref(), snapshot, now);
+        let (metadata, extra) = (self.metadata(task.metadata.take()), self.unknown(std::mem::take(&mut task.extra)));
+        if !draft.record().is_described_by(metadata.as_ref(), &extra) {
+            self.write(draft, Change::Described { metadata, extra }, now);
+        }
+        new_artifacts || new_messages
+    }
+
+    /// Whether Messages came in this turn's stream.
+    pub fn has_streamed_messages(&self) -> bool {
+        !self.streamed.is_empty()
+    }
+
+    /// When the event that waits for its successor is due, if there is one.
+    pub fn delayed_until(&self) -> Option<Timestamp> {
+        self.delayed.as_ref().map(|delayed| delayed.0)
+    }
+
+    /// Writes that event.
+    pub fn write_delayed(&mut self, draft: &mut Draft, now: Timestamp) {
+        match self.delayed.take().map(|delayed| delayed.1) {
+            Some(Delayed::Message(message)) => self.note(draft, message, now),
+            Some(Delayed::Status(update)) => self.write_status(draft, update, now),
+            None => {}
+        }
+    }
+
+    /// Gets ready to write an event, after those that came before it.
+    fn begin(&mut self, draft: &mut Draft, now: Timestamp) {
+        self.ids.follow(draft.record());
+        self.write_delayed(draft, now);
+    }
+
+    /// Past half the limit, what a later snapshot will supersede is no longer worth its room.
+    fn crowded(&self, record: &Record) -> bool {
+        record.size() > self.max_size / 2
+    }
+
+    /// Writes an entry, or ends the task if that would take it past its limit.
+    fn write(&mut self, draft: &mut Draft, change: Change, now: Timestamp) -> bool {
+        if !self.has_room(draft, change.size(), now) {
+            return false;
+        }
+        if let (Some(known), Some(message)) = (&mut self.known, change.message()) {
+            known.insert(message.message_id.clone());
+        }
+        draft.write(change, now)
+    }
+
+    /// Whether `size` more bytes fit in the task. If not, it ends.
+    pub fn has_room(&self, draft: &mut Draft, size: usize, now: Timestamp) -> bool {
+        draft.record().size() + size <= self.max_size || self.too_large(draft, now)
+    }
+
+    /// Whether `size` more bytes may wait in memory. If not, the task ends.
+    pub fn may_hold(&mut self, draft: &mut Draft, size: usize, now: Timestamp) -> bool {
+        self.held_size += size;
+        self.held_size <= self.max_size || self.too_large(draft, now)
+    }
+
+    fn too_large(&self, draft: &mut Draft, now: Timestamp) -> bool {
+        draft.end(Reason::TooLarge, format!("The task grew past the limit of {} bytes.", self.max_size), now);
+        false
+    }
+
+    fn count(&mut self, before: usize, after: usize) {
+        if self.screen.as_ref().is_some_and(|screen| screen.cuts()) {
+            self.viewed.bytes_before += before as u64;
+            self.viewed.bytes_after += after as u64;
+        }
+    }
+
+    /// Whether a bare reply may be shown. It has to fit, or the task's failure would pass for the reply.
+    pub fn accepts(&self, record: &Record, message: &Message) -> bool {
+        let size = Change::Said(message.clone()).size();
+        let fits = size < self.max_size.saturating_sub(record.size()) / 2;
+        fits && self.screen.as_ref().is_none_or(|screen| screen.check(&message.parts).is_ok())
+    }
+
+    /// Whether `message` only repeats one of the caller's.
+    pub fn is_echo(&mut self, record: &Record, message: &Message) -> bool {
+        self.ids.follow(record);
+        message.role == Role::User && self.ids.is_echo(record, message)
+    }
+
+    /// An agent's message as it would be stored: cut by the view, and without the agent's ids.
+    pub fn clean(&self, message: Message, asking: bool) -> Message {
+        let (task_id, context_id, reference_task_ids) = Default::default();
+        let mut message = Message { task_id, context_id, reference_task_ids, role: Role::Agent, ..message };
+        self.name(&mut message);
+        self.ids.in_json(&mut message.metadata);
+        message.parts.iter_mut().for_each(|part| self.ids.in_json(&mut part.metadata));
+        match &self.screen {
+            Some(screen) => screen.message(message, asking),
+            None => message,
+        }
+    }
+
+    /// An error as callers may see it.
+    pub fn error(&mut self, record: &Record, mut error: Error) -> Error {
+        self.ids.follow(record);
+        let mut message = Text::from(error.message);
+        self.ids.in_text(&mut message);
+        error.message = message.into();
+        self.ids.in_json(&mut error.details);
+        match &self.screen {
+            Some(screen) => screen.error(error),
+            None => error,
+        }
+    }
+
+    /// Task metadata as it is stored. The key `gateway` is ours, so an agent's moves aside.
+    fn metadata(&self, mut metadata: Option<Json>) -> Option<Json> {
+        self.ids.in_json(&mut metadata);
+        let metadata = match &self.screen {
+            Some(screen) => screen.metadata(metadata),
+            None => metadata,
+        }?;
+        let mut fields = metadata.parse::<Map<Json>>().ok().filter(|fields| !fields.is_empty())?;
+        let Some(theirs) = fields.shift_remove("gateway") else { return Some(metadata) };
+        fields.insert("agentGateway".into(), theirs);
+        Some(Json::of(&fields))
+    }
+
+    /// A view is an allow-list, so unknown fields do not pass it.
+    fn unknown(&self, extra: Extra) -> Extra {
+        if self.screen.as_ref().is_some_and(|screen| screen.cuts()) { Extra::default() } else { extra }
+    }
+}

@@ -1,0 +1,164 @@
+//! Records an agent's statuses, and finishes its output where a status brings the task to rest.
+
+use std::time::Duration;
+
+use super::artifacts::is_blank;
+use super::history::extends;
+use super::{Delayed, Mirror};
+use crate::a2a::{Message, Role, StatusUpdate, TaskState, TaskStatus, Text};
+use crate::tasks::{Change, Draft, Reason, Record, TaskAnswer};
+use crate::units::Timestamp;
+
+/// An agent may put all the text so far in each status, and to store each would take quadratic room.
+/// Past this size, one is stored only when the text has grown by a 64th, or after [`THINNED_DELAY`].
+const THINNED_FROM: usize = 1024;
+const THINNED_DELAY: Duration = Duration::from_millis(500);
+
+impl Mirror {
+    /// Takes in a status.
+    pub fn status(&mut self, draft: &mut Draft, update: StatusUpdate, now: Timestamp) {
+        self.ids.follow(draft.record());
+        if self.is_small_step(draft.record(), &update.status) {
+            let due = match self.delayed.take_if(|delayed| matches!(delayed.1, Delayed::Status(_))) {
+                Some(earlier) => earlier.0,
+                None => now + THINNED_DELAY,
+            };
+            self.write_delayed(draft, now);
+            self.delayed = Some(Box::new((due, Delayed::Status(update))));
+        } else {
+            self.delayed.take_if(|delayed| match (&delayed.1, &update.status.message) {
+                (Delayed::Status(earlier), Some(later)) => {
+                    earlier.status.message.as_ref().is_some_and(|earlier| extends(later, earlier))
+                }
+                _ => false,
+            });
+            if self.settle(draft, &update.status, false, now) {
+                self.write_status(draft, update, now);
+            }
+        }
+    }
+
+    fn is_small_step(&self, record: &Record, status: &TaskStatus) -> bool {
+        let (Some(message), Some(last)) = (&status.message, self.last_words.as_deref()) else { return false };
+        let size = last.message.size();
+        (status.state, record.summary().state) == (TaskState::Working, TaskState::Working)
+            && size >= THINNED_FROM
+            && message.size() < size + size / 64
+            && extends(message, &last.message)
+    }
+
+    /// Completes the task with a bare reply, which has to keep the contract whatever came before it.
+    pub fn complete(&mut self, draft: &mut Draft, reply: Message, now: Timestamp) {
+        if let Some(Err(why)) = self.screen.as_ref().map(|screen| screen.check(&reply.parts)) {
+            Self::violated(draft, &why, now);
+            return;
+        }
+        self.last_words = None;
+        let status = TaskStatus::new(TaskState::Completed, Some(reply));
+        self.status(draft, StatusUpdate { status, ..StatusUpdate::default() }, now);
+    }
+
+    /// Whether the task has output outside its history, if it ends with this status message.
+    pub fn has_output(&self, record: &Record, status_message: Option<&Message>) -> bool {
+        self.originals(record).any(|artifact| !is_blank(&artifact.parts))
+            || status_message.is_some_and(|message| TaskAnswer::Message(message).is_substantial())
+    }
+
+    /// Where a task comes to rest its output is whole. Returns false if that breaks the contract.
+    pub(super) fn settle(
+        &mut self,
+        draft: &mut Draft,
+        status: &TaskStatus,
+        earlier_artifacts: bool,
+        now: Timestamp,
+    ) -> bool {
+        if !status.state.is_settled() {
+            self.write_delayed(draft, now);
+            return true;
+        }
+        let (message, completed) = (status.message.as_ref(), status.state == TaskState::Completed);
+        if !self.streamed.is_empty() || self.delayed.is_some() {
+            self.finish_messages(draft, completed && !self.has_output(draft.record(), message), now);
+        }
+        if completed {
+            self.promote_answer(draft, message, earlier_artifacts, now);
+        }
+        let Some(screen) = &self.screen else { return true };
+        let mut verdict = Ok(());
+        if self.originals(draft.record()).all(|artifact| artifact.parts.is_empty()) {
+            let last_words = self.last_words.iter().filter(|last| last.turn == draft.record().turns().len());
+            let answer = TaskAnswer::find(std::iter::empty(), message, last_words.map(|last| &last.message));
+            verdict = screen.check(answer.map_or(&[], |answer| answer.parts()));
+        }
+        for id in self.held.keys().cloned().collect::<Vec<_>>() {
+            verdict = verdict.and(self.release(draft, &id, now));
+        }
+        match verdict {
+            Err(why) if completed => Self::violated(draft, &why, now),
+            _ => true,
+        }
+    }
+
+    fn violated(draft: &mut Draft, why: &str, now: Timestamp) -> bool {
+        draft.end(Reason::ContractViolated, format!("The agent's output breaks the skill's contract: {why}"), now);
+        false
+    }
+
+    pub(super) fn write_status(&mut self, draft: &mut Draft, update: StatusUpdate, now: Timestamp) {
+        let StatusUpdate { mut status, metadata, extra, .. } = update;
+        let record = draft.record();
+        if !status.state.is_settled() {
+            // Some SDKs put the caller's own message in the first status.
+            status.message.take_if(|message| message.role == Role::User || self.ids.is_echo(record, message));
+        }
+        let original = status.message.take();
+        status.timestamp = Text::default();
+        status.message = original.clone().map(|message| self.clean(message, status.state.is_interrupted()));
+        status.extra = self.unknown(status.extra);
+        let update = StatusUpdate {
+            status,
+            metadata: self.metadata(metadata),
+            extra: self.unknown(extra),
+            ..StatusUpdate::default()
+        };
+
+        let message = update.status.message.as_ref();
+        let same_state = update.status.state == record.summary().state;
+        let repeated = message == record.status_message() && update.metadata.is_none() && !is_among_chunks(record);
+        if same_state && (repeated || self.crowded(record)) {
+            return;
+        }
+        if let Some((message, original)) = message.zip(original) {
+            self.count(original.size(), message.size());
+            if !update.status.state.is_terminal() {
+                self.withdraw_superseded(draft, message, now);
+            }
+            if !update.status.state.is_settled() {
+                self.remember(draft.record(), &original, true);
+            }
+        }
+        self.write(draft, Change::Status { update, reason: None }, now);
+    }
+
+    /// Keeps the agent's last message out of the history if `next`, which will join it, says all of it again.
+    fn withdraw_superseded(&mut self, draft: &mut Draft, next: &Message, now: Timestamp) {
+        let mut words = draft.record().latest_words();
+        let Some(last) = words.next() else { return };
+        // After other messages it may be a token that happens to repeat, or to begin, the next one.
+        let is_alone = words.next().is_none_or(|earlier| earlier.message_id != last.message_id && last.size() > TOKEN);
+        drop(words);
+        if is_alone && (last.parts == next.parts || extends(next, last)) {
+            let id = last.message_id.clone();
+            self.write(draft, Change::Withdrawn(id), now);
+        }
+    }
+}
+
+/// A message of this size, with its id, may be one token.
+const TOKEN: usize = 56;
+
+/// Whether the agent's last two messages are different chunks under one id, so that a third like the second is no repeat.
+fn is_among_chunks(record: &Record) -> bool {
+    let mut words = record.latest_words();
+    matches!((words.next(), words.next()), (Some(a), Some(b)) if a.message_id == b.message_id)
+}

@@ -1,0 +1,71 @@
+//! A task's history: each message once, in the order in which they were said.
+
+use std::sync::Arc;
+
+use super::Record;
+use crate::a2a::Message;
+use crate::tasks::{Change, Delivery, Entry, Ticket};
+
+fn is_turn(entry: &Entry) -> bool {
+    matches!(entry.change, Change::Turn(_))
+}
+
+impl Record {
+    /// The messages so far, oldest first, without ids.
+    pub fn history(&self) -> impl DoubleEndedIterator<Item = &Message> {
+        self.history.iter().filter_map(|entry| entry.change.message())
+    }
+
+    /// The status message, unless it has joined the history or never will.
+    pub(in crate::tasks) fn unfiled_status_message(&self) -> Option<&Message> {
+        self.status_message().filter(|_| self.status_unfiled)
+    }
+
+    /// What the agent has said since the caller's latest message, newest first.
+    pub(in crate::tasks) fn latest_words(&self) -> impl Iterator<Item = &Message> {
+        let filed = self.history.iter().rev().take_while(|entry| !is_turn(entry));
+        self.unfiled_status_message().into_iter().chain(filed.filter_map(|entry| entry.change.message()))
+    }
+
+    pub(super) fn remember(&mut self, message: &Arc<Entry>) {
+        self.file_status();
+        self.history.push(message.clone());
+    }
+
+    /// A status message joins the history once something follows it, as in the official SDKs.
+    pub(super) fn file_status(&mut self) {
+        if !std::mem::take(&mut self.status_unfiled) {
+            return;
+        }
+        // A question that stands again after a refused answer is there already.
+        let is_repeat = self.summary.state.is_interrupted() && {
+            let agents_last = self.history.iter().rfind(|entry| !is_turn(entry));
+            agents_last.and_then(|entry| entry.change.message()) == self.status_message()
+        };
+        if !is_repeat {
+            self.history.extend(self.status.clone());
+        }
+    }
+
+    pub(super) fn withdraw(&mut self, id: &str) {
+        let has_id = |message: Option<&Message>| message.is_some_and(|message| message.message_id == id);
+        if has_id(self.unfiled_status_message()) {
+            self.status_unfiled = false;
+            // The usual case, once for each token, must not search a long history.
+            if !self.history.last().is_some_and(|entry| has_id(entry.change.message())) {
+                return;
+            }
+        }
+        let latest_turn = self.history.iter().rposition(|entry| is_turn(entry)).map_or(0, |at| at + 1);
+        self.history.extract_if(latest_turn.., |entry| has_id(entry.change.message())).for_each(drop);
+    }
+
+    /// A message that was refused and is sent again keeps only its later place.
+    pub(super) fn forget_refused(&mut self, ticket: Ticket) {
+        let refused =
+            self.turns.iter().rfind(|turn| turn.delivery == Delivery::Refused && turn.turn().ticket == ticket);
+        if let Some(refused) = refused {
+            self.history.retain(|entry| entry.seq != refused.entry.seq);
+        }
+    }
+}

@@ -1,0 +1,287 @@
+//! The end of an agent's turn. Its last status is held back until it is known that nothing is missing.
+//!
+//! Some agents send their answer, or the cause of a failure, after that status, and some keep output
+//! that they never stream. So the stream is read to its end, and the task is read once more.
+
+use std::time::Duration;
+
+use super::{Mode, NEVER, Relay};
+use crate::a2a::{Departure, Error, Event, Failure, Message, Part, Role, StatusUpdate, Task, TaskState};
+use crate::tasks::{Cancel, Draft, Observation, Record, Source};
+use crate::units::Timestamp;
+
+/// How long the stream has to itself. Most close at once, and some bring the whole task first.
+const BEFORE_READING: Duration = Duration::from_millis(50);
+/// How long a stream that stays open is read on, if the agent's record has not settled the matter.
+const SHORT_TAIL: Duration = Duration::from_millis(500);
+/// The same, while there is no answer at all.
+const LONG_TAIL: Duration = Duration::from_secs(2);
+/// How long reading the task may take, with an answer in hand.
+const SHORT_PATIENCE: Duration = Duration::from_secs(2);
+/// The same, without one.
+const LONG_PATIENCE: Duration = Duration::from_secs(5);
+/// The same, for an agent whose record is known to hold more than its stream.
+const LONGEST_PATIENCE: Duration = Duration::from_secs(30);
+/// The pauses before reading again a record that lags behind the stream.
+const LAG_PAUSES: [Duration; 3] = [Duration::from_millis(20), Duration::from_millis(100), Duration::from_millis(400)];
+/// The pause after a read that got no answer.
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+/// A status that ends a turn, and what has been found since.
+pub(super) struct Closing {
+    update: StatusUpdate,
+    since: Timestamp,
+    /// When to read the task; never once that is done.
+    read_at: Timestamp,
+    reads: usize,
+    /// The agent has shown its record of the task.
+    has_record: bool,
+    /// That record had no history, which some agents give only when asked for it.
+    wants_history: bool,
+    /// Something came that the stream had left out.
+    was_partial: bool,
+    /// The status came in a stream, so this shows something about the agent's streams.
+    streamed: bool,
+}
+
+impl Relay {
+    /// Whether the last status of a turn is being held back.
+    pub fn is_closing(&self) -> bool {
+        self.closing.is_some()
+    }
+
+    /// Whether the next poll should ask for the history in so many words.
+    pub fn wants_history(&self) -> bool {
+        self.closing.as_ref().is_some_and(|closing| closing.wants_history)
+    }
+
+    /// Whether a streamed status can be taken at its word.
+    pub(super) fn is_conclusive(&self, record: &Record, update: &StatusUpdate) -> bool {
+        let message = update.status.message.as_ref();
+        let is_trusted = self.habits.streams_everything() && !self.sampled;
+        match update.status.state {
+            // An agent may answer a cancel with `canceled`, and end the stream with `completed`.
+            TaskState::Completed => {
+                is_trusted
+                    && *record.cancel() == Cancel::No
+                    && !self.mirror.has_streamed_messages()
+                    && self.mirror.has_output(record, message)
+            }
+            TaskState::Failed => message.is_some(),
+            // It has to be known whether a waiting task that polls do not find is lost.
+            TaskState::InputRequired => self.habits.keeps_tasks() == Some(true),
+            _ => true,
+        }
+    }
+
+    /// Holds back a status that came in a stream.
+    pub(super) fn close_stream(&mut self, update: StatusUpdate, now: Timestamp) {
+        let read_at = if update.status.state.is_terminal() { now + BEFORE_READING } else { now };
+        self.closing = Some(Box::new(Closing { read_at, streamed: true, ..Closing::new(update, now) }));
+        self.forget_poll();
+    }
+
+    /// Holds back the status of a snapshot that completes the task with nothing to show, or gives the snapshot back.
+    pub(super) fn close_empty(
+        &mut self,
+        draft: &mut Draft,
+        source: Source,
+        mut task: Task,
+        now: Timestamp,
+    ) -> Option<Task> {
+        let is_empty = task.status.state == TaskState::Completed
+            && task.artifacts.is_empty()
+            && !task.history.iter().any(|message| message.role == Role::Agent)
+            && !self.mirror.has_output(draft.record(), task.status.message.as_ref());
+        // Another poll could add only a history that this one was not asked for.
+        let may_have_more = self.policy.mode != Mode::Blocking && (source != Source::Poll || task.history.is_empty());
+        if !is_empty || !may_have_more || task.id.is_empty() || self.habits.keeps_tasks() == Some(false) {
+            return Some(task);
+        }
+        let wants_history = source == Source::Poll;
+        self.mirror.complete_stream(draft, &mut task, TaskState::Completed, now);
+        let update = StatusUpdate { status: task.status, ..StatusUpdate::default() };
+        self.closing = Some(Box::new(Closing { wants_history, ..Closing::new(update, now) }));
+        self.forget_poll();
+        None
+    }
+
+    /// A poll from before the status would show the task as it was.
+    fn forget_poll(&mut self) {
+        self.forget |= self.aside.take_if(|aside| *aside == Source::Poll).is_some();
+    }
+
+    /// Takes in an event that follows the status in its stream, or gives it back if the task goes on.
+    pub(super) fn hear_tail(&mut self, draft: &mut Draft, event: Event, now: Timestamp) -> Option<Event> {
+        let Some(closing) = self.closing.as_mut() else { return Some(event) };
+        if !closing.update.status.state.is_terminal() {
+            self.finish_closing(draft, now);
+            return Some(event);
+        }
+        let status = &mut closing.update.status;
+        match event {
+            Event::StatusUpdate(update) => {
+                if update.status.state != status.state || status.message.is_some() || update.status.message.is_none() {
+                    return None;
+                }
+                status.message = update.status.message;
+            }
+            Event::Task(task) => self.take_record(draft, task, now),
+            // A failed task is owed its cause, and no more output.
+            _ if status.state != TaskState::Completed => return None,
+            Event::ArtifactUpdate(update) => drop(self.mirror.chunk(draft, update, true, now)),
+            Event::Message(message) => self.mirror.message(draft, message, now),
+        }
+        self.mirror.departures.insert(Departure::EventAfterEnd);
+        self.closing.iter_mut().for_each(|closing| closing.was_partial = true);
+        None
+    }
+
+    /// The stream ended with an error after the status. For a failure that gave no cause, this is the cause.
+    pub(super) fn hear_late_error(&mut self, error: &Error) {
+        let Some(closing) = &mut self.closing else { return };
+        let status = &mut closing.update.status;
+        if status.state == TaskState::Failed && status.message.is_none() {
+            self.mirror.departures.insert(Departure::EventAfterEnd);
+            status.message = Some(Message::new(Role::Agent, vec![Part::text(&error.message)]));
+            closing.read_at = NEVER;
+        }
+    }
+
+    /// Takes in the agent's record of a task that is closing.
+    pub(super) fn take_record(&mut self, draft: &mut Draft, mut task: Task, now: Timestamp) {
+        let Some(mut closing) = self.closing.take() else { return };
+        let state = closing.update.status.state;
+        let had_history = !task.history.is_empty();
+        closing.reads += 1;
+        if task.status.state == TaskState::Canceled && *draft.record().cancel() != Cancel::No {
+            closing.update.status = task.status.clone();
+            closing.read_at = NEVER;
+        } else if task.status.state == state {
+            closing.was_partial |= self.mirror.complete_stream(draft, &mut task, state, now);
+            (closing.has_record, closing.read_at) = (true, NEVER);
+            self.question_confirmed = true;
+            let has_output = self.mirror.has_output(draft.record(), None);
+            let theirs = task.status.message.filter(|message| {
+                state != TaskState::Completed
+                    || !has_output
+                    || self.mirror.has_output(&draft.record().blank(), Some(message))
+            });
+            if closing.update.status.message.is_none() && theirs.is_some() {
+                (closing.update.status.message, closing.was_partial) = (theirs, true);
+            }
+            if !had_history
+                && !closing.wants_history
+                && self.lacks_words(draft.record(), &closing)
+                && state == TaskState::Completed
+            {
+                (closing.wants_history, closing.read_at) = (true, now);
+            }
+        } else {
+            let is_wanted = self.lacks_words(draft.record(), &closing) || self.habits.has_partial_streams();
+            let pause = LAG_PAUSES.get(closing.reads - 1).filter(|_| is_wanted && state.is_terminal());
+            closing.read_at = pause.map_or(NEVER, |pause| now + *pause);
+            if is_wanted && state.is_terminal() && pause.is_none() {
+                self.mirror.departures.insert(Departure::StaleRecord);
+            }
+        }
+        self.closing = Some(closing);
+    }
+
+    /// Reading the task failed.
+    pub(super) fn record_unavailable(&mut self, record: &Record, failure: &Failure, now: Timestamp) {
+        let Some(mut closing) = self.closing.take() else { return };
+        let is_wanted = self.lacks_words(record, &closing) || self.habits.has_partial_streams();
+        closing.reads += 1;
+        closing.read_at = match failure {
+            Failure::NotSent { .. } | Failure::Interrupted(_) if is_wanted => now + RETRY_PAUSE,
+            // An agent may store a task late.
+            _ if is_wanted && failure.is_not_found() && self.habits.keeps_tasks() != Some(false) => {
+                LAG_PAUSES.get(closing.reads - 1).map_or(NEVER, |pause| now + *pause)
+            }
+            _ => NEVER,
+        };
+        if closing.read_at == NEVER
+            && !closing.has_record
+            && !closing.wants_history
+            && super::fail::shows_no_record(failure)
+        {
+            self.observe(Observation::TaskNotKept);
+        }
+        self.closing = Some(closing);
+    }
+
+    /// Whether the task would end with no answer, or fail with no cause.
+    fn lacks_words(&self, record: &Record, closing: &Closing) -> bool {
+        let status = &closing.update.status;
+        match status.state {
+            TaskState::Completed => {
+                !self.mirror.has_output(record, status.message.as_ref()) && !self.mirror.has_unshown_words(record)
+            }
+            TaskState::Failed => status.message.is_none(),
+            _ => false,
+        }
+    }
+
+    /// When to read the task.
+    pub(super) fn next_closing_read(&self, closing: &Closing) -> Timestamp {
+        match (self.aside, self.line) {
+            (Some(_), _) => NEVER,
+            (None, None) if closing.reads == 0 && closing.read_at != NEVER => closing.since,
+            (None, _) => closing.read_at,
+        }
+    }
+
+    /// When there is nothing more to wait for.
+    pub(super) fn closing_ends(&self, record: &Record, closing: &Closing) -> Timestamp {
+        let lacks_words = self.lacks_words(record, closing);
+        let is_reading = self.aside.is_some() || closing.read_at != NEVER;
+        let is_listening = self.line.is_some() && closing.update.status.state.is_terminal();
+        let wait = match (is_reading, is_listening) {
+            (true, _) if self.habits.has_partial_streams() && self.habits.keeps_tasks() == Some(true) => {
+                LONGEST_PATIENCE
+            }
+            (true, _) if lacks_words => LONG_PATIENCE,
+            (true, _) => SHORT_PATIENCE,
+            (false, true) if lacks_words => LONG_TAIL,
+            (false, true) if !closing.has_record => SHORT_TAIL,
+            (false, _) => Duration::ZERO,
+        };
+        closing.since + wait
+    }
+
+    /// Writes the status that was held back.
+    pub(super) fn finish_closing(&mut self, draft: &mut Draft, now: Timestamp) {
+        let Some(closing) = self.closing.take() else { return };
+        let state = closing.update.status.state;
+        if closing.streamed && closing.was_partial && state != TaskState::Failed {
+            self.observe(Observation::StreamWasPartial);
+        } else if closing.streamed
+            && state == TaskState::Completed
+            && (closing.has_record || self.habits.keeps_tasks() == Some(false))
+        {
+            self.observe(Observation::StreamWasWhole);
+        }
+        self.forget_poll();
+        self.take_status(draft, closing.update, now);
+        Self::note_outcome(draft, Some(state), now);
+        if self.line.is_none() {
+            self.watch_at = now + self.poll_pause(draft.record(), now);
+        }
+    }
+}
+
+impl Closing {
+    fn new(update: StatusUpdate, now: Timestamp) -> Self {
+        Self {
+            update,
+            since: now,
+            read_at: now,
+            reads: 0,
+            has_record: false,
+            wants_history: false,
+            was_partial: false,
+            streamed: false,
+        }
+    }
+}

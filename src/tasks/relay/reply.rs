@@ -1,0 +1,111 @@
+//! A Message in place of a task.
+//!
+//! A2A lets a stream hold one and no more. Some agents send theirs in chunks, or go on to begin a task,
+//! so in a stream it counts only when the stream has ended.
+
+use std::time::Duration;
+
+use super::{Relay, SILENCE, is_named};
+use crate::a2a::{Departure, Message, Part, TaskState, Text};
+use crate::tasks::chunks::ChunkedMessage;
+use crate::tasks::{Draft, Observation, Remote};
+use crate::units::Timestamp;
+
+/// How long a stream that stays open after one Message is read on.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// The same, at an agent whose streams have never gone on.
+const TRUSTING_PATIENCE: Duration = Duration::from_millis(100);
+
+/// The Messages that a stream has begun with.
+pub(super) struct BareReply {
+    messages: Vec<Message>,
+    extensions: Vec<Text>,
+    /// When they count as the whole reply.
+    pub until: Timestamp,
+}
+
+impl BareReply {
+    /// Whether it is one message, as A2A would have it.
+    pub fn is_single(&self) -> bool {
+        self.messages.len() == 1
+    }
+}
+
+impl Relay {
+    /// Holds a Message that a stream has begun with, or one that follows such.
+    pub(super) fn hold_reply(&mut self, draft: &mut Draft, message: Message, extensions: Vec<Text>, now: Timestamp) {
+        if !self.mirror.may_hold(draft, message.size() + 64 * message.parts.len(), now) {
+            self.bare_reply = None;
+            return self.drop_line(draft.record(), now);
+        }
+        match &mut self.bare_reply {
+            Some(reply) => {
+                reply.messages.push(message);
+                reply.until = now + SILENCE;
+            }
+            None => {
+                let until = now + if self.habits.streams_everything() { TRUSTING_PATIENCE } else { PATIENCE };
+                self.bare_reply = Some(Box::new(BareReply { messages: vec![message], extensions, until }));
+            }
+        }
+    }
+
+    /// The stream went on to begin a task, so the Messages were said inside it. Gives them, and the extensions.
+    pub(super) fn take_leading_messages(&mut self) -> Option<(Vec<Message>, Vec<Text>)> {
+        let reply = self.bare_reply.take()?;
+        self.observe(Observation::StreamWasPartial);
+        Some((reply.messages, reply.extensions))
+    }
+
+    /// Takes the held Messages for the agent's reply.
+    pub(super) fn finish_reply(&mut self, draft: &mut Draft, now: Timestamp) {
+        let Some(BareReply { mut messages, extensions, .. }) = self.bare_reply.take().map(|reply| *reply) else {
+            return;
+        };
+        if messages.len() > 1 && self.mirror.is_echo(draft.record(), &messages[0]) {
+            messages.remove(0);
+        }
+        if messages.len() == 1 {
+            self.observe(Observation::StreamWasWhole);
+        } else {
+            self.observe(Observation::StreamWasPartial);
+            self.mirror.departures.insert(Departure::MessageChunks);
+        }
+        let Some(message) = ChunkedMessage::join_all(messages) else { return };
+        self.bare_reply(draft, message, extensions, now);
+    }
+
+    /// A Message in place of a task ends a new task; to a follow-up, it is one more thing said.
+    pub(super) fn bare_reply(
+        &mut self,
+        draft: &mut Draft,
+        mut message: Message,
+        extensions: Vec<Text>,
+        now: Timestamp,
+    ) {
+        if message.parts.is_empty() {
+            message.parts.push(Part::text(""));
+        }
+        let follow_up = is_named(draft.record());
+        let shown = !draft.state().is_terminal() && self.mirror.accepts(draft.record(), &message);
+        let remote = Remote { task_id: Text::default(), context_id: message.context_id.clone() };
+        self.delivered(draft, remote, extensions, shown, now);
+        // The reply ends the agent's turn, so a question that it still shows is still open.
+        self.answering = false;
+        if follow_up {
+            self.last_word = self.keeps_no_tasks().then(|| Box::new(message.clone()));
+            if shown {
+                self.mirror.say(draft, message, now);
+            }
+        } else {
+            self.complete(draft, message, now);
+        }
+        self.drop_line(draft.record(), now);
+    }
+
+    /// Ends the task with a bare reply, since the agent has no task that could go on.
+    pub(super) fn complete(&mut self, draft: &mut Draft, reply: Message, now: Timestamp) {
+        self.mirror.complete(draft, reply, now);
+        Self::note_outcome(draft, Some(TaskState::Completed), now);
+    }
+}
