@@ -18,13 +18,13 @@ from clients import Json
 
 T = TypeVar("T")
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 BINARY = os.environ.get("A2A_GATEWAY", str(ROOT / "target/debug/a2a-gateway"))
 KEY = "interop-caller-key-0123456789abcdef"
 ADMIN_TOKEN = "interop-admin-token-0123456789abcdef"
 # Generous, because it only bounds how long a broken test hangs.
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = int(os.environ.get("PATIENCE_SECONDS", "120"))
 
 BINDINGS = ["JSONRPC", "HTTP+JSON", "GRPC"]
 SDKS = {"python_v1": BINDINGS, "python_v03": ["JSONRPC"], "javascript": BINDINGS}
@@ -47,9 +47,11 @@ def eventually(what: str, probe: Callable[[], T | None]) -> T:
 class Process:
     """A child process whose output is kept, line by line."""
 
-    def __init__(self, *command: str, stderr: int | None = None) -> None:
+    def __init__(
+        self, *command: str, stderr: int | None = None, cwd: Path = HERE, env: dict[str, str] | None = None
+    ) -> None:
         self.child = subprocess.Popen(
-            command, cwd=HERE, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr
+            command, cwd=cwd, env=env, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr
         )
         self.lines: list[str] = []
         self.unread: Queue[str | None] = Queue()

@@ -31,6 +31,6 @@ def url_of(listener: socket.socket) -> str:
     return f"http://127.0.0.1:{listener.getsockname()[1]}"
 
 
-async def serve(app: ASGIApp, listener: socket.socket) -> None:
-    print(url_of(listener), flush=True)
+async def serve(app: ASGIApp, listener: socket.socket, path: str = "") -> None:
+    print(url_of(listener) + path, flush=True)
     await uvicorn.Server(uvicorn.Config(app, log_level="warning")).serve([listener])

@@ -7,6 +7,7 @@ one `{"event": ...}` line each, and ends with `{"done": true}` or `{"error": "..
 
 import asyncio
 import json
+import os
 import sys
 from collections.abc import AsyncIterator, Callable
 from typing import Any
@@ -15,11 +16,14 @@ Json = dict[str, Any]
 
 
 async def obey(perform: Callable[[Json], AsyncIterator[Json]]) -> None:
+    # Some libraries log to stdout, where it would be taken for a reply.
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     while line := await asyncio.to_thread(sys.stdin.readline):
         try:
             async for event in perform(json.loads(line)):
-                print(json.dumps({"event": event}), flush=True)
+                print(json.dumps({"event": event}), file=replies, flush=True)
             outcome: Json = {"done": True}
         except Exception as error:  # The test decides whether it was expected.
             outcome = {"error": f"{type(error).__name__}: {error}"}
-        print(json.dumps(outcome), flush=True)
+        print(json.dumps(outcome), file=replies, flush=True)
