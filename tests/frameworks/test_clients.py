@@ -96,6 +96,7 @@ def test_a_flow(
     clients: Clients, gateway: Gateway, client: str, protocol: str, op: str, flow: str, result: str
 ) -> None:
     read = clients.ask(client, protocol, op, gateway.url_of(flow))
+    read = read.replace("[ ", "[").replace(" ]", "]")  # JSON may be indented.
     if client in READ_DATA:
         assert result in read
     elif (client, op) in READ_STATUSES:
