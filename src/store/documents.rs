@@ -41,8 +41,17 @@ impl Store {
 
     /// Every document of a kind.
     pub async fn documents(&self, kind: &str) -> Result<Vec<Document>> {
+        self.read_documents(kind, Row::parse).await
+    }
+
+    /// The same, but a body that is not JSON is given as `null`, so that it does not hide the others.
+    pub async fn documents_or_null(&self, kind: &str) -> Result<Vec<Document>> {
+        self.read_documents(kind, |row| Ok(row.parse().unwrap_or_else(|_| Json::of(&())))).await
+    }
+
+    async fn read_documents(&self, kind: &str, body: fn(&mut Row) -> Result<Json>) -> Result<Vec<Document>> {
         let rows = self.query(sql!("SELECT name, version, body FROM documents WHERE kind = ? ORDER BY name", kind));
-        let read = |mut row: Row| Ok(Document { name: row.text()?, version: row.int()?, body: row.parse()? });
+        let read = |mut row: Row| Ok(Document { name: row.text()?, version: row.int()?, body: body(&mut row)? });
         rows.await?.into_iter().map(read).collect()
     }
 
