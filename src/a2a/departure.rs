@@ -33,6 +33,7 @@ macro_rules! departures {
 }
 
 departures! {
+    WrongDialect = "wrong-dialect": "It does not speak the version or binding that its card gives.",
     MixedVersions = "mixed-versions": "It used a shape, wrapper or name of the other A2A version.",
     WrongFraming = "wrong-framing": "Its reply was not framed as its binding prescribes.",
     MissingField = "missing-field": "It left out a required field.",
