@@ -33,6 +33,10 @@ pub enum NotACard {
         "not an Agent Card: it has too few of supportedInterfaces, url, skills, capabilities, protocolVersion and the default modes"
     )]
     OtherManifest,
+    #[error(
+        "not an Agent Card: its capabilities are not A2A's, and it has no skills, protocolVersion or default modes"
+    )]
+    OtherCapabilities,
 }
 
 /// A card, and the liberties taken to read it.
@@ -91,14 +95,30 @@ fn is_card(document: &Value) -> Result<(), NotACard> {
     card.text("name").ok_or(NotACard::Nameless)?;
     let has = |key, test: fn(&Value) -> bool| card.get(key).is_some_and(test);
     let signs = [
-        has("url", Value::is_string),
         has("skills", Value::is_array),
-        has("capabilities", Value::is_object),
         has("protocolVersion", Value::is_string),
         has("defaultInputModes", Value::is_array) || has("defaultOutputModes", Value::is_array),
     ];
-    let enough = has("supportedInterfaces", Value::is_array) || signs.into_iter().filter(|&sign| sign).count() >= 2;
-    enough.then_some(()).ok_or(NotACard::OtherManifest)
+    let (url, capabilities) = (has("url", Value::is_string), card.object("capabilities"));
+    match signs.into_iter().filter(|&sign| sign).count() {
+        _ if has("supportedInterfaces", Value::is_array) => Ok(()),
+        2.. => Ok(()),
+        1 if url || capabilities.is_some() => Ok(()),
+        _ => match capabilities {
+            Some(capabilities) if url && are_a2a(&capabilities, card.get("version").is_some()) => Ok(()),
+            Some(_) if url => Err(NotACard::OtherCapabilities),
+            _ => Err(NotACard::OtherManifest),
+        },
+    }
+}
+
+/// Whether these capabilities are all A2A's. In a document with a version, some of them will do.
+fn are_a2a(capabilities: &Fields, versioned: bool) -> bool {
+    const KEYS: [&str; 5] =
+        ["streaming", "pushNotifications", "stateTransitionHistory", "extensions", "extendedAgentCard"];
+
+    let known = KEYS.iter().filter(|key| capabilities.get(key).is_some()).count();
+    known == capabilities.map().values().filter(|value| !value.is_null()).count() || (versioned && known > 0)
 }
 
 fn read_card(card: &Fields, endpoint: Option<&Url>) -> AgentCard {

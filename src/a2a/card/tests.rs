@@ -145,6 +145,23 @@ fn a_refusal_names_its_cause() {
 }
 
 #[test]
+fn a_url_and_capabilities_make_a_card_only_if_those_are_a2as() {
+    for (rest, is_card) in [
+        (json!({"capabilities": {"search": true, "checkout": {"url": "/buy"}}}), false),
+        (json!({"capabilities": {"search": true}, "version": "1"}), false),
+        (json!({"capabilities": {"search": true, "streaming": true}}), false),
+        (json!({"capabilities": {"search": true, "streaming": true}, "version": "1"}), true),
+        (json!({"capabilities": {"search": true}, "skills": []}), true),
+        (json!({"capabilities": {"streaming": true, "push_notifications": false}}), true),
+        (json!({"capabilities": {}}), true),
+    ] {
+        let mut document = rest.clone();
+        (document["name"], document["url"]) = ("a".into(), "https://a.example".into());
+        assert_eq!(Reading::recognise(&document).is_ok(), is_card, "{rest}");
+    }
+}
+
+#[test]
 fn every_shape_of_a_scheme_reads_the_same() {
     let flow = json!({"tokenUrl": "t", "scopes": {"s": "s"}});
     let tagged = json!({"flows": {"flow": {"$case": "clientCredentials", "value": flow}}});

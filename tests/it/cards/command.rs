@@ -35,7 +35,10 @@ async fn a_refusal_names_the_cause() {
     site.put("/locked.json", 401, "");
     site.put("/huge.json", 200, " ".repeat(2 << 20));
     site.put("/nowhere.json", 200, card("a", "{BASE_URL}"));
+    let manifest = json!({"name": "Shop", "url": site.url, "capabilities": {"search": true, "checkout": true}});
+    site.put("/shop/.well-known/agent.json", 200, manifest);
     for (path, cause) in [
+        ("/shop", "not an Agent Card"),
         ("/html.json", "HTML"),
         ("/locked.json", "401"),
         ("/huge.json", "larger than"),
