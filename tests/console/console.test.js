@@ -154,6 +154,20 @@ scenario("markup and terminal escapes show as text", async (tab, { agents, send 
   await showsAsText("Payloads");
 });
 
+scenario("a departure leads to the task that showed it", async (tab, { agents, send }) => {
+  const { url } = agents.a;
+  agents.a.claims = { supportedInterfaces: [{ url, protocolBinding: "JSONRPC", protocolVersion: "0.3" }] };
+  await tab.goto("#/agents/a");
+  await act(tab, "Approve");
+  await tab.getByText("JSONRPC 0.3", { exact: false }).first().waitFor();
+  const id = await send("a", "hello");
+  await agents.a.finish("done");
+  const departures = tab.getByRole("region", { name: "Departures from A2A" });
+  await departures.getByText("wrong-dialect").waitFor();
+  await departures.getByRole("link", { name: id.slice(-8) }).click();
+  await headed(tab, id.slice(-8));
+});
+
 scenario("numbers in payloads keep every digit", async (tab, { send }) => {
   await tab.goto(`#/tasks/${await send("a", `{ "data": { "order": 9007199254740993, "price": 1.10 } }`)}`);
   await tab.getByRole("button", { name: "Show payloads" }).click();

@@ -1,4 +1,4 @@
-// One agent: its claims beside the evidence, its card, and the diff of a held one.
+// One agent: its claims beside the evidence, where it strays from A2A, its card, and the diff of a held one.
 
 import { call, get } from "./api.js";
 import { h } from "./dom.js";
@@ -32,7 +32,7 @@ export function agentPage({ name }) {
       heading(title, h("a.button", { href: tasksUrl({ agent: name }) }, "Its tasks"), actions(agent)),
       agent.problem && notice("bad", sentence(agent.problem), fallback),
       agent.held && held(name, agent.held),
-      h("div.columns", { key: "columns" }, claims(agent.claims), card(agent)),
+      h("div.columns", { key: "columns" }, h("div.stack", {}, claims(agent.claims), departures(agent)), card(agent)),
     ];
   };
   return { title: name, every: 2000, content };
@@ -111,6 +111,17 @@ function evidence({ evidence: [first, ...rest], counts }) {
     );
   const tally = `${count(counts.passed)} passed, ${count(counts.failed)} failed, ${count(counts.inconclusive)} inconclusive`;
   return [show(first), rest.length > 0 && h("details", {}, h("summary", {}, tally), rest.map(show))];
+}
+
+/** @param {Agent} agent */
+function departures({ departures: all }) {
+  const body = table(all, ({ kind }) => kind, [
+    ["Kind", ({ kind }) => h("span.mono", {}, kind)],
+    ["What the agent did", ({ meaning }) => meaning, "wrap"],
+    ["Tasks", (departure) => count(departure.count)],
+    ["Latest", ({ task }) => taskLink(task)],
+  ]);
+  return all.length > 0 && panel("Departures from A2A", muted("The gateway copes with these"), body);
 }
 
 /** @param {AgentDetail} agent */

@@ -62,6 +62,7 @@ interface Agent {
   internal: boolean;
   problem: string | null;
   claims: Claim[];
+  departures: { kind: string; meaning: string; count: number; task: string }[];
   votes: { cast: number; disagreed: number };
 }
 

@@ -16,7 +16,7 @@ use crate::trust::Report;
 pub enum Command {
     /// List the agents, with their standing
     List,
-    /// Show an agent's claims beside the evidence, and any change to its card that is held
+    /// Show an agent's claims beside the evidence, where it strays from A2A, and any change to its card that is held
     Show { name: String },
     /// Probe an agent now. Exits with 1 if a claim is contradicted
     Verify { name: String },
@@ -57,6 +57,13 @@ const FIELDS: &[Column<'_>] = &[
 
 const FINDINGS: &[Column<'_>] = &[("FIELD", |it| cell(&it["field"])), ("FINDING", |it| cell(&it["message"]))];
 
+const DEPARTURES: &[Column<'_>] = &[
+    ("DEPARTURE", |it| cell(&it["kind"])),
+    ("TASKS", |it| cell(&it["count"])),
+    ("LATEST TASK", |it| cell(&it["task"])),
+    ("MEANING", |it| cell(&it["meaning"])),
+];
+
 impl Action for Command {
     async fn perform(self, admin: &Admin) -> Result<bool> {
         let act = async |name: &str, verb: &str, digest: Option<String>| {
@@ -88,6 +95,9 @@ fn detail(agent: &Value) -> String {
     let mut sections = vec![fields(agent, FIELDS)];
     let reports = Vec::<Report>::deserialize(&agent["claims"]).ok().filter(|reports| !reports.is_empty());
     sections.extend(reports.as_deref().map(verify::table));
+    if !items(&agent["departures"]).is_empty() {
+        sections.push(table(&agent["departures"], DEPARTURES));
+    }
     if !items(&agent["findings"]).is_empty() {
         sections.push(table(&agent["findings"], FINDINGS));
     }
