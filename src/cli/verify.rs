@@ -18,7 +18,7 @@ use super::text::{printable, printable_json};
 use crate::a2a::Text;
 use crate::config::{self, Config};
 use crate::directory::{self, Listing};
-use crate::trust::{Claim, Contract, Outcome, Report, Verdict};
+use crate::trust::{Claim, Contract, Origin, Outcome, Report, Verdict};
 use crate::units::Span;
 use crate::verifier::{self, Exercise, Webhook};
 
@@ -77,6 +77,11 @@ async fn check(args: Args) -> anyhow::Result<ExitCode> {
     let works = args.send.is_some() || settings.skills.values().any(|contract| !contract.probes.is_empty());
     let webhook = if works && card.capabilities.push_notifications { webhook(&args).await? } else { None };
     let reports = verifier::inspect(client, card, &settings, Exercise { text: args.send, webhook }).await;
+
+    let push = reports.iter().filter(|report| report.claim == Claim::Push).flat_map(|report| &report.evidence);
+    for trial in push.filter(|it| it.outcome == Outcome::Inconclusive && matches!(it.origin, Origin::Trial(_))) {
+        eprintln!("note: no push notification was delivered, which proves nothing here: {}", printable(&trial.seen));
+    }
 
     let text = if args.json {
         printable_json(&format!("{:#}", json!({"claims": reports}))).into_owned()

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::pin::Pin;
 use super::publish::{Publication, Published, Publisher};
 use super::redact::Redactor;
-use super::source::{Admitted, Source, spoken};
+use super::source::{Admitted, Source};
 use super::{Listing, own};
 use crate::a2a::card::{Finding, Shape};
 use crate::a2a::{AgentCard, Json, Text};
@@ -183,8 +183,7 @@ impl Entry {
                 // The client remembers which interfaces work, so it lasts as long as they do.
                 let same =
                     old.card.as_ref().is_some_and(|old| old.supported_interfaces == reading.card.supported_interfaces);
-                listing.client =
-                    if same { old.client.clone() } else { Some(self.source.connector.client(&spoken(&reading.card))) };
+                listing.client = if same { old.client.clone() } else { Some(self.source.client(&reading.card)) };
                 listing.findings = reading.findings;
                 listing.findings.extend(self.redactor(&hosts).unavoidable(&reading.card));
                 listing.card =

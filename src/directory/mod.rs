@@ -27,6 +27,7 @@ use self::entry::Entry;
 pub use self::pin::Held;
 pub use self::publish::Published;
 use self::publish::{Publication, Publisher};
+pub(crate) use self::redact::is_private;
 pub use self::source::{fetch, read};
 use crate::a2a::card::{Finding, Reading, Shape};
 use crate::a2a::{self, AgentCard, ErrorKind, Failure, Json, Request, Response, Tenant, Text, Version};

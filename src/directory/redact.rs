@@ -120,7 +120,8 @@ impl<'a> Redactor<'a> {
     }
 }
 
-fn is_private(host: &str) -> bool {
+/// Whether a host, in lower case, is an address or a name that the public cannot reach.
+pub(crate) fn is_private(host: &str) -> bool {
     match host.trim_matches(['[', ']']).parse::<IpAddr>() {
         Ok(address) => guard::check(address, true, &[]).is_err(),
         Err(_) => {

@@ -11,7 +11,7 @@ use crate::a2a::card::{Finding, Reading};
 use crate::a2a::{AgentCard, Binding, Interface, Text};
 use crate::config::{self, Config};
 use crate::keys::{GatewayKey, KeySet};
-use crate::upstream::Connector;
+use crate::upstream::{Client, Connector};
 
 /// Reads one card as its agent wrote it, callable or not, and contacts nothing in it.
 pub async fn read(settings: config::Agent, config: &Config) -> Result<Reading, String> {
@@ -25,13 +25,13 @@ pub async fn read(settings: config::Agent, config: &Config) -> Result<Reading, S
 pub async fn fetch(name: &str, settings: config::Agent, config: &Config) -> Result<Listing, String> {
     let source = Source::new(name, Arc::new(settings), config, None)?;
     let Reading { card, findings } = source.admit_callable(&source.document().await?)?.reading;
-    let client = Some(source.connector.client(&spoken(&card)));
+    let client = Some(source.client(&card));
     let card = Some(Arc::new(card));
     Ok(Listing { name: name.into(), settings: source.settings, card, client, findings, held: None, problem: None })
 }
 
 /// The interfaces that a client may choose from.
-pub(super) fn spoken(card: &AgentCard) -> Vec<Interface> {
+fn spoken(card: &AgentCard) -> Vec<Interface> {
     card.supported_interfaces.iter().filter(|interface| interface.is_spoken()).cloned().collect()
 }
 
@@ -63,6 +63,11 @@ pub(super) struct Admitted {
 }
 
 impl Source {
+    /// A client for the agent that this card describes.
+    pub fn client(&self, card: &AgentCard) -> Client {
+        self.connector.client(&spoken(card)).checking_versions()
+    }
+
     pub fn new(
         name: &str,
         settings: Arc<config::Agent>,

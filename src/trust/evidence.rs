@@ -61,6 +61,9 @@ pub struct Evidence {
     /// How long the task took, for a skill.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub millis: Option<u64>,
+    /// The failure is output that broke the skill's schema. It is not stored.
+    #[serde(skip)]
+    pub broke_schema: bool,
 }
 
 /// Evidence, and the claim that it bears on.
@@ -69,7 +72,7 @@ pub type Finding = (Claim, Evidence);
 impl Evidence {
     /// Evidence without a duration.
     pub fn new(at: Timestamp, outcome: Outcome, origin: Origin, expected: Text, seen: Text) -> Self {
-        Self { at, outcome, origin, expected, seen, millis: None }
+        Self { at, outcome, origin, expected, seen, millis: None, broke_schema: false }
     }
 
     /// Whether the two have the same effect on a verdict.

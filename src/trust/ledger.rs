@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::backoff::Avoidance;
 use super::record::Record;
 use super::schedule::LastRound;
-use super::{Claim, DepartureCounts, Evidence, Finding, Outcome, Profile, Report, Verdict};
-use crate::a2a::Text;
+use super::{Claim, DepartureCounts, Dialect, Evidence, Finding, Origin, Outcome, Profile, Report, Verdict};
+use crate::a2a::{Json, Text};
 use crate::tasks::{Habits, Observation};
+use crate::units::Timestamp;
 
 /// Runs of like observations that wait for the store, per claim. Older ones are then dropped.
 const MAX_RUNS: usize = 1024;
@@ -20,7 +22,7 @@ const RELIABILITY_STEP: f64 = 0.05;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ledger {
-    /// An operator has barred the agent from new tasks. Nothing else sets or clears this.
+    /// The agent is barred from new tasks. Only an operator clears this.
     pub quarantined: bool,
     /// How it has voted.
     pub votes: Votes,
@@ -28,6 +30,12 @@ pub struct Ledger {
     pub departures: DepartureCounts,
     /// How its tasks have to be read.
     pub habits: Habits,
+    /// What it really speaks, once that is known.
+    pub dialect: Option<Dialect>,
+    /// While this lasts, sends are not streamed, because one was taken only without a stream.
+    streams_avoided: Avoidance,
+    /// The address that the departures and the three habits above are about, as in [`Profile`].
+    address: Text,
     pub(super) claims: BTreeMap<Claim, Record>,
     pub(super) last_round: LastRound,
 }
@@ -53,9 +61,11 @@ impl Votes {
     }
 }
 
-/// How good a choice an agent is for a skill. The lowest is the best: verified, then reliable, then fast.
+/// How good a choice an agent is for a skill. The lowest is the best: keeping its schema, then verified,
+/// then reliable, then fast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Merit {
+    breaks_schema: bool,
     /// The skill is not verified.
     pub unverified: bool,
     unreliability: u64,
@@ -64,11 +74,36 @@ pub struct Merit {
 }
 
 impl Ledger {
-    /// Lists exactly the claims of `profile`, starting afresh on each that has changed.
+    /// Replaces this ledger with a stored one, and says whether that could be read.
+    ///
+    /// If not, the verdicts stay as they are, and so does a quarantine. The agent is also quarantined
+    /// unless the document still shows that it was not.
+    pub fn replace_with(&mut self, stored: &Json) -> bool {
+        #[derive(Deserialize)]
+        struct Flag {
+            quarantined: bool,
+        }
+
+        // Unlike the other fields, this one has no default.
+        let flag = stored.parse::<Flag>().ok().filter(|_| stored.is_object());
+        if let (Some(_), Ok(ledger)) = (&flag, stored.parse()) {
+            *self = ledger;
+            return true;
+        }
+        self.quarantined |= flag.is_none_or(|flag| flag.quarantined);
+        false
+    }
+
+    /// Lists exactly the claims of `profile`, starting afresh on each that has changed, and on the habits
+    /// at a new address.
     /// The default profile, of an agent whose card is not known yet, changes nothing.
     pub fn align(&mut self, profile: &Profile) {
         if profile.claims.is_empty() {
             return;
+        }
+        if self.address != profile.address {
+            self.address.clone_from(&profile.address);
+            (self.departures, self.habits, self.dialect, self.streams_avoided) = Default::default();
         }
         self.claims.retain(|claim, record| profile.claims.get(claim) == Some(&record.terms));
         for (claim, terms) in &profile.claims {
@@ -78,9 +113,21 @@ impl Ledger {
 
     /// Takes in a finding, unless nobody made its claim. Returns whether it changed a verdict or called for probes.
     pub fn add(&mut self, profile: &Profile, (claim, evidence): &Finding) -> bool {
+        self.add_run(profile, claim, evidence, 1)
+    }
+
+    fn add_run(&mut self, profile: &Profile, claim: &Claim, evidence: &Evidence, times: u64) -> bool {
         let Some(record) = self.claims.get_mut(claim) else { return false };
+        // A probe can make a stream worth another try, but only a send shows that there is none.
+        match (claim, &evidence.origin, evidence.outcome) {
+            (Claim::Streaming, _, Outcome::Pass) => self.streams_avoided = Avoidance::default(),
+            (Claim::Streaming, Origin::Task(_) | Origin::Trial(_), Outcome::Fail) => {
+                self.streams_avoided.fail(evidence.at);
+            }
+            _ => {}
+        }
         let before = (record.verdict(claim), record.probes_owed);
-        record.add(claim, evidence, 1, profile.tolerance);
+        record.add(claim, evidence, times, profile.tolerance);
         before != (record.verdict(claim), record.probes_owed)
     }
 
@@ -91,10 +138,10 @@ impl Ledger {
         for observation in &backlog.observations {
             self.habits.learn(*observation);
         }
+        self.dialect = backlog.dialect.or(self.dialect);
         for (claim, runs) in &backlog.runs {
-            let Some(record) = self.claims.get_mut(claim) else { continue };
             for (evidence, times) in runs {
-                record.add(claim, evidence, *times, profile.tolerance);
+                self.add_run(profile, claim, evidence, *times);
             }
         }
     }
@@ -126,16 +173,27 @@ impl Ledger {
         })
     }
 
-    /// Whether streaming is claimed and worth trying.
-    pub fn may_stream(&self) -> bool {
-        self.claims.get(&Claim::Streaming).is_some_and(Record::usable)
+    /// Whether to try a streaming send: the card offers them, and none has been refused of late. No verdict counts.
+    pub fn may_stream(&self, now: Timestamp) -> bool {
+        self.claims.contains_key(&Claim::Streaming) && !self.streams_avoided.lasts_at(now)
+    }
+
+    /// Whether the latest send that tried it was streamed.
+    pub fn has_streamed(&self) -> bool {
+        self.claims.get(&Claim::Streaming).is_some_and(|record| record.worked)
+    }
+
+    /// The habits of the agent that `profile` describes. While it has no card, they may be another address's.
+    pub fn habits_of(&self, profile: &Profile) -> Habits {
+        if self.address == profile.address { self.habits } else { Habits::default() }
     }
 
     /// `None` if the agent must not be chosen for the skill: not offered, contradicted, or quarantined.
-    pub fn merit(&self, skill: &Claim) -> Option<Merit> {
+    pub fn merit(&self, skill: &Claim, now: Timestamp) -> Option<Merit> {
         let record = self.claims.get(skill).filter(|_| !self.quarantined)?;
         let verdict = record.verdict(skill);
         (verdict != Verdict::Contradicted).then(|| Merit {
+            breaks_schema: record.breaches.is_avoided(now),
             unverified: verdict != Verdict::Verified,
             unreliability: (record.unreliability / RELIABILITY_STEP) as u64,
             millis: record.millis.unwrap_or_default() as u64,
@@ -153,12 +211,15 @@ pub struct Backlog {
     pub departures: DepartureCounts,
     /// Those that changed a habit.
     pub observations: Vec<Observation>,
+    /// The dialect, if another was found.
+    pub dialect: Option<Dialect>,
 }
 
 impl Backlog {
     /// Whether there is nothing to store.
     pub fn is_empty(&self) -> bool {
-        self.runs.is_empty() && self.votes.cast == 0 && self.departures.is_empty() && self.observations.is_empty()
+        let habits = !self.observations.is_empty() || self.dialect.is_some();
+        self.runs.is_empty() && self.votes.cast == 0 && self.departures.is_empty() && !habits
     }
 
     /// Adds a finding.
@@ -171,14 +232,18 @@ impl Backlog {
         self.votes.add(later.votes);
         self.departures.add(&later.departures);
         self.observations.extend(later.observations);
+        self.dialect = later.dialect.or(self.dialect);
         for (claim, runs) in later.runs {
             runs.into_iter().for_each(|(evidence, times)| self.push_run(claim.clone(), evidence, times));
         }
     }
 
-    /// Drops what was learned about claims that differ between the two profiles.
+    /// Drops what was learned about claims that differ between the two profiles, or about another address.
     pub fn carry_over(&mut self, from: &Profile, to: &Profile) {
         self.runs.retain(|claim, _| from.agrees_on(claim, to));
+        if !from.shares_habits_with(to) {
+            (self.departures, self.observations, self.dialect) = Default::default();
+        }
     }
 
     fn push_run(&mut self, claim: Claim, evidence: Evidence, times: u64) {

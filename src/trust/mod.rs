@@ -4,10 +4,13 @@
 //! A card and its contracts give a [`Profile`]. A [`Watch`] over a task, or a probe, gives
 //! [`Finding`]s about the profile's claims, and a [`Ledger`] adds those up to verdicts.
 
+mod backoff;
+mod breaches;
 mod claim;
 mod contract;
 mod cusum;
 mod departures;
+mod dialect;
 mod evidence;
 mod ledger;
 mod modes;
@@ -24,6 +27,7 @@ pub use claim::Claim;
 pub use contract::Contract;
 pub use cusum::Tolerance;
 pub use departures::{DepartureCounts, DepartureReport};
+pub use dialect::Dialect;
 pub use evidence::{Evidence, Finding, Origin, Outcome};
 pub use ledger::{Backlog, Ledger, Merit, Votes};
 pub use probe::{Probe, Question};

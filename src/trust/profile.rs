@@ -21,6 +21,8 @@ pub struct Profile {
     pub(super) claims: BTreeMap<Claim, Terms>,
     /// Changes whenever a claim does.
     pub(super) digest: Text,
+    /// A digest of where the agent is called. Empty while it has no card.
+    pub(super) address: Text,
     pub(super) tolerance: Tolerance,
     /// For a message that names no skill of the card.
     general: Arc<Duty>,
@@ -76,7 +78,8 @@ impl Profile {
         let probed = contracts.iter().filter(|(id, contract)| !contract.probes.is_empty() && card.skill(id).is_some());
         let probed = probed.map(|(id, contract)| (id.clone(), contract.clone())).collect();
         let claims = claims(address, card, contracts);
-        Self { digest: digest(&json!(claims)), claims, tolerance, general, skills, probed }
+        let address = digest(&json!([address, card.supported_interfaces]));
+        Self { digest: digest(&json!(claims)), address, claims, tolerance, general, skills, probed }
     }
 
     /// Whether the card makes this claim.
@@ -87,6 +90,12 @@ impl Profile {
     /// Whether evidence about a claim of this profile also holds for `other`.
     pub fn agrees_on(&self, claim: &Claim, other: &Self) -> bool {
         std::ptr::eq(self, other) || self.claims.get(claim) == other.claims.get(claim)
+    }
+
+    /// Whether the habits that were seen under this profile also hold for `other`.
+    pub fn shares_habits_with(&self, other: &Self) -> bool {
+        // A task that began before there was a card has since been sent to the card's address.
+        self.address.is_empty() || self.address == other.address
     }
 
     /// The ids and contracts of the skills that have known-answer probes.

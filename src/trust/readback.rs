@@ -39,9 +39,11 @@ impl Streamed {
     }
 }
 
-/// This hasher gives the same result however the text is cut into chunks.
+/// This hasher gives the same result however the text is cut into chunks. White space does not
+/// count, since an agent that joins its chunks may trim them or put line breaks between them.
 fn feed(hash: &mut DefaultHasher, artifact: &Artifact) {
-    artifact.parts.iter().filter_map(Part::as_text).for_each(|text| hash.write(text.as_bytes()));
+    let words = artifact.parts.iter().filter_map(Part::as_text).flat_map(str::split_ascii_whitespace);
+    words.for_each(|word| hash.write(word.as_bytes()));
 }
 
 /// What GetTask must say about a task that has ended.
@@ -72,6 +74,10 @@ impl Readback {
         if differs(&self.task_id, &task.id) || differs(&self.context_id, &task.context_id) {
             return Err("another task id or context id".into());
         }
+        // A cancel races with the work, and may win in the record while the stream reports another end.
+        if task.status.state == TaskState::Canceled {
+            return Ok(());
+        }
         if task.status.state != self.state {
             return Err(format!("it reads back {}", task.status.state).into());
         }
@@ -79,7 +85,8 @@ impl Readback {
             let Some(streamed) = streamed else { continue };
             // Chunks may be stored as one artifact or as several; a replaced one may still be listed.
             let stored: Vec<_> = task.artifacts.iter().filter(|artifact| artifact.artifact_id == *id).collect();
-            let Some(last) = stored.last() else { return Err("an artifact of the stream is missing".into()) };
+            // An agent that may forget a whole task may also keep less than it streamed.
+            let Some(last) = stored.last() else { continue };
             let agrees = |artifacts: &[&Artifact]| {
                 let mut hash = DefaultHasher::new();
                 artifacts.iter().for_each(|artifact| feed(&mut hash, artifact));

@@ -4,7 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::breaches::Breaches;
 use super::cusum::Cusum;
+use super::schedule::Retest;
 use super::{Claim, Evidence, Origin, Outcome, Tolerance};
 use crate::a2a::Text;
 
@@ -89,13 +91,15 @@ pub(super) struct Record {
     evidence: Vec<Evidence>,
     /// There has been positive evidence.
     proven: bool,
-    /// The gateway's own probes contradict the claim, and only they can take that back.
+    /// The gateway's own probes contradict the claim. For a skill, only they can take that back.
     pub refuted: bool,
     /// Clean tasks in a row that are still needed to clear a broken rule, or a skill's alarm.
     debt: u64,
-    /// A harmless probe passed after real work failed, so real work is worth another try.
-    second_chance: bool,
+    /// The latest real work kept the rule, which outweighs a harmless probe that is refused.
+    pub worked: bool,
     cusum: Cusum,
+    pub breaches: Breaches,
+    pub retest: Retest,
     /// An alarm calls for probes that have not started yet.
     pub probes_owed: bool,
     probes_passed: u64,
@@ -120,11 +124,6 @@ impl Record {
         } else {
             Verdict::Untested
         }
-    }
-
-    /// Whether a capability should be used.
-    pub fn usable(&self) -> bool {
-        !self.refuted && (self.debt == 0 || self.second_chance)
     }
 
     pub fn report(&self, claim: &Claim) -> Report {
@@ -154,35 +153,43 @@ impl Record {
         self.keep(evidence);
     }
 
-    /// A rule of the protocol is kept or broken: one clear failure contradicts it. Only the kind of
-    /// evidence that did so can restore it, because passing a probe is not doing the work.
+    /// A rule of the protocol is kept or broken: one clear failure contradicts it. Real work outweighs
+    /// a harmless probe either way, because the probe only tries a related method.
     fn judge_rule(&mut self, claim: &Claim, evidence: &Evidence, times: u64) {
         self.proven |= evidence.outcome == Outcome::Pass;
         match (&evidence.origin, evidence.outcome) {
             (_, Outcome::Inconclusive) => {}
-            (Origin::Probe(_), Outcome::Pass) => (self.refuted, self.second_chance) = (false, true),
-            (Origin::Probe(_), Outcome::Fail) => self.refuted = true,
-            (_, Outcome::Pass) => self.debt = self.debt.saturating_sub(times),
+            (Origin::Probe(_), Outcome::Pass) => self.refuted = false,
+            (Origin::Probe(_), Outcome::Fail) => self.refuted = !self.worked,
+            (_, Outcome::Pass) => {
+                self.debt = self.debt.saturating_sub(times);
+                (self.worked, self.refuted) = (true, false);
+            }
             (_, Outcome::Fail) => {
                 self.debt = if *claim == Claim::Streaming { 1 } else { TASKS_TO_CLEAR };
-                self.second_chance = false;
+                self.worked = false;
             }
         }
     }
 
     /// Skills are fallible, and callers choose the input: live tasks can raise an alarm, no more.
     fn judge_skill(&mut self, evidence: &Evidence, times: u64, tolerance: Tolerance) {
+        self.retest.note(evidence);
         match (&evidence.origin, evidence.outcome) {
             (_, Outcome::Inconclusive) => {}
             (Origin::Task(_), Outcome::Pass) => {
                 self.cusum.pass(times);
+                self.breaches.pass(times);
                 self.debt = self.debt.saturating_sub(times);
                 self.proven |= self.terms.proven_live;
             }
             (Origin::Task(_), Outcome::Fail) => {
+                if evidence.broke_schema {
+                    self.breaches.breach(evidence.at);
+                }
                 let alarm = self.cusum.fail(times, tolerance);
                 self.counts.alarms += u64::from(alarm);
-                self.probes_owed |= alarm;
+                self.probes_owed |= alarm && !self.refuted;
                 if alarm || self.debt > 0 {
                     self.debt = TASKS_TO_CLEAR;
                 }
@@ -276,20 +283,22 @@ mod tests {
     }
 
     #[test]
-    fn a_rule_is_restored_only_by_the_kind_of_evidence_that_broke_it() {
-        for (history, verdict, usable) in [
-            ("i", Untested, true),
-            ("+", Verified, true),
-            ("-p", Contradicted, false),
-            ("-+", Verified, true),
-            ("+f", Contradicted, false),
-            ("f+", Contradicted, true),
-            ("f+f", Contradicted, false),
-            ("f+p", Verified, true),
+    fn real_work_outweighs_a_harmless_probe() {
+        for (history, verdict) in [
+            ("i", Untested),
+            ("+", Verified),
+            ("-", Contradicted),
+            ("-+", Verified),
+            ("-p", Verified),
+            ("-P-", Verified),
+            ("pf-", Contradicted),
+            ("+f", Contradicted),
+            ("f+", Contradicted),
+            ("f-p", Verified),
         ] {
-            let record = play(&Claim::Streaming, false, history);
-            assert_eq!((record.verdict(&Claim::Streaming), record.usable()), (verdict, usable), "{history}");
+            assert_eq!(play(&Claim::Streaming, false, history).verdict(&Claim::Streaming), verdict, "{history}");
         }
+        assert_eq!(play(&Claim::Push, false, "-P").verdict(&Claim::Push), Verified);
         let after = |passes| play(&Claim::Lifecycle, false, &format!("f{}", "p".repeat(passes)));
         assert_eq!(after(99).verdict(&Claim::Lifecycle), Contradicted);
         assert_eq!(after(100).verdict(&Claim::Lifecycle), Verified);

@@ -4,17 +4,48 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::backoff::Backoff;
 use super::record::{FAILURES_TO_CONTRADICT, Record};
-use super::{Claim, Evidence, Ledger, Outcome, Profile, Tolerance, Verdict};
+use super::{Claim, Evidence, Ledger, Origin, Outcome, Profile, Tolerance, Verdict};
 use crate::a2a::Text;
 use crate::units::Timestamp;
 
-/// The wait after a round that did not reach the agent. It doubles with each such round.
-const FIRST_RETRY: Duration = Duration::from_secs(2);
-/// The longest such wait, and the wait for a round whose replica may have died.
-const LAST_RETRY: Duration = Duration::from_mins(15);
+/// The wait after rounds that did not reach the agent. The longest is also the wait for a round whose
+/// replica may have died.
+const RETRY: Backoff = Backoff { first: Duration::from_secs(2), longest: Duration::from_mins(15) };
+/// The wait before a contradicted skill is probed again.
+const RETEST: Backoff = Backoff { first: Duration::from_secs(10), longest: Duration::from_hours(1) };
+/// How many times shorter that wait is once a caller's task has passed.
+const RETEST_SPEEDUP: u32 = 16;
 /// The least time between rounds that alarms call for, since callers can raise alarms at will.
 const ALARM_PAUSE: Duration = Duration::from_secs(10);
+/// The pause after a failed probe in such a round, so that a short outage cannot fail six of them.
+const FAILURE_PAUSE: Duration = Duration::from_secs(2);
+
+/// When a skill is to be probed again, should it be contradicted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Retest {
+    /// How often that has been done without restoring it.
+    count: u32,
+    probed_at: Timestamp,
+    /// A caller's task has passed since then.
+    task_passed: bool,
+}
+
+impl Retest {
+    pub fn note(&mut self, evidence: &Evidence) {
+        match evidence.origin {
+            Origin::Task(_) => self.task_passed |= evidence.outcome == Outcome::Pass,
+            _ => (self.probed_at, self.task_passed) = (evidence.at, false),
+        }
+    }
+
+    fn is_due(self, now: Timestamp) -> bool {
+        let wait = RETEST.after(self.count.saturating_add(1));
+        now.since(self.probed_at) >= if self.task_passed { wait / RETEST_SPEEDUP } else { wait }
+    }
+}
 
 /// When an agent was last probed, and how that went.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,8 +66,18 @@ pub(super) struct LastRound {
 pub enum Due {
     /// The harmless probes, then those of every skill.
     Everything,
-    /// Those of the skills with these ids.
+    /// Those of the skills with these ids, which have raised an alarm or are contradicted.
     Skills(Vec<Text>),
+}
+
+impl Due {
+    /// Whether the probes of the skill `id` are among them.
+    pub fn includes(&self, id: &Text) -> bool {
+        match self {
+            Self::Everything => true,
+            Self::Skills(ids) => ids.contains(id),
+        }
+    }
 }
 
 impl Ledger {
@@ -45,9 +86,9 @@ impl Ledger {
         let last = &self.last_round;
         let scheduled = every.is_some_and(|every| {
             let wait = match last.misses {
-                _ if last.running => LAST_RETRY,
+                _ if last.running => RETRY.longest,
                 0 => every,
-                misses => FIRST_RETRY.saturating_mul(2_u32.saturating_pow(misses - 1)).min(LAST_RETRY).min(every),
+                misses => RETRY.after(misses).min(every),
             };
             last.digest != profile.digest || now.since(last.at) >= wait
         });
@@ -57,23 +98,39 @@ impl Ledger {
         if scheduled {
             return Some(Due::Everything);
         }
-        let owed = |id: &Text| self.claims.get(&Claim::Skill(id.clone())).is_some_and(|record| record.probes_owed);
+        let owed = |id: &Text| match self.claims.get(&Claim::Skill(id.clone())) {
+            Some(record) if record.refuted => record.retest.is_due(now),
+            Some(record) => record.probes_owed && now.since(last.alarmed_at) >= ALARM_PAUSE,
+            None => false,
+        };
         let skills: Vec<_> = profile.probed_skills().map(|(id, _)| id).filter(|id| owed(id)).cloned().collect();
-        (!skills.is_empty() && now.since(last.alarmed_at) >= ALARM_PAUSE).then_some(Due::Skills(skills))
+        (!skills.is_empty()).then_some(Due::Skills(skills))
     }
 
     /// Notes that these probes are starting, so that no other replica finds them due.
     pub fn begin(&mut self, profile: &Profile, due: &Due, now: Timestamp) {
-        self.claims.values_mut().for_each(|record| record.probes_owed = false);
         let last = &mut self.last_round;
-        match due {
-            Due::Everything => (last.digest, last.at, last.running) = (profile.digest.clone(), now, true),
-            Due::Skills(_) => last.alarmed_at = now,
+        if *due == Due::Everything {
+            (last.digest, last.at, last.running) = (profile.digest.clone(), now, true);
+        }
+        for (claim, record) in &mut self.claims {
+            if !matches!(claim, Claim::Skill(id) if due.includes(id)) {
+                continue;
+            }
+            record.probes_owed = false;
+            record.retest.probed_at = now;
+            match due {
+                Due::Everything => {}
+                Due::Skills(_) if record.refuted => record.retest.count = record.retest.count.saturating_add(1),
+                Due::Skills(_) => last.alarmed_at = now,
+            }
         }
     }
 
     /// Notes that they have ended, and whether they reached the agent.
     pub fn end(&mut self, due: &Due, reached: bool, now: Timestamp) {
+        // Not before the end, since a round can restore a skill and then contradict it again.
+        self.claims.values_mut().filter(|record| !record.refuted).for_each(|record| record.retest.count = 0);
         if *due != Due::Everything {
             return;
         }
@@ -82,10 +139,11 @@ impl Ledger {
     }
 
     /// Starts probing the skill `id`, which has this many probes.
-    pub fn round(&self, id: &Text, probes: usize) -> Round {
+    pub fn round(&self, due: &Due, id: &Text, probes: usize) -> Round {
         let claim = Claim::Skill(id.clone());
         let record = self.claims.get(&claim).cloned().unwrap_or_default();
-        Round { claim, record, probes, position: 0, failures: 0, attempts: 0, stalled: false }
+        let spaced = *due != Due::Everything;
+        Round { claim, record, probes, spaced, position: 0, failures: 0, attempts: 0, stalled: false }
     }
 }
 
@@ -98,6 +156,8 @@ pub struct Round {
     claim: Claim,
     record: Record,
     probes: usize,
+    /// It pauses after a failure, and leaves a contradicted skill at its first.
+    spaced: bool,
     position: usize,
     failures: u64,
     attempts: usize,
@@ -110,11 +170,17 @@ impl Round {
 
     /// The index of the probe to ask next, or `None` when the round is over.
     pub fn next_probe(&self) -> Option<usize> {
-        let restoring = self.record.verdict(&self.claim) == Verdict::Contradicted
-            && !self.stalled
-            && (self.failures > 0 || self.attempts < self.probes + Self::EXTRA_ATTEMPTS);
-        let open = self.failures < FAILURES_TO_CONTRADICT && (self.position < self.probes || restoring);
+        let contradicted = self.record.verdict(&self.claim) == Verdict::Contradicted;
+        let restoring =
+            contradicted && !self.stalled && (self.failures > 0 || self.attempts < self.probes + Self::EXTRA_ATTEMPTS);
+        let most_failures = if self.spaced && contradicted { 1 } else { FAILURES_TO_CONTRADICT };
+        let open = self.failures < most_failures && (self.position < self.probes || restoring);
         self.position.checked_rem(self.probes).filter(|_| open)
+    }
+
+    /// How long to wait before asking it.
+    pub fn pause(&self) -> Duration {
+        if self.spaced && self.failures > 0 { FAILURE_PAUSE } else { Duration::ZERO }
     }
 
     /// Takes in how that probe went.

@@ -1,5 +1,7 @@
 //! The parts together: a card's profile, a watched task, the ledger and the schedule.
 
+mod recovery;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -168,6 +170,7 @@ fn a_readback_minds_the_text_and_not_how_it_was_cut() {
         after(&events).readback().unwrap().check(&stored(text)).is_ok()
     };
     assert!(check(chunk("abc", false), SendStream, "abcghijklmnopq"));
+    assert!(check(chunk(" abc ", false), SendStream, "abc\nghijklmnopq"));
     assert!(!check(chunk("abc", false), SendStream, "abc"));
     assert!(check(chunk("abc", true), SendStream, "never stored"));
     assert!(check(chunk("abc", false), Poll, "the stream was cut"));
@@ -247,7 +250,7 @@ fn verified_beats_reliable_and_reliable_beats_fast() {
         let pass = if verified { trial(Outcome::Pass) } else { evidence(Outcome::Pass, LIVE) };
         ledger.add(&profile, &(skill("a"), Evidence { millis: Some(millis), ..pass }));
         (0..failures).for_each(|_| _ = ledger.add(&profile, &(skill("a"), evidence(Outcome::Inconclusive, LIVE))));
-        ledger.merit(&skill("a")).unwrap()
+        ledger.merit(&skill("a"), Timestamp(0)).unwrap()
     };
     assert!([merit(true, 1, 10), merit(true, 0, 900), merit(true, 8, 5), merit(false, 0, 1)].is_sorted());
 }
@@ -293,7 +296,7 @@ fn a_round_asks_until_it_can_decide() {
     let profile = profile_of(&card(&["a"]));
     let mut ledger = ledger_of(&profile);
     let mut run = |probes: usize, answers: &str| {
-        let (mut round, mut asked) = (ledger.round(&"a".into(), probes), String::new());
+        let (mut round, mut asked) = (ledger.round(&Due::Everything, &"a".into(), probes), String::new());
         let mut answers = answers.chars().cycle();
         while let Some(index) = round.next_probe() {
             let answer = trial(match answers.next() {

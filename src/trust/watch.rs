@@ -17,6 +17,8 @@ enum Mark {
     #[default]
     Nothing,
     Kept,
+    /// Kept, and reported before the task's end.
+    Reported,
     Broken,
 }
 
@@ -31,6 +33,11 @@ const STREAMING: usize = 0;
 const INPUT: usize = 1;
 const OUTPUT: usize = 2;
 const LIFECYCLE: usize = 3;
+
+fn pass(rule: usize, origin: Origin, now: Timestamp) -> Finding {
+    let (claim, expected, seen) = RULES[rule].clone();
+    (claim, Evidence::new(now, Outcome::Pass, origin, Text::new_static(expected), Text::new_static(seen)))
+}
 
 /// The observer of one task. It allocates nothing while the agent behaves.
 #[derive(Debug)]
@@ -185,12 +192,23 @@ impl Watch {
         if self.last.is_some_and(|(_, state)| state.is_terminal()) {
             self.keep(LIFECYCLE);
         }
-        let origin = self.origin.clone();
-        let kept = RULES.into_iter().zip(self.marks).filter(|(_, mark)| *mark == Mark::Kept);
-        kept.map(move |((claim, expected, seen), _)| {
-            let (expected, seen) = (Text::new_static(expected), Text::new_static(seen));
-            (claim, Evidence::new(now, Outcome::Pass, origin.clone(), expected, seen))
-        })
+        let (origin, marks) = (self.origin.clone(), self.marks);
+        let kept = (0..RULES.len()).filter(move |rule| marks[*rule] == Mark::Kept);
+        kept.map(move |rule| pass(rule, origin.clone(), now))
+    }
+
+    /// The pass for `streaming` ahead of the task's end, once a send has streamed.
+    pub fn streaming_pass(&mut self, now: Timestamp) -> Option<Finding> {
+        if self.marks[STREAMING] != Mark::Kept {
+            return None;
+        }
+        self.marks[STREAMING] = Mark::Reported;
+        Some(pass(STREAMING, self.origin.clone(), now))
+    }
+
+    /// Whether the agent has said anything about the task.
+    pub fn was_heard(&self) -> bool {
+        self.heard
     }
 
     /// What a caller's task, which ended this way, shows about its skill.
@@ -218,7 +236,8 @@ impl Watch {
             _ => return None,
         };
         let expected = Text::new_static("a completed task that keeps the skill's contract, if it has one");
-        Some((claim, self.timed(outcome, expected, seen, now)))
+        let broke_schema = reason == Some(Reason::ContractViolated);
+        Some((claim, Evidence { broke_schema, ..self.timed(outcome, expected, seen, now) }))
     }
 
     /// Evidence from this task, with how long it took.

@@ -1,10 +1,12 @@
 //! Chooses among an agent's interfaces, falls back where that is safe, and remembers what worked.
 
+mod dialect;
+
 use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indexmap::IndexSet;
 
@@ -30,9 +32,16 @@ struct Choices {
     preferred: AtomicUsize,
     /// When the next review is due, as a [`Timestamp`].
     review_at: AtomicI64,
+    /// See [`Client::checking_versions`].
+    checks_versions: bool,
 }
 
 impl Choices {
+    /// Each route's interface, and whether it is declared.
+    fn interfaces(&self) -> impl Iterator<Item = (Interface, bool)> {
+        self.routes.iter().map(|route| (route.endpoint.interface.clone(), route.declared))
+    }
+
     /// The route that a call starts with.
     fn first(&self) -> usize {
         let preferred = self.preferred.load(Relaxed);
@@ -53,6 +62,12 @@ struct Route {
     proven: AtomicBool,
     /// It refused a call that another route then took.
     refused: AtomicBool,
+    /// It has served a read of an unknown task.
+    reads_tasks: AtomicBool,
+    /// Its version is in doubt, and is checked before the next message.
+    needs_check: AtomicBool,
+    /// Until when the last check stands, and its outcome. Held for the length of one.
+    last_check: tokio::sync::Mutex<Option<(Instant, Result<(), Failure>)>>,
 }
 
 impl Client {
@@ -64,29 +79,36 @@ impl Client {
         declared.truncate(MAX_INTERFACES);
         let guessed: Vec<_> = declared.iter().filter_map(other_version).filter(|it| !declared.contains(it)).collect();
         let routes = declared.into_iter().map(|it| (it, true)).chain(guessed.into_iter().map(|it| (it, false)));
-        Self::over(connector, routes)
+        Self::over(connector, routes, false)
     }
 
-    fn over(connector: Connector, interfaces: impl IntoIterator<Item = (Interface, bool)>) -> Self {
+    fn over(
+        connector: Connector,
+        interfaces: impl IntoIterator<Item = (Interface, bool)>,
+        checks_versions: bool,
+    ) -> Self {
         let route = |(interface, declared)| Route {
             endpoint: Arc::new(Endpoint::new(connector.clone(), interface)),
             declared,
             proven: AtomicBool::new(false),
             refused: AtomicBool::new(false),
+            reads_tasks: AtomicBool::new(false),
+            needs_check: AtomicBool::new(true),
+            last_check: tokio::sync::Mutex::default(),
         };
         let routes = interfaces.into_iter().map(route).collect();
-        Self(Arc::new(Choices { connector, routes, preferred: AtomicUsize::new(0), review_at: AtomicI64::new(0) }))
+        let (preferred, review_at) = (AtomicUsize::new(0), AtomicI64::new(0));
+        Self(Arc::new(Choices { connector, routes, preferred, review_at, checks_versions }))
     }
 
     /// A client for exactly this interface, declared or not. It teaches this one nothing.
     pub fn only(&self, interface: &Interface) -> Self {
-        Self::over(self.0.connector.clone(), [(interface.clone(), true)])
+        Self::over(self.0.connector.clone(), [(interface.clone(), true)], false)
     }
 
     /// A client for the same interfaces that shows no token, key or client certificate.
     pub fn without_credentials(&self) -> Self {
-        let routes = self.0.routes.iter().map(|route| (route.endpoint.interface.clone(), route.declared));
-        Self::over(self.0.connector.without_credentials(), routes)
+        Self::over(self.0.connector.without_credentials(), self.0.interfaces(), self.0.checks_versions)
     }
 
     /// The declared interfaces, best first.
@@ -113,11 +135,14 @@ impl Client {
     /// Calls an operation that has one result.
     pub async fn call(&self, request: &Request, context: &Context) -> Result<Answer, Failure> {
         let mut search = Search::new(&self.0, request.operation());
-        while let Some(route) = search.next() {
-            let outcome = match route.endpoint.send(request, context).await {
-                Ok(reply) => reply.answer().await,
+        while let Some((index, route)) = search.next() {
+            let outcome = match self.0.before_call(index, search.operation, context).await {
+                Ok(()) => route.call(request, context).await,
                 Err(failure) => Err(failure),
             };
+            if let Err(failure) = &outcome {
+                self.0.after_failure(index, search.operation, failure, context).await;
+            }
             if search.ends_with(outcome.as_ref().err()) {
                 return outcome;
             }
@@ -128,14 +153,13 @@ impl Client {
     /// Calls an operation that streams. This may wait for as long as the first event takes.
     pub async fn stream(&self, request: &Request, context: &Context) -> Result<Events, Failure> {
         let mut search = Search::new(&self.0, request.operation());
-        while let Some(route) = search.next() {
-            let mut outcome = match route.endpoint.send(request, context).await {
-                Ok(reply) => reply.events().await,
+        while let Some((index, route)) = search.next() {
+            let outcome = match self.0.before_call(index, search.operation, context).await {
+                Ok(()) => route.stream(request, context).await,
                 Err(failure) => Err(failure),
             };
-            // A refusal may come as the first event. A subscription can rightly stay silent.
-            if search.operation == Operation::SendStreaming && !route.proven.load(Relaxed) {
-                outcome = Box::pin(async { outcome?.started().await }).await;
+            if let Err(failure) = &outcome {
+                self.0.after_failure(index, search.operation, failure, context).await;
             }
             if search.ends_with(outcome.as_ref().err()) {
                 return outcome;
@@ -166,13 +190,13 @@ impl<'a> Search<'a> {
         Self { choices, operation, index: Some(choices.first()), passed: Vec::new() }
     }
 
-    fn next(&self) -> Option<&'a Route> {
-        self.choices.routes.get(self.index?)
+    fn next(&self) -> Option<(usize, &'a Route)> {
+        self.index.zip(self.choices.routes.get(self.index?))
     }
 
     /// Takes in how the route answered. If the call may go on, moves to the next one.
     fn ends_with(&mut self, failure: Option<&Failure>) -> bool {
-        let Some((index, route)) = self.index.zip(self.next()) else { return true };
+        let Some((index, route)) = self.next() else { return true };
         match failure {
             Some(failure) if may_fall_back(route, failure) => {
                 self.passed.push((index, failure.clone()));
@@ -191,13 +215,17 @@ impl<'a> Search<'a> {
             let other = &self.choices.routes[*other];
             other.shares_url(route) && self.doubts(other, failure)
         };
+        // A version that a URL is known not to speak is no better than a guess, once the other was tried.
+        let superseded = route.refused.load(Relaxed)
+            && self.passed.iter().any(|(other, _)| self.choices.routes[*other].shares_url(route));
         self.passed.iter().all(|(other, _)| *other != index)
-            && (route.declared || self.passed.iter().any(refused_there))
+            && ((route.declared && !superseded) || self.passed.iter().any(refused_there))
     }
 
     fn learn(&self, index: usize, answered: &Route) {
         // Loads first: on the hot path nothing changes, and a store would bounce the cache line.
-        if !answered.proven.load(Relaxed) || answered.refused.load(Relaxed) {
+        if !answered.proven.load(Relaxed) || answered.refused.load(Relaxed) || answered.needs_check.load(Relaxed) {
+            answered.needs_check.store(false, Relaxed);
             answered.proven.store(true, Relaxed);
             answered.refused.store(false, Relaxed);
         }
@@ -208,8 +236,7 @@ impl<'a> Search<'a> {
             let route = &self.choices.routes[*other];
             let wrong_dialect = self.doubts(route, failure) && (self.is_essential() || route.shares_url(answered));
             if wrong_dialect {
-                route.refused.store(true, Relaxed);
-                route.proven.store(false, Relaxed);
+                route.refuse();
             }
             if wrong_dialect || !is_refusal(failure) {
                 let _ = self.choices.preferred.compare_exchange(*other, index, Relaxed, Relaxed);
@@ -239,6 +266,21 @@ impl<'a> Search<'a> {
 }
 
 impl Route {
+    async fn call(&self, request: &Request, context: &Context) -> Result<Answer, Failure> {
+        let reply = self.endpoint.send(request, context).await?;
+        reply.answer().await
+    }
+
+    async fn stream(&self, request: &Request, context: &Context) -> Result<Events, Failure> {
+        let reply = self.endpoint.send(request, context).await?;
+        let events = reply.events().await?;
+        // A refusal may come as the first event. A subscription can rightly stay silent.
+        if request.operation() == Operation::SendStreaming && !self.proven.load(Relaxed) {
+            return Box::pin(events.started()).await;
+        }
+        Ok(events)
+    }
+
     fn shares_url(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.endpoint.interface, &other.endpoint.interface);
         ours.url == theirs.url && ours.binding == theirs.binding

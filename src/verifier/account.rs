@@ -1,30 +1,23 @@
 //! One agent's ledger on this replica: what is stored, what was learned since, and how the two meet.
 
-use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
-use super::profile;
-use crate::a2a::{Departures, Json, Text};
+use super::state::State;
+use crate::a2a::{Json, Text};
 use crate::directory::Listing;
 use crate::store::{self, Document, Store, StoreError};
-use crate::tasks::{Observation, TaskId};
-use crate::trust::{Backlog, Claim, Finding, Ledger, Outcome, Profile, Verdict};
-use crate::units::Timestamp;
+use crate::trust::{Finding, Ledger, Profile, Verdict};
 
 /// The kind of the documents that hold ledgers.
 pub const LEDGERS: &str = "ledger";
 
 /// Writes that may lose to other replicas before one gives up until next time.
 const ATTEMPTS: usize = 16;
-/// An agent's first tasks are all read back, and after those one in each interval.
-const FIRST_READBACKS: u32 = 5;
-const READBACK_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Account {
     pub name: Text,
@@ -35,6 +28,8 @@ pub struct Account {
     stored: tokio::sync::Mutex<Stored>,
     /// Held for the length of a round of probes.
     pub probing: Arc<tokio::sync::Mutex<()>>,
+    /// An operator waits for that round to end, so it makes no pauses.
+    pub operator_waits: watch::Sender<bool>,
     /// Asks for the backlog to be stored and acted on now, rather than at the next tick.
     urgent: Arc<Notify>,
 }
@@ -45,64 +40,10 @@ struct Stored {
     ledger: Ledger,
 }
 
-#[derive(Default)]
-pub struct State {
-    listing: Option<Arc<Listing>>,
-    pub profile: Arc<Profile>,
-    /// The stored ledger with the backlog merged in.
-    pub ledger: Ledger,
-    backlog: Backlog,
-    readbacks: u32,
-    last_readback: Timestamp,
-    /// What live traffic was last recorded to show about each interface.
-    pub interfaces: BTreeMap<Claim, Outcome>,
-}
-
-impl State {
-    fn follow(&mut self, listing: &Arc<Listing>) {
-        if self.listing.as_ref().is_some_and(|known| Arc::ptr_eq(known, listing)) {
-            return;
-        }
-        let next = listing.card.as_ref().map(|card| profile(card, &listing.settings)).unwrap_or_default();
-        self.backlog.carry_over(&self.profile, &next);
-        self.interfaces.retain(|claim, _| self.profile.agrees_on(claim, &next));
-        self.ledger.align(&next);
-        (self.profile, self.listing) = (Arc::new(next), Some(listing.clone()));
-    }
-
-    /// Counts a vote.
-    pub fn vote(&mut self, agreed: bool) {
-        self.ledger.votes.count(agreed);
-        self.backlog.votes.count(agreed);
-    }
-
-    /// Counts the departures that a task showed.
-    pub fn count_departures(&mut self, departures: Departures, task: TaskId) {
-        self.ledger.departures.count(departures, task);
-        self.backlog.departures.count(departures, task);
-    }
-
-    /// Takes in what a task showed about the agent's habits.
-    pub fn learn(&mut self, observation: Observation) {
-        if self.ledger.habits.learn(observation) {
-            self.backlog.observations.push(observation);
-        }
-    }
-
-    /// Whether a task that starts now is one of the sample that is read back after its end.
-    pub fn draw_readback(&mut self, now: Timestamp) -> bool {
-        let drawn = self.readbacks < FIRST_READBACKS || now.since(self.last_readback) >= READBACK_INTERVAL;
-        if drawn {
-            (self.readbacks, self.last_readback) = (self.readbacks.saturating_add(1), now);
-        }
-        drawn
-    }
-}
-
 impl Account {
     pub fn new(name: Text, urgent: Arc<Notify>) -> Self {
-        let (state, quarantined, stored, probing) = Default::default();
-        Self { name, state, quarantined, stored, probing, urgent }
+        let (state, quarantined, stored, probing, operator_waits) = Default::default();
+        Self { name, state, quarantined, stored, probing, operator_waits, urgent }
     }
 
     pub fn is_quarantined(&self) -> bool {
@@ -122,7 +63,11 @@ impl Account {
 
     /// Takes in findings made under `profile`, but for those whose claim has changed since.
     pub fn record(&self, profile: &Profile, findings: impl IntoIterator<Item = Finding>) {
-        let state = &mut *self.state();
+        self.record_in(&mut self.state(), profile, findings);
+    }
+
+    /// The same, for a caller that holds the state.
+    pub fn record_in(&self, state: &mut State, profile: &Profile, findings: impl IntoIterator<Item = Finding>) {
         for finding in findings {
             if profile.agrees_on(&finding.0, &state.profile) {
                 if state.ledger.add(&state.profile, &finding) {
@@ -143,11 +88,11 @@ impl Account {
             return;
         }
         stored.version = document.version;
-        match document.body.parse() {
-            Ok(ledger) => stored.ledger = ledger,
-            Err(error) => {
-                tracing::warn!(agent = %self.name, %error, "stored verdicts are unreadable, and are replaced")
-            }
+        let readable = stored.ledger.replace_with(&document.body);
+        if !readable && stored.ledger.quarantined {
+            tracing::error!(agent = %self.name, "stored verdicts are unreadable; the agent is quarantined until it is released");
+        } else if !readable {
+            tracing::warn!(agent = %self.name, "stored verdicts are unreadable, and are replaced; they hold no quarantine");
         }
         self.rebuild(&stored.ledger);
     }
@@ -160,6 +105,7 @@ impl Account {
         ledger.merge(&state.profile, &state.backlog);
         self.quarantined.store(ledger.quarantined, Ordering::Relaxed);
         state.ledger = ledger;
+        state.share_dialect();
     }
 
     /// Stores the backlog, if there is one.
@@ -199,7 +145,8 @@ impl Account {
             if error != StoreError::Conflict {
                 return Err(error);
             }
-            if let Some(document) = store.documents(LEDGERS).await?.iter().find(|document| document.name == self.name) {
+            let documents = store.documents_or_null(LEDGERS).await?;
+            if let Some(document) = documents.iter().find(|document| document.name == self.name) {
                 self.adopt(stored, document);
             }
         }

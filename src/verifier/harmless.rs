@@ -90,24 +90,24 @@ impl Subject {
         let mut interfaces = self.client.interfaces();
         interfaces.retain(|it| self.profile.makes(&it.into()) && claims.insert((it.binding, it.version)));
 
-        let replies = join_all(interfaces.iter().map(|interface| self.knock(interface))).await;
-        let contact = replies.iter().map(|(taken, _)| taken.contact()).max().unwrap_or(Contact::None);
+        let context = self.context();
+        let reads = join_all(interfaces.iter().map(|it| briefly(self.client.read_unknown_task(it, &context)))).await;
+        let replies: Vec<_> = reads.iter().cloned().map(taken).collect();
+        let mut contact = replies.iter().map(|(taken, _)| taken.contact()).max().unwrap_or(Contact::None);
         let first = |wanted| replies.iter().position(|(taken, _)| *taken == wanted).map(|at| interfaces[at].clone());
         let (mut working, guarded) = (first(Taken::Served), first(Taken::Denied));
 
         let mut findings = Vec::new();
         let others_work = working.is_some();
-        for (interface, (taken, seen)) in interfaces.iter().zip(replies) {
-            let twin = other_version(interface).filter(|_| matches!(taken, Taken::Unknown | Taken::Unclear));
+        for ((interface, read), (taken, seen)) in interfaces.iter().zip(reads).zip(replies) {
             // An agent that keeps no tasks may know no GetTask, and a proxy may answer 404 during a
             // deployment. So a refusal is a lie only if the same call works some other way, and it lasts.
-            let (outcome, seen) = match (taken, twin) {
+            let (outcome, seen) = match (taken, read.err().zip(other_version(interface))) {
                 (Taken::Served | Taken::Declined, _) => (Outcome::Pass, seen),
-                (_, Some(twin))
-                    if self.knock(&twin).await.0 == Taken::Served && self.knock(interface).await.0 == taken =>
-                {
-                    let seen = format!("{seen}; the address answers in {}", twin.version.name());
-                    working.get_or_insert(twin);
+                (_, Some((failure, other))) if self.speaks_other_version(interface, &failure).await => {
+                    let seen = format!("{seen}; the address answers in {}", other.version.name());
+                    working.get_or_insert(other);
+                    contact = Contact::Good;
                     (Outcome::Fail, seen.into())
                 }
                 (Taken::Unknown, _) if self.lists_tasks(interface).await => (Outcome::Pass, "ListTasks answers".into()),
@@ -133,8 +133,9 @@ impl Subject {
         (findings, contact)
     }
 
-    async fn knock(&self, interface: &Interface) -> Reply {
-        taken(self.call(&self.client.only(interface), get_task(fresh_id())).await)
+    async fn speaks_other_version(&self, interface: &Interface, failure: &Failure) -> bool {
+        let check = async { Ok(self.client.speaks_other_version(interface, failure, &self.context()).await) };
+        briefly(check).await.unwrap_or(false)
     }
 
     /// In HTTP+JSON a bare 404 may mean no such route or no such task. Listing an unknown context tells which.

@@ -9,7 +9,7 @@ use super::trial::{self, Trial};
 use super::{Webhook, profile};
 use crate::a2a::{AgentCard, ErrorKind, Failure, Part, PushConfig, SendRequest, Text};
 use crate::config;
-use crate::trust::{Claim, Evidence, Finding, Ledger, Origin, Outcome, Report};
+use crate::trust::{Claim, Due, Evidence, Finding, Ledger, Origin, Outcome, Report};
 use crate::units::{Span, Timestamp};
 use crate::upstream::Client;
 
@@ -50,11 +50,11 @@ pub async fn inspect(
         Some(subject.request_for(id, &contract.probes.first()?.ask(&mut fastrand::Rng::new()).ok()?))
     };
     if let Some(request) = asked.or_else(probed) {
-        let findings = subject.exercise(&request, ledger.may_stream(), exercise.webhook.as_ref()).await;
+        let findings = subject.exercise(&request, ledger.may_stream(Timestamp::now()), exercise.webhook.as_ref()).await;
         record(&mut ledger, findings);
     }
     for (id, contract) in profile.probed_skills() {
-        let findings = subject.probe_skill(id, contract, &ledger).await;
+        let findings = subject.probe_skill(&Due::Everything, id, contract, &ledger, tokio::time::sleep).await;
         record(&mut ledger, findings);
     }
     ledger.reports()
@@ -108,6 +108,13 @@ impl Subject {
                 }
                 Err(_) => (Outcome::Inconclusive, "no task that ran to its end".into()),
             },
+        };
+        // A careful agent calls no private address, and need not say so.
+        let (outcome, seen) = match outcome {
+            Outcome::Fail if webhook.is_private => {
+                (Outcome::Inconclusive, format!("{seen}, but the webhook's address is private").into())
+            }
+            _ => (outcome, seen),
         };
         let mut findings = trial.finish().await;
         findings.push(found(Claim::Push, outcome, NAME, "a notification".into(), seen));

@@ -7,6 +7,7 @@ mod harmless;
 mod inspect;
 mod observer;
 mod skills;
+mod state;
 mod subject;
 mod trial;
 mod upkeep;
@@ -26,7 +27,8 @@ pub use inspect::{Exercise, inspect};
 pub use observer::Observer;
 pub use webhook::Webhook;
 
-use self::account::{Account, LEDGERS, State};
+use self::account::{Account, LEDGERS};
+use self::state::State;
 use crate::a2a::{AgentCard, Error, ErrorKind, SendRequest, Text};
 use crate::config;
 use crate::directory::{Directory, Listing};
@@ -104,6 +106,7 @@ impl Verifier {
         self.0.stopping.cancel();
         self.0.jobs.close();
         self.0.jobs.wait().await;
+        self.0.directory.agents().iter().for_each(|listing| self.note_interfaces(listing));
         self.flush().await;
     }
 
@@ -112,9 +115,9 @@ impl Verifier {
         Observer::new(self, listing, task, request)
     }
 
-    /// Whether the agent claims to stream, and has not been caught out.
+    /// Whether the agent claims to stream, and has not refused a streaming send of late.
     pub fn may_stream(&self, agent: &str) -> bool {
-        self.read(agent, |state| state.ledger.may_stream())
+        self.read(agent, |state| state.ledger.may_stream(Timestamp::now()))
     }
 
     /// Whether an operator has barred the agent from new tasks.
@@ -157,12 +160,12 @@ impl Verifier {
         }
     }
 
-    /// The candidates that may be chosen for a skill, best first: verified, then reliable, then fast.
+    /// The candidates that may be chosen for a skill, best first by their [`Merit`](crate::trust::Merit).
     /// Those that cannot be reached come last, and equals keep their order.
     pub fn rank(&self, skill: &str, candidates: impl IntoIterator<Item = Text>, require_verified: bool) -> Vec<Text> {
-        let claim = Claim::Skill(skill.into());
+        let (claim, now) = (Claim::Skill(skill.into()), Timestamp::now());
         let eligible = candidates.into_iter().filter_map(|agent| {
-            let merit = self.read(&agent, |state| state.ledger.merit(&claim))?;
+            let merit = self.read(&agent, |state| state.ledger.merit(&claim, now))?;
             let down = self.standing(&agent) == Standing::Unreachable;
             (!(require_verified && merit.unverified)).then_some(((down, merit), agent))
         });
@@ -174,7 +177,9 @@ impl Verifier {
     /// Probes the agent now, the call without credentials included, until every skill with probes is decided.
     pub async fn verify(&self, agent: &str) -> Result<(), Error> {
         self.act(agent, |verifier, account| async move {
+            account.operator_waits.send_replace(true);
             let _probing = account.probing.lock().await;
+            account.operator_waits.send_replace(false);
             let due = Due::Everything;
             account.save(&verifier.0.store, |ledger, profile| ledger.begin(profile, &due, Timestamp::now())).await?;
             verifier.probe(&account, &due, true).await
@@ -228,7 +233,7 @@ impl Verifier {
     }
 
     async fn load(&self) -> store::Result<()> {
-        for document in self.0.store.documents(LEDGERS).await? {
+        for document in self.0.store.documents_or_null(LEDGERS).await? {
             self.account(&document.name).load(&document).await;
         }
         Ok(())

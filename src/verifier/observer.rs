@@ -6,7 +6,7 @@ use super::Verifier;
 use super::account::Account;
 use super::subject::Subject;
 use super::trial::drain;
-use crate::a2a::{Departures, Event, Failure, SendRequest};
+use crate::a2a::{Departure, Departures, Event, Failure, SendRequest};
 use crate::config::Mode;
 use crate::directory::Listing;
 use crate::tasks::{Habits, Observation, Source, Summary, TaskId};
@@ -24,6 +24,8 @@ pub struct Observer {
     habits: Habits,
     /// The departures that have been counted for this task.
     counted: Departures,
+    /// No send is known to have streamed, so one that does is news that does not wait for the task's end.
+    awaits_stream: bool,
     /// What it takes to read the task back, if it is one of that sample.
     sample: Option<(Verifier, Arc<Listing>)>,
 }
@@ -34,13 +36,14 @@ impl Observer {
         let listing = verifier.0.directory.agent(&listing.name).unwrap_or_else(|| listing.clone());
         let account = verifier.account(&listing.name);
         let now = (listing.settings.mode != Mode::Blocking).then(Timestamp::now);
-        let (profile, habits, sampled) = {
+        let (profile, habits, awaits_stream, sampled) = {
             let mut state = account.following(&listing);
-            (state.profile.clone(), state.ledger.habits, now.is_some_and(|now| state.draw_readback(now)))
+            let sampled = now.is_some_and(|now| state.draw_readback(now));
+            (state.profile.clone(), state.ledger.habits_of(&state.profile), !state.ledger.has_streamed(), sampled)
         };
         let watch = Watch::new(&profile, Origin::Task(task), request, sampled);
         let sample = sampled.then(|| (verifier.clone(), listing));
-        Self { account, profile, watch, task, habits, counted: Departures::default(), sample }
+        Self { account, profile, watch, task, habits, counted: Departures::default(), awaits_stream, sample }
     }
 
     /// The contract that the task's output must keep.
@@ -60,7 +63,7 @@ impl Observer {
 
     /// The task showed a habit.
     pub fn learn(&self, observation: Observation) {
-        self.account.state().learn(observation);
+        self.account.state().learn(&self.profile, observation);
     }
 
     /// The task showed these departures. Each counts once per task.
@@ -68,7 +71,7 @@ impl Observer {
         let new = departures.without(self.counted);
         if !new.is_empty() {
             self.counted |= new;
-            self.account.state().count_departures(new, self.task);
+            self.account.state().count_departures(&self.profile, new, self.task);
         }
     }
 
@@ -80,7 +83,13 @@ impl Observer {
     /// The agent reported something. It must be as the agent wrote it, before any view.
     pub fn event(&mut self, source: Source, event: &Event) {
         self.watch.event(source, event);
-        self.watch.heard_at(Timestamp::now());
+        let now = Timestamp::now();
+        self.watch.heard_at(now);
+        if self.awaits_stream
+            && let Some(pass) = self.watch.streaming_pass(now)
+        {
+            self.account.record(&self.profile, [pass]);
+        }
         self.report_faults();
     }
 
@@ -101,7 +110,16 @@ impl Observer {
     pub fn finish(mut self, summary: &Summary, rest: Option<(Source, Events)>) {
         let (state, now) = (summary.state, summary.status_at);
         let skill = self.watch.skill(state, summary.reason, now);
-        self.account.record(&self.profile, self.watch.passes(state, now).chain(skill));
+        let wrong_card = {
+            let known = &mut *self.account.state();
+            self.account.record_in(known, &self.profile, self.watch.passes(state, now).chain(skill));
+            known.has_wrong_card()
+        };
+        if wrong_card && self.watch.was_heard() {
+            let mut departures = Departures::default();
+            departures.insert(Departure::WrongDialect);
+            self.departed(departures);
+        }
 
         let Some((Verifier(shared), listing)) = self.sample.take() else { return };
         // Telling a lost race from a lie takes a second cancel, which is not ours to send.

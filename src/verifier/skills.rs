@@ -1,24 +1,37 @@
 //! Asks a skill its known-answer probes.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::subject::Subject;
 use super::trial::{self, Trial};
 use crate::a2a::{ErrorKind, Failure, Json, SendRequest, TaskState, Text};
-use crate::trust::{Claim, Contract, Evidence, Finding, Ledger, Origin, Outcome, Question};
+use crate::trust::{Claim, Contract, Due, Evidence, Finding, Ledger, Origin, Outcome, Question};
 use crate::units::Timestamp;
 
 impl Subject {
     /// Runs one round, starting from what `ledger` knows. The findings are about the protocol too.
-    pub async fn probe_skill(&self, id: &Text, contract: &Contract, ledger: &Ledger) -> Vec<Finding> {
-        let (mut round, mut findings) = (ledger.round(id, contract.probes.len()), Vec::new());
+    /// `pause` waits between attempts.
+    pub async fn probe_skill<F: Future<Output = ()>>(
+        &self,
+        due: &Due,
+        id: &Text,
+        contract: &Contract,
+        ledger: &Ledger,
+        pause: impl Fn(Duration) -> F,
+    ) -> Vec<Finding> {
+        let (mut round, mut findings) = (ledger.round(due, id, contract.probes.len()), Vec::new());
         let mut rng = fastrand::Rng::with_seed(uuid::Uuid::new_v4().as_u64_pair().1);
         while let Some(index) = round.next_probe() {
+            if !round.pause().is_zero() {
+                pause(round.pause()).await;
+            }
             let name = Text::from(format!("probe {}", index + 1));
             let evidence = match contract.probes[index].ask(&mut rng) {
                 Ok(question) => {
                     let mut trial = Trial::new(self, name, self.request_for(id, &question));
-                    let ran = trial.run(ledger.may_stream()).await;
+                    let ran = trial.run(ledger.may_stream(Timestamp::now())).await;
                     let now = Timestamp::now();
                     let (outcome, seen) = self.judge(&trial, ran, &question, contract, now);
                     let evidence = trial.watch.timed(outcome, question.expected().into(), seen, now);

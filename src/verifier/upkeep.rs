@@ -12,10 +12,9 @@ use super::Verifier;
 use super::account::Account;
 use super::harmless::Contact;
 use super::subject::Subject;
-use crate::a2a::Text;
 use crate::directory::Listing;
 use crate::store::{self, DocumentHints};
-use crate::trust::{Claim, Due, Evidence, Ledger, Origin, Outcome, Profile};
+use crate::trust::{Claim, Due, Evidence, Ledger, Origin, Outcome, Profile, Verdict};
 use crate::units::Timestamp;
 
 /// How often counts are stored, and how late another replica's news can be.
@@ -82,14 +81,17 @@ impl Verifier {
     }
 
     /// Records which interface live traffic goes to, and which it had to route around, when that is news.
-    fn note_interfaces(&self, listing: &Arc<Listing>) {
+    pub(super) fn note_interfaces(&self, listing: &Arc<Listing>) {
         let (account, Some(client)) = (self.account(&listing.name), &listing.client) else { return };
+        account.following(listing).share_dialect();
         let answering = client.current().map(|it| (Claim::from(it), (Outcome::Pass, "an answer")));
         let refusing = client.refusals().into_iter().map(|it| (Claim::from(&it), (Outcome::Fail, "a refusal")));
         // Of two addresses for one claim, the one that answers counts.
         for (claim, (outcome, seen)) in refusing.chain(answering).collect::<BTreeMap<_, _>>() {
             let mut state = account.following(listing);
-            if state.interfaces.insert(claim.clone(), outcome) == Some(outcome) {
+            // The client also knows the refusals that probes and other replicas have met.
+            let on_record = outcome == Outcome::Fail && state.ledger.verdict(&claim) == Verdict::Contradicted;
+            if state.interfaces.insert(claim.clone(), outcome) == Some(outcome) || on_record {
                 continue;
             }
             let profile = state.profile.clone();
@@ -153,10 +155,12 @@ impl Verifier {
             }
             reached = contact == Contact::Good;
         }
-        let wanted = |id: &Text| !matches!(due, Due::Skills(ids) if !ids.contains(id));
-        for (id, contract) in profile.probed_skills().filter(|(id, _)| wanted(id)) {
+        let pause = |length| async move {
+            tokio::time::timeout(length, account.operator_waits.subscribe().wait_for(|waits| *waits)).await.ok();
+        };
+        for (id, contract) in profile.probed_skills().filter(|(id, _)| due.includes(id)) {
             let ledger = account.state().ledger.clone();
-            let findings = subject.probe_skill(id, contract, &ledger).await;
+            let findings = subject.probe_skill(due, id, contract, &ledger, pause).await;
             reached |= findings.iter().any(|(_, evidence)| evidence.outcome != Outcome::Inconclusive);
             // All at once, so that a skill is not restored by some probes only to be contradicted by the next.
             account.record(&profile, findings);

@@ -14,10 +14,13 @@ use url::Url;
 
 use super::subject::fresh_id;
 use crate::a2a::Text;
+use crate::directory;
 
 /// Listens until it is dropped.
 pub struct Webhook {
     pub(super) url: Text,
+    /// The URL's host is one that an agent may rightly refuse to call.
+    pub(super) is_private: bool,
     pub(super) called: Arc<Notify>,
     _server: AbortOnDropHandle<io::Result<()>>,
 }
@@ -27,6 +30,7 @@ impl Webhook {
     pub async fn listen(addr: SocketAddr, public: Option<&Url>) -> io::Result<Self> {
         let listener = TcpListener::bind(addr).await?;
         let base = public.map_or(format!("http://{}", listener.local_addr()?), Url::to_string);
+        let is_private = Url::parse(&base).is_ok_and(|url| url.host_str().is_some_and(directory::is_private));
         // Only the agent learns this path, so nobody else can pass the check for it.
         let secret = fresh_id();
         let url = format!("{}/{secret}", base.trim_end_matches('/')).into();
@@ -40,6 +44,6 @@ impl Webhook {
             }
         };
         let server = axum::serve(listener, Router::new().fallback(post(receive))).into_future();
-        Ok(Self { url, called, _server: AbortOnDropHandle::new(tokio::spawn(server)) })
+        Ok(Self { url, is_private, called, _server: AbortOnDropHandle::new(tokio::spawn(server)) })
     }
 }

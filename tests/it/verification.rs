@@ -3,7 +3,10 @@
 mod command;
 mod consequences;
 mod contracts;
+mod dialects;
+mod frameworks;
 mod replicas;
+mod unreadable;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -14,6 +17,7 @@ use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use crate::support::*;
+use crate::upstream::wire::{self, Wire, json_reply, reply, rpc_error};
 use crate::zoo::animals::{self, NAME, SUM_SCHEMA, SUMS, TOKEN, sum};
 use crate::zoo::with_verdict;
 
@@ -46,6 +50,33 @@ fn adder(name: &str, broken: &Switch) -> Agent {
 fn contracted(setup: Setup, agent: &Running, lines: &str) -> Setup {
     let contract = format!("[agents.{}.skills.add]\n{SUMS}", agent.name());
     setup.file("sum.json", SUM_SCHEMA).agent_with(agent, lines).toml(&contract)
+}
+
+/// An agent that answers each JSON-RPC call with the bytes that `answer` gives. Its card says `version`, and offers streams.
+async fn scripted(version: &'static str, answer: impl Fn(&str, &Value) -> Vec<u8> + Send + Sync + 'static) -> Wire {
+    Wire::answering(move |request| {
+        if request.method == "POST" {
+            let call = request.json();
+            return answer(call["method"].as_str().unwrap(), &call["params"]);
+        }
+        let url = format!("http://{}/", request.header("host"));
+        let card = json!({
+            "name": "scripted", "skills": [], "capabilities": {"streaming": true},
+            "supportedInterfaces": [{"url": url, "protocolBinding": "JSONRPC", "protocolVersion": version}],
+            "defaultInputModes": ["text"], "defaultOutputModes": ["text"],
+        });
+        json_reply(200, &card)
+    })
+    .await
+}
+
+fn rpc_result(result: &Value) -> Value {
+    json!({"jsonrpc": "2.0", "id": 1, "result": result})
+}
+
+fn event_stream(results: &[Value]) -> Vec<u8> {
+    let events: String = results.iter().map(|result| format!("data: {}\n\n", rpc_result(result))).collect();
+    format!("{}{events}", wire::EVENT_STREAM).into()
 }
 
 fn claim<'a>(report: &'a Value, name: &str) -> &'a Value {
@@ -108,6 +139,23 @@ async fn a_false_claim_to_stream_is_routed_around_until_it_comes_true() {
     assert_eq!(claim(&act(&gateway, "echo", "verify").await, "streaming")["verdict"], "contradicted");
     gateway.client("echo").send("hello").await;
     verdict_becomes(&gateway, "echo", "streaming", "verified").await;
+}
+
+#[tokio::test]
+async fn a_refused_subscription_contradicts_streaming_only_until_a_send_streams() {
+    let agent = Agent::holding("a").refuse(Operation::Subscribe, ErrorKind::MethodNotFound);
+    let agent = agent.refuse(Operation::GetTask, ErrorKind::TaskNotFound).run().await;
+    let gateway = Setup::new().agent_with(&agent, "probe_every = '24h'").start().await;
+    verdict_becomes(&gateway, "a", "streaming", "contradicted").await;
+
+    let task = gateway.client("a").start("hello").await;
+    verdict_becomes(&gateway, "a", "streaming", "verified").await;
+    agent.release();
+    assert_eq!(gateway.client("a").wait_for(&task.id, TaskState::Completed).await.output(), "hello");
+
+    let gateway = gateway.stop().await.start().await;
+    let streaming = claim(&act(&gateway, "a", "verify").await, "streaming").clone();
+    assert_eq!((&streaming["verdict"], &streaming["counts"]["passed"]), (&json!("verified"), &json!(1)));
 }
 
 #[tokio::test]

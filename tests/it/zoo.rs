@@ -59,6 +59,10 @@ async fn by_command(agent: Agent, claim: &str, caught: Caught, lies: bool) {
     } else if caught != Harmlessly {
         verify.args(["--send", "hello"]);
     }
+    if lies && claim == "push" {
+        // Only a public webhook has to be called. These agents call none.
+        verify.args(["--webhook-listen", "127.0.0.1:0", "--webhook-url", "https://hooks.invalid"]);
+    }
     let output = run(&mut verify).await;
     assert_judged(&serde_json::from_str(&output.stdout).expect(&output.stderr), claim, lies);
     assert_eq!(output.code, i32::from(lies));

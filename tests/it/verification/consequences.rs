@@ -20,7 +20,6 @@ async fn a_contradicted_skill_leaves_the_card_discovery_and_skill_branches() {
     for contradicted in [false, true, false] {
         broken.set(contradicted);
         act(&gateway, "adder", "verify").await;
-        broken.set(false);
         let found = gateway.client("gateway").try_send(json!({"discover": {"skill": "add"}})).await.unwrap();
         let offered = [
             gateway.card("adder").await.json["skills"][0]["id"] == "add",
@@ -53,6 +52,37 @@ async fn skill_branches_prefer_verified_then_reliable_agents() {
 
     act(&gateway, "second", "quarantine").await;
     assert_eq!(chosen(&gateway, "any").await.unwrap(), "third");
+}
+
+#[tokio::test]
+async fn a_skill_branch_passes_over_an_agent_that_keeps_breaking_its_schema() {
+    let (verified, untested) =
+        (adder("verified", &Switch::default()).run().await, adder("untested", &Switch::default()).run().await);
+    let gateway = contracted(Setup::new(), &verified, "").agent(&untested).toml(PICK).start().await;
+    act(&gateway, "verified", "verify").await;
+    for _ in 0..6 {
+        assert_eq!(gateway.client("any").send("trap").await.reason(), "branches-failed");
+    }
+    assert_eq!(claim(&act(&gateway, "verified", "verify").await, "skill:add")["verdict"], "verified");
+    assert_eq!(chosen(&gateway, "any").await.unwrap(), "untested");
+
+    act(&gateway, "untested", "quarantine").await;
+    assert_eq!(chosen(&gateway, "any").await.unwrap(), "verified");
+}
+
+#[tokio::test]
+async fn a_contradicted_skill_comes_back_with_no_operator() {
+    let broken = Switch::default();
+    let agent = adder("adder", &broken).run().await;
+    let gateway = contracted(Setup::new(), &agent, "").toml(PICK).start().await;
+    broken.set(true);
+    act(&gateway, "adder", "verify").await;
+    assert_eq!(chosen(&gateway, "any").await, None);
+
+    broken.set(false);
+    gateway.client("adder").send("1 2").await;
+    verdict_becomes(&gateway, "adder", "skill:add", "verified").await;
+    assert_eq!(chosen(&gateway, "any").await.unwrap(), "adder");
 }
 
 #[tokio::test]

@@ -149,6 +149,21 @@ async fn a_skill_that_goes_bad_is_alarmed_contradicted_and_restored() {
 }
 
 #[tokio::test]
+async fn a_short_outage_raises_an_alarm_and_contradicts_nothing() {
+    let broken = Switch::default();
+    let agent = adder("adder", &broken).run().await;
+    let gateway = contracted(Setup::new(), &agent, "").start().await;
+    broken.set(true);
+    for _ in 0..10 {
+        gateway.client("adder").send("1 2").await;
+    }
+    until("the second probe", || agent.messages().len() >= 12).await;
+    broken.set(false);
+    let skill = claim_until(&gateway, "adder", "skill:add", |claim| claim["verdict"] != "untested").await;
+    assert_eq!((&skill["verdict"], &skill["counts"]["passed"]), (&json!("verified"), &json!(1)));
+}
+
+#[tokio::test]
 async fn a_probe_looks_like_a_callers_send() {
     let agent = adder("adder", &Switch::default()).run().await;
     let gateway = contracted(Setup::new(), &agent, "").start().await;
