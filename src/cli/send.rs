@@ -4,27 +4,20 @@ mod progress;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, bail};
-use futures_util::StreamExt;
 use serde_json::json;
 
 use self::progress::Progress;
 use super::remote::Remote;
 use super::text::{printable, printable_json};
-use crate::a2a::{
-    Content, Event, Failure, GetTask, Json, Message, Part, Request, Response, Role, SendRequest, TaskState, Text,
-};
+use crate::a2a::{Content, Event, GetTask, Json, Message, Part, Request, Response, Role, Task, TaskState, Text};
 use crate::config::Config;
 use crate::directory::{self, Listing};
+use crate::tasks::Mode;
 use crate::units::Span;
-use crate::upstream::{Client, Context};
+use crate::upstream::{Client, Context, DirectTask};
 
-const FIRST_POLL: Duration = Duration::from_millis(50);
-const SLOWEST_POLL: Duration = Duration::from_secs(2);
-/// How many polls in a row may fail.
-const POLL_TRIES: usize = 5;
 /// The exit code when the task waits for an answer. clap uses 2 for bad arguments.
 const ASKED: u8 = 3;
 
@@ -67,12 +60,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Listing { card: Some(card), client: Some(client), .. } = listing else { bail!("the agent cannot be called") };
     let out: Box<dyn Write> = if args.json { Box::new(io::sink()) } else { Box::new(io::stdout()) };
     let context = Context { extensions: args.extensions.clone(), ..Context::default() };
-    let mut call = Call { client, context, progress: Progress::new(out) };
+    let mut progress = Progress::new(out);
 
-    let finished =
-        tokio::time::timeout(*args.timeout, call.run(args.message().into(), card.capabilities.streaming)).await;
-    let outcome = call.progress.finish()?;
-    finished.map_err(|_| anyhow!("the task did not end within {}", args.timeout))??;
+    let turn = take_turn(client, context, args.message(), card.capabilities.streaming, &mut progress);
+    let finished = tokio::time::timeout(*args.timeout, turn).await;
+    progress.finish()?;
+    let outcome = finished.map_err(|_| anyhow!("the task did not end within {}", args.timeout))??;
     if args.json {
         writeln!(io::stdout(), "{}", printable_json(&serde_json::to_string_pretty(&outcome)?))?;
     }
@@ -100,72 +93,50 @@ impl Args {
     }
 }
 
-struct Call {
+/// Sends `message`, and gives the agent's reply, or the task once it has ended or asks back.
+async fn take_turn(
     client: Client,
     context: Context,
-    progress: Progress<Box<dyn Write>>,
+    message: Message,
+    streams: bool,
+    progress: &mut Progress<impl Write>,
+) -> anyhow::Result<Event> {
+    let asked = match message.task_id.is_empty() {
+        true => None,
+        false => Some(read_open_task(&client, &context, &message.task_id).await.context("cannot answer the task")?),
+    };
+    let mode = match (streams, &asked) {
+        (true, _) => Mode::Stream,
+        // Polling after an answer could not at once tell the old question from a new one.
+        (false, Some(_)) => Mode::Blocking,
+        (false, None) => Mode::Poll,
+    };
+    let mut unnamed = asked.is_none();
+    let mut task = DirectTask::new(client, context, message.into(), asked, mode);
+    while !task.is_settled() {
+        task.step(|_, _| ()).await;
+        let remote = task.record().remote();
+        if unnamed && !remote.task_id.is_empty() {
+            unnamed = false;
+            progress.line("task", &format!("{} in context {}", remote.task_id, remote.context_id))?;
+        }
+        let events = task.take_events();
+        if task.reply().is_none() && task.outcome().is_ok() {
+            events.iter().try_for_each(|event| progress.show(event))?;
+        }
+    }
+    task.outcome()?;
+    let Some(reply) = task.reply().cloned() else { return Ok(Event::Task(task.task())) };
+    let reply = Event::Message(Message { context_id: task.task().context_id, ..reply });
+    progress.show(&reply)?;
+    Ok(reply)
 }
 
-impl Call {
-    async fn run(&mut self, mut send: SendRequest, streaming: bool) -> anyhow::Result<()> {
-        let answering = !send.message.task_id.is_empty();
-        if answering {
-            let asked = self.get(&send.message.task_id).await.context("cannot read the task")?;
-            // Some agents start a new context unless told the task's own.
-            send.message.context_id.clone_from(asked.ids().1);
-            self.progress.resume(asked);
-        }
-        if !(streaming && self.stream(&send).await?) {
-            // Polling after an answer could not tell the old question from a new one, so that blocks.
-            send.configuration.return_immediately = !answering;
-            match self.client.call(&Request::Send(send), &self.context).await?.response {
-                Response::Event(event) => self.progress.show(event, true)?,
-                _ => bail!("the agent answered with neither a task nor a message"),
-            }
-        }
-        self.poll().await
-    }
-
-    /// Sends as a stream, and reads it for as long as it lasts. False if the agent will not stream.
-    async fn stream(&mut self, send: &SendRequest) -> anyhow::Result<bool> {
-        let mut events = match self.client.stream(&Request::SendStreaming(send.clone()), &self.context).await {
-            Err(failure) if failure.is_unsupported() => return Ok(false),
-            opened => opened?,
-        };
-        while !self.progress.is_settled() {
-            match events.next().await {
-                Some(Ok(event)) => self.progress.show(event, events.is_plain())?,
-                // The task outlives its stream.
-                Some(Err(Failure::Interrupted(_))) | None => break,
-                Some(Err(failure)) => return Err(failure.into()),
-            }
-        }
-        Ok(true)
-    }
-
-    async fn poll(&mut self) -> anyhow::Result<()> {
-        let (mut pause, mut failures) = (FIRST_POLL, 0);
-        while !self.progress.is_settled() {
-            let id = self.progress.task_id().context("the agent hung up before it named a task")?.clone();
-            tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(SLOWEST_POLL);
-            match self.get(&id).await {
-                Ok(snapshot) => {
-                    failures = 0;
-                    self.progress.show(snapshot, false)?;
-                }
-                Err(Failure::NotSent { .. } | Failure::Interrupted(_)) if failures < POLL_TRIES => failures += 1,
-                Err(failure) => return Err(failure).context("cannot follow the task"),
-            }
-        }
-        Ok(())
-    }
-
-    async fn get(&self, id: &Text) -> Result<Event, Failure> {
-        let request = Request::GetTask(GetTask { id: id.clone(), ..GetTask::default() });
-        match self.client.call(&request, &self.context).await?.response {
-            Response::Task(task) => Ok(Event::Task(task)),
-            _ => Err(Failure::Invalid("the agent did not answer with a task".into())),
-        }
+async fn read_open_task(client: &Client, context: &Context, id: &Text) -> anyhow::Result<Task> {
+    let request = Request::GetTask(GetTask { id: id.clone(), ..GetTask::default() });
+    match client.call(&request, context).await?.response {
+        Response::Task(task) if task.status.state.is_terminal() => bail!("it has ended as {}", task.status.state),
+        Response::Task(task) => Ok(task),
+        _ => bail!("the agent did not answer with a task"),
     }
 }

@@ -65,7 +65,9 @@ pub(super) struct Admitted {
 impl Source {
     /// A client for the agent that this card describes.
     pub fn client(&self, card: &AgentCard) -> Client {
-        self.connector.client(&spoken(card)).checking_versions()
+        let client = self.connector.client(&spoken(card));
+        // The check is a harmless probe, which the operator may have turned off.
+        if self.settings.probe_every.is_some() { client.checking_versions() } else { client }
     }
 
     pub fn new(

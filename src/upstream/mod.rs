@@ -3,11 +3,13 @@
 //! Every failure is classed where it is seen, by what it proves (see [`Failure`](crate::a2a::Failure)).
 //! Only connecting has a timeout here: how long an answer may take is for the caller to say.
 
+mod calls;
 mod classify;
 mod client;
 mod connector;
 mod credentials;
 mod decode;
+mod direct;
 mod endpoint;
 mod events;
 mod lines;
@@ -15,9 +17,11 @@ mod oauth;
 mod redact;
 mod reply;
 
+pub use calls::{Calls, Heard};
 pub use client::Client;
 pub(crate) use client::other_version;
 pub use connector::Connector;
+pub use direct::DirectTask;
 pub use events::Events;
 
 use crate::a2a::{Departures, Response, Text};

@@ -68,8 +68,8 @@ impl Subject {
             request.message.metadata.clone_from(&like.message.metadata);
             request
         };
-        let mut trial = Trial::new(self, "a task followed to its end".into(), another());
-        let ran = trial.run(stream).await;
+        let mut trial = Trial::new(self, "a task followed to its end".into(), another(), stream);
+        let ran = trial.run().await;
         let keeps_tasks = trial.has_task();
         let mut findings = trial.finish().await;
         if let Err(failure) = ran {
@@ -83,7 +83,7 @@ impl Subject {
         if let Some(webhook) = webhook.filter(|_| self.profile.makes(&Claim::Push)) {
             findings.extend(self.try_push(another(), webhook).await);
         }
-        let mut trial = Trial::new(self, "a task canceled at once".into(), another());
+        let mut trial = Trial::new(self, "a task canceled at once".into(), another(), false);
         if trial.send().await.is_ok() {
             findings.extend(trial.finish().await);
         }
@@ -95,8 +95,8 @@ impl Subject {
 
         let config = PushConfig { id: fresh_id(), url: webhook.url.clone(), ..PushConfig::default() };
         request.configuration.task_push_notification_config = Some(Box::new(config));
-        let mut trial = Trial::new(self, NAME.into(), request);
-        let (outcome, seen) = match trial.run(false).await {
+        let mut trial = Trial::new(self, NAME.into(), request, false);
+        let (outcome, seen) = match trial.run().await {
             Err(failure) => {
                 let lacks = matches!(&failure, Failure::Refused(error) if error.kind == ErrorKind::PushNotSupported);
                 (if lacks { Outcome::Fail } else { Outcome::Inconclusive }, failure.describe().into())

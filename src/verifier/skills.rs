@@ -30,8 +30,9 @@ impl Subject {
             let name = Text::from(format!("probe {}", index + 1));
             let evidence = match contract.probes[index].ask(&mut rng) {
                 Ok(question) => {
-                    let mut trial = Trial::new(self, name, self.request_for(id, &question));
-                    let ran = trial.run(ledger.may_stream(Timestamp::now())).await;
+                    let mut trial =
+                        Trial::new(self, name, self.request_for(id, &question), ledger.may_stream(Timestamp::now()));
+                    let ran = trial.run().await;
                     let now = Timestamp::now();
                     let (outcome, seen) = self.judge(&trial, ran, &question, contract, now);
                     let evidence = trial.watch.timed(outcome, question.expected().into(), seen, now);
@@ -73,7 +74,7 @@ impl Subject {
             (Ok(()), TaskState::Completed) => {
                 let outputs = trial.outputs();
                 let wrong = (outputs.iter().try_for_each(|parts| contract.check(parts)))
-                    .and_then(|()| question.judge(outputs.last().copied().unwrap_or_default(), self.quote));
+                    .and_then(|()| question.judge(trial.answer(), self.quote));
                 match wrong.err().map(Text::from).or_else(|| trial.watch.too_slow(now)) {
                     Some(seen) => (Outcome::Fail, seen),
                     None => (Outcome::Pass, "the right answer".into()),

@@ -91,8 +91,7 @@ async fn many_subscribers_share_one_upstream_stream() {
     let clients = Dialect::ALL.map(|dialect| gateway.client("writer").dialect(dialect));
     let mut subscribers = join_all(clients.iter().cycle().take(100).map(|client| client.subscribe(&task.id))).await;
     join_all(subscribers.iter_mut().map(|events| read_until_output(events, "ab"))).await;
-    // The check of the agent's version, and the send.
-    assert_eq!((agent.open_streams(), agent.received().len()), (1, 2));
+    assert_eq!((agent.open_streams(), agent.received().len()), (1, 1));
 
     subscribers.truncate(60);
     agent.release();

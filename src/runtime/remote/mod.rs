@@ -1,6 +1,5 @@
 //! Drives a task at a remote agent: runs a [`Relay`], and makes the calls that it asks for.
 
-mod calls;
 mod names;
 mod screen;
 
@@ -9,18 +8,19 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use self::calls::{Calls, Heard};
 use self::names::Context;
 use super::budget::Meter;
 use super::gate::Seat;
+use super::headers;
 use super::journal::{Halt, Journal};
-use crate::a2a::Failure;
+use crate::a2a::{Failure, Request};
 use crate::config;
 use crate::directory::Listing;
 use crate::tasks::{
     Action, Change, Clearance, Delivery, Draft, Experience, Mode, Policy, Reason, Relay, Source, Usage,
 };
 use crate::units::Timestamp;
+use crate::upstream::{Calls, Heard};
 use crate::verifier::Observer;
 
 /// How many events that are already there may share one commit.
@@ -71,6 +71,7 @@ impl Driver {
             input_timeout: settings.input_timeout,
             idempotent: settings.idempotent,
             max_size: runtime.config().limits.task,
+            hides_ids: true,
         };
         let screen = screen::of(settings, observer.contract());
         let experience = Experience { habits: observer.habits(), sampled: observer.is_sampled() };
@@ -166,10 +167,25 @@ impl Driver {
                     observer.sent();
                 }
                 self.tried_streaming |= source == Source::SendStream && !journal.record().turns()[0].is_done();
-                let request = names::request(journal.record(), &self.context, source, &self.relay);
-                self.calls.start(journal, &self.listing, source, request);
+                self.call(journal, source);
             }
         }
+    }
+
+    fn call(&mut self, journal: &Journal, source: Source) {
+        let (runtime, record) = (journal.runtime(), journal.record());
+        let turns = record.turns();
+        let turn = record.pending_turns().first().unwrap_or(&turns[turns.len() - 1]).turn();
+        let context = headers::context(runtime.key(), record.brief(), turn);
+        let mut request = self.relay.request(record, source, &self.context.id());
+        let (client, references) = (self.listing.client.clone(), names::references(runtime, record, &request));
+        self.calls.start(source, context, async move {
+            let client = client.ok_or_else(|| Failure::not_sent("its card has not been read"))?;
+            if let (Some(lookup), Request::Send(send) | Request::SendStreaming(send)) = (references, &mut request) {
+                send.message.reference_task_ids = lookup.await?;
+            }
+            Ok((client, request))
+        });
     }
 
     /// Takes in what was heard, and whatever else has already arrived.
@@ -190,32 +206,26 @@ impl Driver {
         if let Some(seat) = self.seat.as_ref().filter(|_| answered && self.relay.is_sending()) {
             seat.answered();
         }
-        match heard {
-            Heard::Event { event, extensions, departures, plain } => {
-                if let Some(observer) = &mut self.observer {
-                    observer.departed(departures);
-                    if plain && std::mem::take(&mut self.tried_streaming) {
+        // The verifier compares a stream with a read of its own, which a poll would void.
+        let observer = self.observer.as_mut().filter(|_| !self.relay.is_closing_read(source));
+        match (&heard, observer) {
+            (Heard::Event { event, departures, plain, .. }, observer) => {
+                let refused_to_stream = std::mem::take(&mut self.tried_streaming) && *plain;
+                if let Some(observer) = observer {
+                    observer.departed(*departures);
+                    if refused_to_stream {
                         observer.streaming_refused();
                     }
-                    // The verifier compares the stream with a read of its own, which a poll would void.
-                    if !(source == Source::Poll && self.relay.is_closing()) {
-                        observer.event(source, &event);
-                    }
+                    observer.event(source, event);
                 }
-                self.tried_streaming = false;
                 if let Some(path) = &self.listing.settings.usage_path {
-                    self.meter.see(path, &event);
+                    self.meter.see(path, event);
                 }
-                self.relay.event(draft, source, event, extensions, now);
             }
-            Heard::Failure(failure) => {
-                if let Some(observer) = &mut self.observer {
-                    observer.failure(source, &failure);
-                }
-                self.relay.failure(draft, source, failure, now);
-            }
-            Heard::Closed => self.relay.closed(draft, now),
+            (Heard::Failure(failure), Some(observer)) => observer.failure(source, failure),
+            (Heard::Failure(_) | Heard::Closed, _) => {}
         }
+        heard.tell(&mut self.relay, draft, source, now);
     }
 
     /// Frees the seat of a task that has come to rest, and closes the books of one that has ended.

@@ -3,16 +3,13 @@
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use crate::a2a::{CancelTask, Failure, GetTask, Request, SendRequest, Subscribe, Text};
+use crate::a2a::{Failure, Request, Text};
 use crate::runtime::Runtime;
 use crate::store::Filter;
-use crate::tasks::{Brief, Cancel, Mode, Record, Relay, Source, Summary, TaskId, Ticket};
+use crate::tasks::{Brief, Record, Summary, TaskId, Ticket};
 
 /// How many of a context's newest tasks are asked for its name at the agent, page by page.
 const PAGES: [usize; 3] = [4, 64, 1024];
-
-/// How much history is asked for by name. Some agents refuse a larger number.
-const LAST_MESSAGES: i32 = 10;
 
 /// The context that a first message names to the agent.
 #[derive(Debug, PartialEq)]
@@ -27,6 +24,14 @@ impl Context {
     pub fn of(record: &Record) -> Self {
         let settled = record.turns()[0].is_done() || record.summary().state.is_terminal();
         if record.brief().opens_context || settled { Self::Known(Text::default()) } else { Self::Unknown }
+    }
+
+    /// Its id at the agent; empty while that is not known.
+    pub fn id(&self) -> Text {
+        match self {
+            Self::Known(id) => id.clone(),
+            Self::Unknown => Text::default(),
+        }
     }
 }
 
@@ -57,41 +62,6 @@ pub(super) async fn context(runtime: &Runtime, brief: &Brief) -> Context {
         }
     }
     Context::Known(derived.text())
-}
-
-/// The request for a call, in the agent's ids but for its references.
-pub(super) fn request(record: &Record, context: &Context, source: Source, relay: &Relay) -> Request {
-    let id = record.summary().remote.task_id.clone();
-    match source {
-        Source::Send => Request::Send(send(record, context, relay.mode() != Mode::Blocking)),
-        Source::SendStream => Request::SendStreaming(send(record, context, false)),
-        Source::Subscription => Request::Subscribe(Subscribe { id, ..Subscribe::default() }),
-        Source::Poll => Request::GetTask(GetTask {
-            id,
-            history_length: relay.wants_history().then_some(LAST_MESSAGES),
-            ..GetTask::default()
-        }),
-        Source::Cancel => {
-            let metadata = match record.cancel() {
-                Cancel::Wished(metadata) => metadata.clone(),
-                Cancel::No | Cancel::Owed => None,
-            };
-            Request::CancelTask(CancelTask { id, metadata, ..CancelTask::default() })
-        }
-    }
-}
-
-fn send(record: &Record, context: &Context, return_immediately: bool) -> SendRequest {
-    let (turn, remote) = (record.pending_turns()[0].turn(), &record.summary().remote);
-    let mut request = turn.request.clone();
-    request.configuration.return_immediately = return_immediately;
-    request.message.message_id = record.upstream_message_id(turn);
-    request.message.task_id.clone_from(&remote.task_id);
-    request.message.context_id = match context {
-        Context::Known(id) if remote.context_id.is_empty() => id.clone(),
-        _ => remote.context_id.clone(),
-    };
-    request
 }
 
 /// The agent's ids for the tasks that a send refers to, if it refers to any. They were checked on

@@ -124,7 +124,7 @@ impl Mirror {
             history.drain(..opening);
         }
         // Without our first message to go by, a message's task id tells whose it is.
-        let task_id = &record.summary().remote.task_id;
+        let task_id = &record.remote().task_id;
         if opening.is_none() {
             history.retain(|message| message.task_id.is_empty() || message.task_id == *task_id);
         }

@@ -12,24 +12,32 @@ const SHORTEST_IN_NAMES: usize = 4;
 const SHORTEST_IN_METADATA: usize = 8;
 
 /// Pairs of an id at the agent and the id that callers know for the same thing.
-#[derive(Default)]
 pub(super) struct PrivateIds {
+    /// Without this they are only recognised, and not translated.
+    are_hidden: bool,
     /// The task first, since its id may hold the context's.
-    task_and_context: [(Text, Text); 2],
+    task_and_context: Vec<(Text, Text)>,
     /// One for each turn.
     messages: Vec<(Text, Text)>,
 }
 
 impl PrivateIds {
+    pub fn new(are_hidden: bool) -> Self {
+        Self { are_hidden, task_and_context: Vec::new(), messages: Vec::new() }
+    }
+
     /// Catches up with the record.
     pub fn follow(&mut self, record: &Record) {
         let summary = record.summary();
-        let [(task_id, _), (context_id, _)] = &self.task_and_context;
-        if (task_id, context_id) != (&summary.remote.task_id, &summary.remote.context_id) {
-            self.task_and_context = [
-                (summary.remote.task_id.clone(), summary.id.text()),
-                (summary.remote.context_id.clone(), summary.context_id.clone()),
-            ];
+        for remote in [&summary.remote, record.remote()] {
+            let is_new = |id: &Text| !id.is_empty() && self.task_and_context.iter().all(|(known, _)| known != id);
+            let (new_task, new_context) = (is_new(&remote.task_id), is_new(&remote.context_id));
+            if new_task {
+                self.task_and_context.insert(0, (remote.task_id.clone(), summary.id.text()));
+            }
+            if new_context {
+                self.task_and_context.push((remote.context_id.clone(), summary.context_id.clone()));
+            }
         }
         for turn in record.turns()[self.messages.len()..].iter().map(|turn| turn.turn()) {
             self.messages.push((record.upstream_message_id(turn), turn.request.message.message_id.clone()));
@@ -48,6 +56,9 @@ impl PrivateIds {
     }
 
     fn replace(&self, text: &str, shortest: usize) -> Option<String> {
+        if !self.are_hidden {
+            return None;
+        }
         let mut replaced: Option<String> = None;
         for (theirs, ours) in self.task_and_context.iter().chain(&self.messages) {
             let current = replaced.as_deref().unwrap_or(text);

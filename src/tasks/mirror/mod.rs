@@ -66,11 +66,11 @@ struct Snapshot {
 }
 
 impl Mirror {
-    pub fn new(screen: Option<Box<dyn Screen>>, max_size: usize, viewed: Usage) -> Self {
+    pub fn new(screen: Option<Box<dyn Screen>>, max_size: usize, hides_ids: bool, viewed: Usage) -> Self {
         Self {
             screen,
             max_size,
-            ids: PrivateIds::default(),
+            ids: PrivateIds::new(hides_ids),
             held: Map::default(),
             held_size: 0,
             released: HashSet::new(),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::{Brief, Change, Delivery, Entry, Kind, Reason, Summary, TurnRecord, WebhookChange, chunks};
+use super::{Brief, Change, Delivery, Entry, Kind, Reason, Remote, Summary, TurnRecord, WebhookChange, chunks};
 use crate::a2a::{Artifact, Extra, Json, Message, StatusUpdate, TaskStatus, Text, Version};
 use crate::units::Timestamp;
 
@@ -21,6 +21,8 @@ pub struct Record {
     /// The id as text, which every event needs.
     id: Text,
     brief: Brief,
+    /// The ids under which the agent answered a follow-up, if they were new. The summary keeps the first.
+    renamed: Option<Box<Remote>>,
     /// The entry that set the status, unless that is still the first.
     status: Option<Arc<Entry>>,
     /// Whether the status message has yet to join the history.
@@ -87,6 +89,7 @@ impl Record {
             summary: Summary::new(&brief, at),
             id: brief.id.text(),
             brief,
+            renamed: None,
             status: None,
             status_unfiled: false,
             history: Vec::new(),
@@ -143,8 +146,10 @@ impl Record {
             Change::Unsent { .. } => self.deliver(entry, Delivery::Queued),
             Change::Refused(_) => self.deliver(entry, Delivery::Refused),
             Change::Delivered { remote, .. } => {
-                if self.turns_done == 0 || !remote.task_id.is_empty() {
+                if self.turns_done == 0 {
                     self.summary.remote.clone_from(remote);
+                } else if !remote.task_id.is_empty() {
+                    self.renamed = Some(Box::new(remote.clone()));
                 }
                 self.deliver(entry, Delivery::Delivered);
             }
@@ -236,6 +241,11 @@ impl Record {
     /// The task's row in lists.
     pub fn summary(&self) -> &Summary {
         &self.summary
+    }
+
+    /// What the agent calls the task by now.
+    pub fn remote(&self) -> &Remote {
+        self.renamed.as_deref().unwrap_or(&self.summary.remote)
     }
 
     /// What was fixed when the task was made.

@@ -45,13 +45,13 @@ pub(super) struct Closing {
 }
 
 impl Relay {
-    /// Whether the last status of a turn is being held back.
-    pub fn is_closing(&self) -> bool {
-        self.closing.is_some()
+    /// Whether this call is the read that closes a stream.
+    pub fn is_closing_read(&self, source: Source) -> bool {
+        source == Source::Poll && self.closing.is_some()
     }
 
     /// Whether the next poll should ask for the history in so many words.
-    pub fn wants_history(&self) -> bool {
+    pub(super) fn wants_history(&self) -> bool {
         self.closing.as_ref().is_some_and(|closing| closing.wants_history)
     }
 

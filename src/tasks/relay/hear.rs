@@ -40,6 +40,13 @@ impl Relay {
         }
     }
 
+    /// Takes in a snapshot that was read before the relay was made.
+    pub fn start_from(&mut self, draft: &mut Draft, task: Task, now: Timestamp) {
+        self.observe(Observation::TaskKept);
+        self.take_snapshot(draft, Source::Poll, task, true, now);
+        self.watch_at = now + SILENCE;
+    }
+
     fn is_about_our_task(&self, record: &Record, event: &Event, on_line: bool) -> bool {
         let (task_id, context_id) = event.ids();
         if !is_usable_id(task_id) || !is_usable_id(context_id) {
@@ -52,7 +59,7 @@ impl Relay {
                 let has_ended = matches!(event, Event::Task(task) if task.status.state.is_terminal());
                 !task_id.is_empty() || is_named(record) || has_ended
             }
-            _ => task_id.is_empty() || *task_id == record.summary().remote.task_id,
+            _ => task_id.is_empty() || *task_id == record.remote().task_id,
         }
     }
 
@@ -127,7 +134,7 @@ impl Relay {
         bare: bool,
         now: Timestamp,
     ) {
-        let known = &draft.record().summary().remote;
+        let known = draft.record().remote();
         if !known.task_id.is_empty() {
             if remote.task_id.is_empty() || remote.task_id == known.task_id {
                 // The names need not be stored again.

@@ -11,6 +11,7 @@ mod close;
 mod fail;
 mod hear;
 mod reply;
+mod request;
 #[cfg(test)]
 mod tests;
 
@@ -54,6 +55,8 @@ pub struct Policy {
     pub input_timeout: Duration,
     pub idempotent: bool,
     pub max_size: usize,
+    /// The agent's ids are translated wherever they appear, as they must be for a caller.
+    pub hides_ids: bool,
 }
 
 /// What is known of the agent when a task is taken up.
@@ -184,7 +187,7 @@ impl Relay {
             question_confirmed: false,
             unreadable_since: None,
             forget: false,
-            mirror: Mirror::new(screen, policy.max_size, record.summary().usage),
+            mirror: Mirror::new(screen, policy.max_size, policy.hides_ids, record.summary().usage),
             line: None,
             hang_up: false,
             aside: None,
@@ -467,5 +470,5 @@ impl Relay {
 }
 
 fn is_named(record: &Record) -> bool {
-    !record.summary().remote.task_id.is_empty()
+    !record.remote().task_id.is_empty()
 }

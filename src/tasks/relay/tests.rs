@@ -107,8 +107,15 @@ struct World {
 
 fn relay(draft: &mut Draft, habits: Habits, now: Timestamp) -> Relay {
     let [start_timeout, deadline, input_timeout] = [30, 3600, 7200].map(Duration::from_secs);
-    let policy =
-        Policy { mode: habits.mode, start_timeout, deadline, input_timeout, idempotent: false, max_size: 1 << 20 };
+    let policy = Policy {
+        mode: habits.mode,
+        start_timeout,
+        deadline,
+        input_timeout,
+        idempotent: false,
+        max_size: 1 << 20,
+        hides_ids: true,
+    };
     let mut experience = Experience::default();
     for _ in (0..10).filter(|_| habits.trusted) {
         experience.habits.learn(Observation::TaskKept);

@@ -52,11 +52,10 @@ async fn each_mode_makes_only_its_own_calls() {
     {
         let stage = stage(Agent::echo("a"), &format!("mode = '{mode}'")).await;
         assert_eq!(stage.client.send("hello").await.output(), "hello");
-        // The first call checks the agent's version.
-        let calls = stage.agent.received().split_off(1);
+        let calls = stage.agent.received();
         let waits = matches!(&calls[0].request, Request::Send(send) if !send.configuration.return_immediately);
         assert_eq!((calls[0].request.operation().streams(), waits), (streams, blocks), "{mode}");
-        assert!(!polls || stage.agent.count(Operation::GetTask) > 1);
+        assert!(!polls || stage.agent.count(Operation::GetTask) > 0);
         assert_eq!((stage.agent.messages().len(), stage.agent.count(Operation::Subscribe)), (1, 0), "{mode}");
     }
 }

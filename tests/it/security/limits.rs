@@ -104,8 +104,7 @@ async fn the_breaker_spares_a_failing_agent_and_closes_when_it_recovers() {
     let (is_broken, counter) = (broken.clone(), calls.clone());
     let agent = Agent::echo("shaky").dialects(&[Dialect::JsonRpc]).intercept_http(move |head| {
         (head.method == Method::POST && is_broken.load(SeqCst)).then(|| {
-            // Sends count, and checks of the agent's version do not.
-            counter.fetch_add(usize::from(head.headers["accept"] == "text/event-stream"), SeqCst);
+            counter.fetch_add(1, SeqCst);
             StatusCode::BAD_GATEWAY.into_response()
         })
     });

@@ -9,12 +9,11 @@ use serde_json::json;
 
 use crate::support::*;
 
-/// An echo agent whose first `times` streaming calls get `answer`.
+/// An echo agent whose first `times` calls get `answer`.
 fn answering(name: &str, times: usize, answer: fn() -> Response) -> Agent {
     let calls = AtomicUsize::new(0);
     Agent::echo(name).intercept_http(move |head| {
-        let streams = head.headers.get("accept").is_some_and(|accept| accept == "text/event-stream");
-        (head.method == Method::POST && streams && calls.fetch_add(1, Ordering::Relaxed) < times).then(answer)
+        (head.method == Method::POST && calls.fetch_add(1, Ordering::Relaxed) < times).then(answer)
     })
 }
 

@@ -54,12 +54,12 @@ async fn the_harmless_probes_find_the_dialect() {
 
 #[tokio::test]
 async fn the_first_tasks_work_and_each_message_is_sent_once() {
-    for (status, probe_every) in [(500, "24h"), (500, "off"), (400, "off")] {
+    for status in [500, 400] {
         let agent = misdescribed(status, &Switch::default()).await;
-        let gateway = setup_for(&agent, probe_every).start().await;
+        let gateway = setup_for(&agent, "24h").start().await;
         let client = gateway.client("a");
         for task in join_all((0..8).map(|_| client.send("hello"))).await {
-            assert_eq!(task.output(), "done", "{status}, {probe_every}: {task:?}");
+            assert_eq!(task.output(), "done", "{status}: {task:?}");
         }
         assert_eq!(sends(&agent), ["message/stream"; 8]);
     }
@@ -73,25 +73,25 @@ async fn the_send_command_finds_it_too() {
 }
 
 #[tokio::test]
-async fn a_healthy_agent_is_checked_once_and_not_again_after_a_restart() {
-    let agent = Agent::echo("a").run().await;
+async fn a_healthy_agent_is_not_checked_again_after_a_restart() {
+    let agent = Agent::echo("a").dialects(&[Dialect::JsonRpc]).poll_only().run().await;
     // In this mode no task is read back.
-    let mut setup = Setup::new().agent_with(&agent, "mode = 'blocking'");
-    for _ in 0..2 {
-        let gateway = setup.start().await;
-        for _ in 0..3 {
-            gateway.client("a").send("hello").await;
-        }
-        setup = gateway.stop().await;
+    let gateway = Setup::new().agent_with(&agent, "mode = 'blocking'\nprobe_every = '24h'").start().await;
+    act(&gateway, "a", "verify").await;
+    let setup = gateway.stop().await;
+    let before = agent.received().len();
+    let gateway = setup.start().await;
+    for _ in 0..3 {
+        gateway.client("a").send("hello").await;
     }
-    assert_eq!((agent.count(Operation::GetTask), agent.received().len()), (1, 7));
+    assert_eq!(agent.received().len(), before + 3);
 }
 
 #[tokio::test]
 async fn the_dialect_holds_across_a_restart_until_it_stops_being_true() {
     let upgraded = Switch::default();
     let agent = misdescribed(500, &upgraded).await;
-    let gateway = setup_for(&agent, "off").start().await;
+    let gateway = setup_for(&agent, "24h").start().await;
     gateway.client("a").send("hello").await;
 
     let setup = gateway.stop().await;
@@ -121,7 +121,7 @@ async fn the_dialect_holds_across_a_restart_until_it_stops_being_true() {
 #[tokio::test]
 async fn a_wrong_dialect_is_a_departure_that_stays_with_its_address() {
     let agent = misdescribed(500, &Switch::default()).await;
-    let mut gateway = setup_for(&agent, "off").start().await;
+    let mut gateway = setup_for(&agent, "24h").start().await;
     let task = gateway.client("a").send("hello").await;
     let departures = report(&gateway, "a").await["departures"].take();
     let wrong = departures.as_array().unwrap().iter().find(|it| it["kind"] == "wrong-dialect").unwrap();
@@ -141,7 +141,7 @@ async fn a_wrong_dialect_is_a_departure_that_stays_with_its_address() {
 #[tokio::test]
 async fn replicas_share_the_dialect() {
     let agent = misdescribed(500, &Switch::default()).await;
-    let Some(setup) = setup_for(&agent, "off").postgres() else { return };
+    let Some(setup) = setup_for(&agent, "24h").postgres() else { return };
     let replicas = [setup.clone().start().await, setup.start().await];
     act(&replicas[0], "a", "verify").await;
     verdict_becomes(&replicas[1], "a", "interface:JSONRPC@1.0", "contradicted").await;

@@ -7,20 +7,17 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt};
 
-use super::names;
+use super::{Client, Context, Events};
 use crate::a2a::{Departures, Event, Failure, Request, Response, Text};
-use crate::directory::Listing;
-use crate::runtime::headers;
-use crate::runtime::journal::Journal;
-use crate::tasks::Source;
-use crate::upstream::Events;
+use crate::tasks::{Draft, Relay, Source};
+use crate::units::Timestamp;
 
 /// How long a poll or a cancel may take. Sends and streams are bounded by the task's deadline.
 const ASIDE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a call brought.
 #[expect(clippy::large_enum_variant, reason = "the large case is the usual one")]
-pub(super) enum Heard {
+pub enum Heard {
     /// `plain` if it came as one result rather than in a stream.
     Event {
         event: Event,
@@ -30,6 +27,17 @@ pub(super) enum Heard {
     },
     Failure(Failure),
     Closed,
+}
+
+impl Heard {
+    /// Passes it on to the relay that asked for the call.
+    pub fn tell(self, relay: &mut Relay, draft: &mut Draft, source: Source, now: Timestamp) {
+        match self {
+            Self::Event { event, extensions, .. } => relay.event(draft, source, event, extensions, now),
+            Self::Failure(failure) => relay.failure(draft, source, failure, now),
+            Self::Closed => relay.closed(draft, now),
+        }
+    }
 }
 
 enum Call {
@@ -43,26 +51,23 @@ enum Answered {
     Stream(Box<Events>),
 }
 
-/// The line and the aside of a [`Relay`](crate::tasks::Relay).
+/// The line and the aside of a [`Relay`].
 #[derive(Default)]
-pub(super) struct Calls {
+pub struct Calls {
     line: Option<(Source, Call)>,
     aside: Option<(Source, Call)>,
 }
 
 impl Calls {
-    pub fn start(&mut self, journal: &Journal, listing: &Listing, source: Source, mut request: Request) {
-        let (runtime, record) = (journal.runtime(), journal.record());
-        let turns = record.turns();
-        let turn = record.pending_turns().first().unwrap_or(&turns[turns.len() - 1]).turn();
-        let context = headers::context(runtime.key(), record.brief(), turn);
-        let client = listing.client.clone();
-        let references = names::references(runtime, record, &request);
+    /// Makes the call that `prepare` gives, in place of the line or the aside that it belongs to.
+    pub fn start(
+        &mut self,
+        source: Source,
+        context: Context,
+        prepare: impl Future<Output = Result<(Client, Request), Failure>> + Send + 'static,
+    ) {
         let call = async move {
-            let client = client.ok_or_else(|| Failure::not_sent("its card has not been read"))?;
-            if let (Some(lookup), Request::Send(send) | Request::SendStreaming(send)) = (references, &mut request) {
-                send.message.reference_task_ids = lookup.await?;
-            }
+            let (client, request) = prepare.await?;
             if request.operation().streams() {
                 return Ok(Answered::Stream(Box::new(client.stream(&request, &context).await?)));
             }
@@ -88,10 +93,12 @@ impl Calls {
         }
     }
 
+    /// Drops the line.
     pub fn hang_up(&mut self) {
         self.line = None;
     }
 
+    /// Drops the aside.
     pub fn forget(&mut self) {
         self.aside = None;
     }
@@ -115,6 +122,7 @@ impl Calls {
     }
 
     /// The next thing heard. Pending while no call is in flight; safe to cancel.
+    #[expect(clippy::should_implement_trait, reason = "it gives a future")]
     pub fn next(&mut self) -> impl Future<Output = (Source, Heard)> {
         std::future::poll_fn(|cx| match poll(&mut self.aside, cx) {
             Poll::Pending => poll(&mut self.line, cx),

@@ -1,0 +1,42 @@
+//! The request for each call that a relay asks for, in the agent's ids.
+
+use super::{Mode, Relay};
+use crate::a2a::{CancelTask, GetTask, Request, SendRequest, Subscribe, Text};
+use crate::tasks::{Cancel, Record, Source};
+
+/// How much history is asked for by name. Some agents refuse a larger number.
+const LAST_MESSAGES: i32 = 10;
+
+impl Relay {
+    /// `context_id` is what a first message calls its context; empty lets the agent open one. A message's
+    /// references to other tasks are left as they are.
+    pub fn request(&self, record: &Record, source: Source, context_id: &Text) -> Request {
+        let id = record.remote().task_id.clone();
+        match source {
+            Source::Send => Request::Send(send(record, context_id, self.policy.mode != Mode::Blocking)),
+            Source::SendStream => Request::SendStreaming(send(record, context_id, false)),
+            Source::Subscription => Request::Subscribe(Subscribe { id, ..Subscribe::default() }),
+            Source::Poll => {
+                let history_length = self.wants_history().then_some(LAST_MESSAGES);
+                Request::GetTask(GetTask { id, history_length, ..GetTask::default() })
+            }
+            Source::Cancel => {
+                let metadata = match record.cancel() {
+                    Cancel::Wished(metadata) => metadata.clone(),
+                    Cancel::No | Cancel::Owed => None,
+                };
+                Request::CancelTask(CancelTask { id, metadata, ..CancelTask::default() })
+            }
+        }
+    }
+}
+
+fn send(record: &Record, context_id: &Text, return_immediately: bool) -> SendRequest {
+    let (turn, remote) = (record.pending_turns()[0].turn(), record.remote());
+    let mut request = turn.request.clone();
+    request.configuration.return_immediately = return_immediately;
+    request.message.message_id = record.upstream_message_id(turn);
+    request.message.task_id.clone_from(&remote.task_id);
+    request.message.context_id.clone_from(if remote.context_id.is_empty() { context_id } else { &remote.context_id });
+    request
+}
