@@ -10,6 +10,7 @@ mod demo;
 mod dialects;
 mod egress;
 mod faults;
+mod field;
 mod flows;
 mod guides;
 mod layers;
