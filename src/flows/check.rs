@@ -74,6 +74,7 @@ fn check_shape(stage: &Stage, earlier: &[Stage]) -> Result<(), String> {
     if let Some(name) = &stage.name {
         ensure(!named(earlier, name), &format!("two stages are named `{name}`"))?;
     }
+    reduce.expr.iter().try_for_each(Expression::check_callables)?;
     check_names(reduce.expr.iter().flat_map(Expression::names), Some("results"), earlier)
 }
 
@@ -81,6 +82,8 @@ fn check_branch(branch: &Branch, earlier: &[Stage]) -> Result<(), String> {
     ensure(branch.agent.is_some() != branch.skill.is_some(), "a branch needs `agent` or `skill`, and not both")?;
     let chooses = !branch.among.is_empty() || branch.require.is_some();
     ensure(branch.skill.is_some() || !chooses, "`among` and `require` need `skill`")?;
+    branch.text.iter().try_for_each(Template::check_callables)?;
+    branch.when.iter().try_for_each(Expression::check_callables)?;
     let names = branch.text.iter().flat_map(Template::names).chain(branch.when.iter().flat_map(Expression::names));
     check_names(names, branch.for_each.as_ref().map(|_| "item"), earlier)
 }
@@ -176,6 +179,12 @@ mod tests {
             ("branches = [{ agent = 'a', repeat = 257 }]", "at most 256"),
             ("branches = [{ agent = 'a', text = '{{ input' }]", "broken template"),
             ("branches = [{ agent = 'a', when = 'input ==' }]", "broken expression"),
+            ("branches = [{ agent = 'a', text = '{{ input | uper }}' }]", "no filter named `uper`"),
+            ("branches = [{ agent = 'a', when = 'false and input is not evn' }]", "no test named `evn`"),
+            (
+                "branches = [{ agent = 'a' }], reduce = { kind = 'expr', expr = 'results | avg' }",
+                "no filter named `avg`",
+            ),
             ("branches = [{ agent = 'a', for_each = 'items' }]", "not a JSONPath"),
             ("branches = [{ agent = 'a', text = '{{ item }}' }]", "`item` is not defined"),
             ("name = 's', branches = [{ agent = 'a', text = '{{ stages.s }}' }]", "no earlier stage is named `s`"),

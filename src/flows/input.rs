@@ -5,8 +5,10 @@ use std::cell::LazyCell;
 use smol_str::format_smolstr;
 
 use super::payload::{self, Payload};
+use super::place::Place;
 use super::reduce::Failure;
 use super::spec::{Branch, MAX_WIDTH, Stage};
+use super::template::TemplateError;
 use crate::a2a::{Message, Part, Text};
 use crate::tasks::Reason;
 use crate::views::Value;
@@ -32,7 +34,7 @@ pub(super) struct Planned {
 impl Input {
     /// The first stage's input, whose parts pass on as the caller wrote them.
     pub fn first(request: &Message) -> Result<Self, Failure> {
-        let Payload { value, files } = Payload::of_message(request);
+        let Payload { value, files, .. } = Payload::of_message(request);
         let too_large = |_| Failure::new(Reason::TooLarge, "the message's data is too large to read");
         let value = value.transpose().map_err(too_large)?.unwrap_or_default();
         let stages = Value::Object(Default::default());
@@ -52,12 +54,12 @@ impl Input {
         Self { scope, parts, files }
     }
 
-    /// The branches of `stage`, in order.
-    pub fn plan(&self, stage: &Stage) -> Result<Vec<Planned>, Failure> {
+    /// The branches of a stage, in order.
+    pub fn plan(&self, place: Place) -> Result<Vec<Planned>, Failure> {
         let too_wide = || Failure::new(Reason::TooLarge, format!("a stage may have at most {MAX_WIDTH} branches"));
         let mut planned = Vec::new();
-        let input = LazyCell::new(|| self.scope.get("input").map(Value::decoded).unwrap_or_default());
-        for (spec, branch) in stage.branches.iter().enumerate() {
+        let input = LazyCell::new(|| self.scope.get("input").map(Value::embedded).unwrap_or_default());
+        for (spec, branch) in place.stage.branches.iter().enumerate() {
             let items = match &branch.for_each {
                 Some(path) => path.first(MAX_WIDTH + 1, &input).into_iter().cloned().map(Some).collect(),
                 None => vec![None],
@@ -71,7 +73,7 @@ impl Input {
             let mut count = 0;
             for item in items {
                 let chosen = branch.when.as_ref().map_or(Ok(true), |when| when.holds(&self.scope_for(item.as_ref())));
-                if !chosen.map_err(|cause| Failure::new(Reason::FlowError, format!("`when` failed: {cause}")))? {
+                if !chosen.map_err(|error| place.failure(Some(&name), "when", &error))? {
                     continue;
                 }
                 if planned.len() + branch.copies() > MAX_WIDTH {
@@ -88,8 +90,8 @@ impl Input {
     }
 
     /// What `branch` is sent.
-    pub fn parts_for(&self, branch: &Branch, item: Option<&Value>) -> Result<Vec<Part>, String> {
-        let rendered = branch.text.as_ref().map(|text| text.render(&self.scope_for(item))).transpose()?;
+    pub fn parts_for(&self, branch: &Branch, item: Option<&Value>) -> Result<Vec<Part>, TemplateError> {
+        let rendered = branch.text.as_ref().map(|text| text.text(&self.scope_for(item))).transpose()?;
         let text = rendered.map(Text::from).or_else(|| branch.literal.clone());
         let mut parts = Vec::from_iter(text.map(Part::text).into_iter().chain(branch.data.as_ref().map(Part::data)));
         if parts.is_empty() {

@@ -1,10 +1,13 @@
 //! Flows: stages of branches, and the reducers that make one value of many. No I/O, and no clock.
 
 mod adhoc;
+mod agreement;
 mod check;
+mod doubt;
 mod input;
 pub(crate) mod number;
 mod payload;
+mod place;
 mod reduce;
 mod run;
 mod slot;

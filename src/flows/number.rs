@@ -1,8 +1,9 @@
 //! Exact arithmetic, and equality that ignores how a value is spelled.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bigdecimal::{BigDecimal, RoundingMode};
+use regex::Regex;
 
 use crate::views::{Fields, Value};
 
@@ -12,12 +13,16 @@ const MAX_DIGITS: usize = 400;
 /// Decimal places that a mean which does not terminate gets beyond those of its terms.
 const EXTRA_PLACES: i64 = 16;
 
+/// The library alone also takes `1_000` and `.-5`.
+static DECIMAL: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$").expect("the pattern is valid")
+});
+
 /// The number that `value` is, or that a decimal string spells.
 pub(crate) fn decimal(value: &Value) -> Option<BigDecimal> {
     let (Value::Number(literal) | Value::String(literal)) = value else { return None };
     let literal = literal.trim();
-    let plain = literal.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E'));
-    if !plain || literal.len() > MAX_DIGITS {
+    if literal.len() > MAX_DIGITS || !DECIMAL.is_match(literal) {
         return None;
     }
     let number: BigDecimal = literal.parse().ok()?;

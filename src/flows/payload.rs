@@ -1,13 +1,14 @@
 //! What passes between stages: a value, and files beside it.
 
-use crate::a2a::{Artifact, Content, Message, Part};
+use super::spec::MAX_WIDTH;
+use crate::a2a::{Content, Message, Part};
 use crate::tasks::Record;
 use crate::views::Value;
 
-/// The names, and the ids, of a flow's artifacts.
-pub(super) const RESULT: &str = "result";
+/// The name, and the id, of the artifact with a flow's files.
 pub(super) const FILES: &str = "files";
-pub(super) const BRANCHES: &str = "branches";
+/// The field of a result that says who was left out.
+pub(super) const LEFT_OUT: &str = "leftOut";
 
 /// A data part that is past the limits of [`Value::parse`].
 #[derive(Clone, Copy)]
@@ -17,31 +18,54 @@ pub(super) struct Unreadable;
 pub(super) struct Payload {
     pub value: Option<Result<Value, Unreadable>>,
     pub files: Vec<Part>,
+    /// If a flow gave it, the branches that the value lacks.
+    pub left_out: Vec<Value>,
 }
 
 impl Payload {
     pub fn of_message(message: &Message) -> Self {
-        Self { value: checked(&message.parts, Value::of_message(message)), files: files(&message.parts).collect() }
+        let value = checked(&message.parts, Value::of_message(message));
+        Self { value, files: files(&message.parts).collect(), left_out: Vec::new() }
     }
 
-    /// What a completed task gave: its artifacts, or else its last words.
+    /// What a completed task gave: the value of its answer, and its files.
     pub fn of_task(task: &Record) -> Self {
-        let said = task.status_message();
-        let value_of = |artifact: &Artifact| checked(&artifact.parts, Value::of_parts(&artifact.parts));
-        let value = match (task.artifact(RESULT), task.artifact(BRANCHES)) {
-            // A flow, here or behind another gateway, stands for the value of its result.
-            (Some(result), Some(_)) => {
-                value_of(result).and_then(|result| result.map(|result| result.get("value").cloned()).transpose())
-            }
-            _ => task.artifacts().rev().find_map(value_of).or_else(|| Self::of_message(said?).value),
-        };
-        let parts = task.artifacts().map(|artifact| &artifact.parts).chain(said.map(|message| &message.parts));
-        Self { value, files: parts.flat_map(|parts| files(parts)).collect() }
+        let mut value = task.answer().and_then(|answer| checked(answer.parts(), Value::of_answer(answer)));
+        let mut left_out = Vec::new();
+        // A flow, here or behind another gateway, stands for the value of its result.
+        if task.is_flow_result()
+            && let Some(Ok(result)) = &value
+        {
+            let entries = result.get(LEFT_OUT).map(Value::items).unwrap_or_default();
+            left_out = entries.iter().take(MAX_WIDTH).filter_map(read_left_out).collect();
+            value = result.get("value").cloned().map(Ok);
+        }
+        let said = task.status_message().map(|message| &message.parts);
+        let parts = task.artifacts().map(|artifact| &artifact.parts).chain(said);
+        Self { value, files: parts.flat_map(|parts| files(parts)).collect(), left_out }
     }
 
     /// Roughly the memory that it takes.
     pub fn size(&self) -> usize {
-        self.value.iter().flatten().map(Value::size).chain(self.files.iter().map(Part::size)).sum()
+        self.value
+            .iter()
+            .flatten()
+            .chain(&self.left_out)
+            .map(Value::size)
+            .chain(self.files.iter().map(Part::size))
+            .sum()
+    }
+}
+
+/// An entry of `leftOut`.
+pub(super) fn left_out(agent: &str, reason: &str) -> Value {
+    Value::object([("agent", agent.into()), ("reason", reason.into())])
+}
+
+fn read_left_out(entry: &Value) -> Option<Value> {
+    match (entry.get("agent")?, entry.get("reason")?) {
+        (Value::String(agent), Value::String(reason)) => Some(left_out(agent, reason)),
+        _ => None,
     }
 }
 

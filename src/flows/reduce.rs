@@ -8,8 +8,10 @@ use bigdecimal::BigDecimal;
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
+use super::agreement::{ballot, is_empty, merge_key};
 use super::number;
-use super::spec::{Kind, Reduce, Stage};
+use super::place::Place;
+use super::spec::{Kind, Reduce};
 use crate::a2a::Text;
 use crate::tasks::Reason;
 use crate::views::Value;
@@ -28,13 +30,15 @@ pub(super) struct Failure {
     pub reason: Reason,
     /// The gateway's own words, which quote no payload.
     pub summary: String,
+    /// The summary with names and expressions from the config, which a view hides.
+    pub detail: Option<String>,
     /// What the agents said, such as a tally. A view applies to it.
     pub evidence: Option<Value>,
 }
 
 impl Failure {
     pub fn new(reason: Reason, summary: impl Into<String>) -> Self {
-        Self { reason, summary: summary.into(), evidence: None }
+        Self { reason, summary: summary.into(), detail: None, evidence: None }
     }
 }
 
@@ -48,31 +52,39 @@ pub(super) struct Share {
 
 impl Reduce {
     /// Takes from a branch's value what this reducer needs, or says why the branch has failed.
-    pub(super) fn share(&self, whole: Option<&Value>) -> Result<Share, String> {
+    /// `first` takes an empty value only if it `may_be_empty`.
+    pub(super) fn share(&self, whole: Option<&Value>, may_be_empty: bool) -> Result<Share, String> {
         let share = |value| Share { value, numbers: Vec::new(), ballot: None };
         let as_written = self.path.is_none();
-        if as_written && matches!(self.kind, Kind::Collect | Kind::First | Kind::Expr) {
+        let competes =
+            matches!(self.kind, Kind::Majority | Kind::Quorum) || (self.kind == Kind::First && !may_be_empty);
+        if as_written && !competes && matches!(self.kind, Kind::Collect | Kind::First | Kind::Expr) {
             return Ok(share(whole.cloned().unwrap_or_default()));
         }
         let whole = whole.ok_or("it gave no value")?;
-        let decoded = whole.decoded();
+        let decoded = whole.embedded();
         let found = self.path.as_ref().map_or_else(|| vec![&decoded], |path| path.select(&decoded));
         let place = || self.path.as_ref().map_or_else(|| "its value".to_owned(), |path| format!("`{path}`"));
         let numbers = || {
+            if self.path.as_ref().is_some_and(|path| path.misses_some(&decoded)) {
+                return Err(format!("an item of its value has nothing at {}", place()));
+            }
             let numbers: Option<_> = found.iter().copied().map(number::decimal).collect();
             numbers.ok_or_else(|| format!("{} is not a number", place()))
         };
+        // `{}` is also what a view leaves of an answer that it cuts entirely.
+        let has_no_fields = as_written && matches!(&decoded, Value::Object(fields) if fields.is_empty());
         match (self.kind, found.as_slice()) {
             (_, []) => Err(format!("its value has nothing at {}", place())),
             (Kind::Sum | Kind::Mean | Kind::Median, _) => Ok(Share { numbers: numbers()?, ..share(Value::Null) }),
             (_, [_, _, ..]) => Err(format!("{} matches {} values, not one", place(), found.len())),
+            (_, [value]) if competes && (has_no_fields || is_empty(value)) => Err(format!("{} is empty", place())),
+            (Kind::First, _) if as_written => Ok(share(whole.clone())),
             (Kind::Min | Kind::Max, _) => Ok(Share { numbers: numbers()?, ..share(decoded.clone()) }),
             (Kind::Majority | Kind::Quorum, &[vote]) => {
                 let spelled = if as_written { whole } else { vote };
                 let trimmed = if let Value::String(text) = spelled { text.trim().into() } else { spelled.clone() };
-                // As text, `true` reads as JSON and `True` does not, yet they differ only in case.
-                let vote = if as_written { folded(vote).decoded() } else { vote.clone() };
-                Ok(Share { ballot: Some(ballot(&vote)), ..share(trimmed) })
+                Ok(Share { ballot: Some(ballot(vote)), ..share(trimmed) })
             }
             (Kind::Concat, [value]) if !matches!(value, Value::List(_)) => Err(format!("{} is not a list", place())),
             (Kind::Merge, [value]) if !matches!(value, Value::Object(_)) => {
@@ -81,15 +93,6 @@ impl Reduce {
             (_, &[value]) => Ok(share(value.clone())),
         }
     }
-}
-
-fn ballot(vote: &Value) -> String {
-    number::canonical(&folded(vote)).to_string()
-}
-
-/// Text without its case and surrounding space; any other value as it is.
-fn folded(vote: &Value) -> Value {
-    if let Value::String(text) = vote { text.trim().to_lowercase().as_str().into() } else { vote.clone() }
 }
 
 /// The branches that agree on one value.
@@ -136,9 +139,9 @@ impl Tally {
     }
 
     /// The stage's outcome, once no pending branch can change it. `scope` holds the names that `expr` may read.
-    pub fn verdict(&self, stage: &Stage, scope: &Value) -> Option<Result<Reduced, Failure>> {
+    pub fn verdict(&self, place: Place, scope: &Value) -> Option<Result<Reduced, Failure>> {
         let asked = self.shares.len();
-        let (reduce, floor) = (&stage.reduce, stage.min_success);
+        let (reduce, floor) = (&place.stage.reduce, place.stage.min_success);
         match reduce.kind {
             Kind::Majority => self.vote(asked / 2 + 1, floor.unwrap_or(0)),
             Kind::Quorum => self.vote(reduce.count.map_or(1, usize::from), floor.unwrap_or(0)),
@@ -160,7 +163,7 @@ impl Tally {
                     return Some(Err(Failure::new(Reason::BranchesFailed, summary)));
                 }
                 let done = self.pending == 0 || (kind == Kind::First && self.succeeded >= floor);
-                done.then(|| self.combine(reduce, scope))
+                done.then(|| self.combine(place, scope))
             }
         }
     }
@@ -195,14 +198,15 @@ impl Tally {
         };
         let line = |bloc: &Bloc| Value::object([("value", self.value(bloc.speaker)), ("votes", bloc.votes.into())]);
         let evidence = Value::object([("tally", ranked().iter().map(line).collect())]);
-        Some(Err(Failure { reason: Reason::NoAgreement, summary, evidence: Some(evidence) }))
+        Some(Err(Failure { evidence: Some(evidence), ..Failure::new(Reason::NoAgreement, summary) }))
     }
 
     fn value(&self, branch: usize) -> Value {
         self.shares[branch].as_ref().map(|share| share.value.clone()).unwrap_or_default()
     }
 
-    fn combine(&self, reduce: &Reduce, scope: &Value) -> Result<Reduced, Failure> {
+    fn combine(&self, place: Place, scope: &Value) -> Result<Reduced, Failure> {
+        let reduce = &place.stage.reduce;
         let shares = || self.shares.iter().enumerate().filter_map(|(branch, share)| Some((branch, share.as_ref()?)));
         let values = || shares().map(|(_, share)| share.value.clone());
         let numbers = || shares().flat_map(|(_, share)| &share.numbers).collect::<Vec<_>>();
@@ -218,7 +222,7 @@ impl Tally {
             (_, Some(branch), _) => self.value(branch),
             (_, _, Some(expr)) => expr
                 .value(&scope.with("results", values().collect()))
-                .map_err(|cause| Failure::new(Reason::FlowError, format!("`expr` failed: {cause}")))?,
+                .map_err(|error| place.failure(None, "expr", &error))?,
             (Kind::Concat, ..) => shares().flat_map(|(_, share)| share.value.items()).cloned().collect(),
             (Kind::Merge, ..) => merge(values().collect()).map_err(conflict)?,
             (Kind::Sum, ..) => exact(Some(numbers().into_iter().sum())),
@@ -239,8 +243,8 @@ fn merge(mut values: Vec<Value>) -> Result<Value, Vec<Text>> {
     let mut by_key: IndexMap<&Text, Vec<Value>> = IndexMap::new();
     for value in &values {
         let Value::Object(fields) = value else {
-            let expected = LazyCell::new(|| number::canonical(value));
-            let agreed = values.iter().all(|other| other == value || number::canonical(other) == *expected);
+            let expected = LazyCell::new(|| merge_key(value));
+            let agreed = values.iter().all(|other| other == value || merge_key(other) == *expected);
             return if agreed { Ok(value.clone()) } else { Err(Vec::new()) };
         };
         for (key, field) in fields.iter() {

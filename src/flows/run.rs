@@ -4,6 +4,7 @@
 
 mod apply;
 mod report;
+mod result;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::input::Input;
+use super::place::Place;
 use super::reduce::{Failure, Reduced, Tally};
 use super::slot::{Clock, Phase, Slot};
 use super::spec::{Branch, Flow, Stage};
@@ -23,6 +25,7 @@ const DEFAULT_DEADLINE: Span = Span::secs(3600);
 
 /// The state of a flow's task.
 pub struct Run {
+    name: Text,
     flow: Arc<Flow>,
     clock: Clock,
     input: Input,
@@ -53,6 +56,7 @@ struct Round {
     base: usize,
     next: usize,
     opened: bool,
+    expired: bool,
     tally: Tally,
     /// The size of what its branches have given.
     held: usize,
@@ -89,10 +93,11 @@ pub enum Wish {
 }
 
 impl Run {
-    /// A run of `flow` on `request`, whose clock starts at `began`.
-    pub fn new(flow: Arc<Flow>, request: &Message, began: Timestamp) -> Self {
+    /// A run on `request` of the flow called `name`, whose clock starts at `began`.
+    pub fn new(name: Text, flow: Arc<Flow>, request: &Message, began: Timestamp) -> Self {
         let mut run = Self {
             clock: Clock::Running { due: began + *flow.deadline.unwrap_or(DEFAULT_DEADLINE) },
+            name,
             flow,
             input: Input::default(),
             slots: Vec::new(),
@@ -128,6 +133,10 @@ impl Run {
         }
         if !opened {
             return Some(Action::Open { stage, width: self.slots.len() - base });
+        }
+        if self.failover_is_in_doubt() {
+            let cause = "a branch may have done its work, so the next one was not asked".to_owned();
+            return Some(Action::Record(Step::Halted { reason: Some(Reason::OutcomeUnknown), cause }));
         }
         let room = self.stage().max_parallel.is_none_or(|most| self.live < most.get());
         (room && next < self.slots.len()).then_some(Action::Start { branch: next })
@@ -238,7 +247,19 @@ impl Run {
 
     /// What a branch of the present stage is sent, or why its template failed.
     pub fn parts(&self, branch: usize) -> Result<Vec<Part>, String> {
-        self.input.parts_for(self.branch(branch).0, self.slots[branch].plan.item.as_ref())
+        let (spec, name) = self.branch(branch);
+        let parts = self.input.parts_for(spec, self.slots[branch].plan.item.as_ref());
+        parts.map_err(|error| self.place(self.round.stage).describe(Some(name), "text", &error))
+    }
+
+    /// Whether the branch that a failover asked last may have done the work, which the next would repeat.
+    fn failover_is_in_doubt(&self) -> bool {
+        let Round { base, next, .. } = self.round;
+        self.stage().is_failover() && self.slots.len() - base > 1 && next > base && self.slots[next - 1].in_doubt
+    }
+
+    fn place(&self, index: usize) -> Place<'_> {
+        Place { flow: &self.name, index, stage: &self.flow.stages[index] }
     }
 
     fn stage(&self) -> &Stage {

@@ -7,6 +7,7 @@ use super::step::Child;
 use crate::a2a::{Message, Part, TaskState, Text};
 use crate::tasks::Reason;
 use crate::units::{Amount, Timestamp};
+use crate::views::Value;
 
 /// One branch of a run.
 pub(super) struct Slot {
@@ -26,6 +27,10 @@ pub(super) struct Slot {
     pub last_answer: Option<usize>,
     /// Why it does not count, if it does not.
     pub fault: Option<Fault>,
+    /// It failed, but may have done its work.
+    pub in_doubt: bool,
+    /// If it is a flow, the branches that its value lacks.
+    pub left_out: Vec<Value>,
     /// Whether its vote was for the result, once the vote is decided.
     pub agreed: Option<bool>,
     pub context_id: Text,
@@ -68,6 +73,8 @@ impl Slot {
             turns: 1,
             last_answer: None,
             fault: None,
+            in_doubt: false,
+            left_out: Vec::new(),
             agreed: None,
             context_id: Text::default(),
             files: Vec::new(),

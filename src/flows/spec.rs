@@ -64,6 +64,13 @@ pub struct Stage {
     pub on_ask: OnAsk,
 }
 
+impl Stage {
+    /// Whether each branch is asked only because the one before it failed.
+    pub(super) fn is_failover(&self) -> bool {
+        self.reduce.kind == Kind::First && self.max_parallel == Some(NonZeroUsize::MIN)
+    }
+}
+
 /// What a stage does with a branch that asks back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

@@ -1,6 +1,10 @@
 //! MiniJinja templates and expressions: the operator writes them, and payloads only ever enter as data.
 
+mod source;
+mod strict;
+
 use std::collections::HashSet;
+use std::error::Error as _;
 use std::fmt;
 use std::io;
 use std::sync::{Arc, LazyLock};
@@ -10,6 +14,7 @@ use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::source::{Callable, Source, Syntax};
 use super::number;
 use crate::views::Value;
 
@@ -19,6 +24,8 @@ const FUEL: u64 = 1_000_000;
 const MAX_OUTPUT: usize = 16 << 20;
 /// The deepest value that an expression may produce.
 const MAX_NESTING: usize = 120;
+/// How much of its source an error quotes.
+const QUOTED_CHARS: usize = 200;
 
 static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut jinja = Environment::new();
@@ -31,9 +38,50 @@ static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     });
     // The stock filter would round big numbers and escape for HTML.
     jinja.add_filter("tojson", |value: &minijinja::Value| export(value, 0).map(|json| json.to_string()));
-    jinja.add_filter("fromjson", |value: &minijinja::Value| export(value, 0).map(|text| import(&text.decoded())));
+    jinja.add_filter("fromjson", |value: &minijinja::Value| export(value, 0).map(|text| import(&text.embedded())));
+    strict::install(&mut jinja);
     jinja
 });
+
+/// Why a template or an expression failed. It quotes no payload.
+#[derive(Debug)]
+pub(crate) struct TemplateError {
+    cause: String,
+    /// The expression, or the line of the template, that failed.
+    pub(super) source: String,
+}
+
+impl fmt::Display for TemplateError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)
+    }
+}
+
+impl TemplateError {
+    fn new(error: &Error, source: &str, syntax: Syntax) -> Self {
+        // The library's own detail may quote a payload.
+        let mut cause = match (error.source().and_then(|inner| inner.downcast_ref::<Fault>()), error.kind()) {
+            (Some(fault), _) => fault.to_string(),
+            (None, ErrorKind::WriteFailure) => format!("more than {} MiB of text", MAX_OUTPUT >> 20),
+            (None, kind) => kind.to_string(),
+        };
+        let mut source = source;
+        if let (Syntax::Template, Some(line)) = (syntax, error.line()) {
+            cause = format!("{cause} on line {line}");
+            source = source.lines().nth(line.saturating_sub(1)).unwrap_or(source);
+        }
+        Self { cause, source: source.trim().chars().take(QUOTED_CHARS).collect() }
+    }
+}
+
+/// A cause in the gateway's own words.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Fault(String);
+
+fn fault(cause: impl Into<String>) -> Error {
+    Error::from(ErrorKind::InvalidOperation).with_source(Fault(cause.into()))
+}
 
 /// A MiniJinja template.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -43,10 +91,22 @@ pub struct Template(String);
 impl Template {
     /// The text for the names in `scope`, an object.
     pub(crate) fn render(&self, scope: &Value) -> Result<String, String> {
+        self.text(scope).map_err(|error| error.to_string())
+    }
+
+    /// The same, with an error that has the line at fault.
+    pub(super) fn text(&self, scope: &Value) -> Result<String, TemplateError> {
         let mut text = Bounded(Vec::new());
-        let template = JINJA.template_from_str(&self.0).map_err(cause)?;
-        template.render_captured_to(import(scope), &mut text).map_err(cause)?;
-        String::from_utf8(text.0).map_err(|error| error.to_string())
+        let rendered = compilable(&self.0, Syntax::Template).and_then(|source| {
+            JINJA.template_from_str(&source)?.render_captured_to(import(scope), &mut text)?;
+            String::from_utf8(text.0).map_err(|_| fault("the text is not UTF-8"))
+        });
+        rendered.map_err(|error| TemplateError::new(&error, &self.0, Syntax::Template))
+    }
+
+    /// Fails if it names a filter or a test that does not exist.
+    pub(super) fn check_callables(&self) -> Result<(), String> {
+        check_callables(&self.0, Syntax::Template)
     }
 
     /// The dotted names that it reads.
@@ -72,13 +132,18 @@ pub struct Expression(String);
 
 impl Expression {
     /// Its value for the names in `scope`, an object.
-    pub(super) fn value(&self, scope: &Value) -> Result<Value, String> {
-        self.evaluate(scope).and_then(|value| export(&value, 0)).map_err(cause)
+    pub(super) fn value(&self, scope: &Value) -> Result<Value, TemplateError> {
+        self.evaluate(scope).and_then(|value| export(&value, 0)).map_err(|error| self.failed(&error))
     }
 
     /// Whether it holds for the names in `scope`.
-    pub(super) fn holds(&self, scope: &Value) -> Result<bool, String> {
-        self.evaluate(scope).map(|value| value.is_true()).map_err(cause)
+    pub(super) fn holds(&self, scope: &Value) -> Result<bool, TemplateError> {
+        self.evaluate(scope).map(|value| value.is_true()).map_err(|error| self.failed(&error))
+    }
+
+    /// Fails if it names a filter or a test that does not exist.
+    pub(super) fn check_callables(&self) -> Result<(), String> {
+        check_callables(&self.0, Syntax::Expression)
     }
 
     /// The dotted names that it reads.
@@ -87,8 +152,13 @@ impl Expression {
         free_names(expression.map(|expression| expression.undeclared_variables(true)).unwrap_or_default())
     }
 
+    fn failed(&self, error: &Error) -> TemplateError {
+        TemplateError::new(error, &self.0, Syntax::Expression)
+    }
+
     fn evaluate(&self, scope: &Value) -> Result<minijinja::Value, Error> {
-        let value = JINJA.compile_expression(&self.0)?.eval(import(scope))?;
+        let source = compilable(&self.0, Syntax::Expression)?;
+        let value = JINJA.compile_expression(&source)?.eval(import(scope))?;
         if value.is_undefined() { Err(ErrorKind::UndefinedError.into()) } else { Ok(value) }
     }
 }
@@ -109,13 +179,24 @@ fn free_names(names: HashSet<String>) -> Vec<String> {
     names
 }
 
-/// The kind of an error and its line. The detail may quote a payload.
-fn cause(error: Error) -> String {
-    let kind = match error.kind() {
-        ErrorKind::WriteFailure => format!("more than {} MiB of text", MAX_OUTPUT >> 20),
-        kind => kind.to_string(),
-    };
-    error.line().map_or_else(|| kind.clone(), |line| format!("{kind} on line {line}"))
+/// What is compiled in place of `source`.
+fn compilable(source: &str, syntax: Syntax) -> Result<String, Error> {
+    if !source.contains(['<', '>']) {
+        return Ok(source.to_owned());
+    }
+    Ok(Source::read(source, syntax)?.with_strict_comparisons())
+}
+
+/// MiniJinja looks up a filter or a test only when it reaches it.
+fn check_callables(source: &str, syntax: Syntax) -> Result<(), String> {
+    let mut state = JINJA.empty_state();
+    for (callable, name) in Source::read(source, syntax).map_err(|error| error.to_string())?.callables() {
+        let kind = if callable == Callable::Filter { "filter" } else { "test" };
+        if !state.perform_test(kind, &[name.into()]).unwrap_or(false) {
+            return Err(format!("there is no {kind} named `{name}`"));
+        }
+    }
+    Ok(())
 }
 
 struct Bounded(Vec<u8>);
@@ -203,46 +284,4 @@ fn export(value: &minijinja::Value, depth: usize) -> Result<Value, Error> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn render(source: &str, input: &str) -> Result<String, String> {
-        let scope = Value::object([("input", Value::parse(input).unwrap())]);
-        Template::try_from(source.to_owned())?.render(&scope)
-    }
-
-    #[test]
-    fn values_are_never_evaluated() {
-        assert_eq!(render("<{{ input }}>", r#""{{ 7 * 7 }} & {% raw %}""#).unwrap(), "<{{ 7 * 7 }} & {% raw %}>");
-    }
-
-    #[test]
-    fn values_print_as_json_with_every_digit() {
-        let json =
-            r#"{"z":[true,null,19.90],"id":123456789012345678901234567890123456789012345,"pi":3.14159265358979323846}"#;
-        assert_eq!(render("{{ input }}", json).unwrap(), json);
-        assert_eq!(render("{{ input | tojson }}", json).unwrap(), json);
-        assert_eq!(
-            render("{{ input.id }} {{ [input.pi, input.z[0]] }} {{ input.z[2] > 19 }}", json).unwrap(),
-            "123456789012345678901234567890123456789012345 [3.14159265358979323846,true] true"
-        );
-        assert_eq!(render("{{ (input | fromjson).a }}", r#""```json\n{\"a\": 2}\n```""#).unwrap(), "2");
-    }
-
-    #[test]
-    fn an_undefined_name_is_an_error() {
-        assert_eq!(render("{{ input.missing }}", "{}").unwrap_err(), "undefined value on line 1");
-        let scope = Value::object([("input", Value::parse("{}").unwrap())]);
-        for condition in ["input.missing", "input.missing == 1"] {
-            assert!(Expression::try_from(condition.to_owned()).unwrap().holds(&scope).is_err(), "{condition}");
-        }
-    }
-
-    #[test]
-    fn work_and_output_are_bounded() {
-        let spin = "{% for a in range(input) %}{% for b in range(input) %}{% endfor %}{% endfor %}";
-        assert!(render(spin, "9999").unwrap_err().contains("fuel"));
-        let long = format!("\"{}\"", "x".repeat(1 << 20));
-        assert!(render("{% for a in range(99) %}{{ input }}{% endfor %}", &long).is_err());
-    }
-}
+mod tests;

@@ -121,7 +121,8 @@ pub(super) async fn discover(journal: &mut Journal, query: &Query) -> Result<(),
         config.names().filter(|name| caller.as_ref().is_some_and(|caller| runtime.access().may_call(caller, name)));
     let agents: Vec<_> = granted.filter_map(|name| describe(runtime, name, query)).collect();
 
-    let parts = vec![Part::data(&json!({ "agents": agents }))];
+    let found = json!({ "agents": agents });
+    let parts = vec![Part::data(&found), Part::text(found.to_string())];
     let artifact = Artifact { artifact_id: "result".into(), name: "result".into(), parts, ..Artifact::default() };
     let now = Timestamp::now();
     journal.draft.write(fanout::delivered(), now);

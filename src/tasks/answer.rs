@@ -10,6 +10,17 @@ pub const DATA_WITHHELD: &str = "[data withheld by the gateway's view]";
 /// The same for a file.
 pub const FILE_WITHHELD: &str = "[file withheld by the gateway's view]";
 
+/// The name, and the id, of the artifact with a flow's result.
+pub const RESULT_ARTIFACT: &str = "result";
+/// The same for the list of its branches.
+pub const BRANCHES_ARTIFACT: &str = "branches";
+
+/// The result among the artifacts of a flow, here or behind another gateway.
+fn flow_result<'a>(artifacts: &[&'a Artifact]) -> Option<&'a Artifact> {
+    let find = |id| artifacts.iter().copied().find(|artifact| artifact.artifact_id == id);
+    find(BRANCHES_ARTIFACT).and(find(RESULT_ARTIFACT))
+}
+
 /// Whether `part` is a view's notice, and so not something that an agent said.
 pub fn is_notice(part: &Part) -> bool {
     matches!(part.as_text(), Some(TEXT_WITHHELD | DATA_WITHHELD | FILE_WITHHELD))
@@ -25,13 +36,18 @@ pub enum TaskAnswer<'a> {
 impl<'a> TaskAnswer<'a> {
     /// The last artifact with data or text, else the status message, else the agent's last message
     /// since the caller's. A closing remark such as "Done." counts only if nothing else was said.
+    /// A flow's answer is its result.
     pub fn find(
         artifacts: impl DoubleEndedIterator<Item = &'a Artifact>,
         status_message: Option<&'a Message>,
         history: impl DoubleEndedIterator<Item = &'a Message>,
     ) -> Option<Self> {
+        let artifacts: Vec<_> = artifacts.collect();
+        if let Some(result) = flow_result(&artifacts) {
+            return Some(Self::Artifact(result));
+        }
         let mut remark = None;
-        let outputs = artifacts.rev().map(Self::Artifact).chain(status_message.map(Self::Message));
+        let outputs = artifacts.into_iter().rev().map(Self::Artifact).chain(status_message.map(Self::Message));
         for output in outputs.filter(Self::has_content) {
             if !output.is_closing_remark() {
                 return Some(output);
@@ -120,6 +136,11 @@ impl Record {
     pub fn answer(&self) -> Option<TaskAnswer<'_>> {
         TaskAnswer::find(self.artifacts(), self.status_message(), self.history())
     }
+
+    /// Whether the answer is a flow's result, whose data has the answer proper in `value`.
+    pub fn is_flow_result(&self) -> bool {
+        flow_result(&Vec::from_iter(self.artifacts())).is_some()
+    }
 }
 
 #[cfg(test)]
@@ -161,6 +182,14 @@ mod tests {
         for real in ["Not done.", "Done: 42", "OK", "Done?", r#"["done"]"#] {
             assert_eq!(answer(&["reasoning", real], None, &[]).unwrap(), real);
         }
+    }
+
+    #[test]
+    fn a_flows_answer_is_its_result() {
+        let artifact =
+            |id: &str| Artifact { artifact_id: id.into(), parts: vec![Part::text(id)], ..Artifact::default() };
+        let task = Task { artifacts: ["result", "branches"].map(artifact).into(), ..Task::default() };
+        assert_eq!(TaskAnswer::of(&task).unwrap().text(), "result");
     }
 
     #[test]

@@ -20,7 +20,9 @@ mod summary;
 mod trace;
 mod turn;
 
-pub use answer::{DATA_WITHHELD, FILE_WITHHELD, TEXT_WITHHELD, TaskAnswer, is_notice};
+pub use answer::{
+    BRANCHES_ARTIFACT, DATA_WITHHELD, FILE_WITHHELD, RESULT_ARTIFACT, TEXT_WITHHELD, TaskAnswer, is_notice,
+};
 pub use draft::{Command, Draft, MAX_PENDING_TURNS, MAX_WEBHOOKS, REPEAT_WINDOW};
 pub use entry::{Brief, Change, Entry, Kind, Lineage, Owner, Remote, Source, Turn, Usage, WebhookChange};
 pub use habits::{Habits, Observation};

@@ -84,14 +84,14 @@ impl View {
 
     /// Cuts a flow's result, `{"value": ..}`. Unless some path starts with `$.value`, paths start at the value.
     pub fn result(&self, whole: Value) -> Value {
-        let value = whole.get("value").map(Value::opened).unwrap_or_default();
+        let value = whole.get("value").map(|value| value.opened(Value::decoded)).unwrap_or_default();
         let shown = self.cut(&whole.with("value", value.clone())).unwrap_or_default();
         let value = match &value {
             Value::String(text) if self.text && shown.get("value").is_none() => {
                 self.sentence(text).as_deref().map(Value::from)
             }
             _ if self.keep.iter().any(|path| path.starts_with("value")) => None,
-            _ => self.cut(&value),
+            _ => self.cut(&value.opened(Value::embedded)),
         };
         value.map_or_else(|| shown.clone(), |value| shown.with("value", value))
     }

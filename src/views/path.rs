@@ -62,6 +62,21 @@ impl Path {
         found.iter().map(|node| exact[node]).collect()
     }
 
+    /// Whether the path picks an item in `root` that lacks what the path goes on to name, as
+    /// `$.items[*].price` does if one item has no price. [`select`](Self::select) passes over such items.
+    pub fn misses_some(&self, root: &Value) -> bool {
+        if self.plain {
+            return step::misses_some(&self.steps, root);
+        }
+        // The library does not show a path's segments, but a prefix parses only if it ends between two.
+        self.source.match_indices(['.', '[']).any(|(at, _)| {
+            let (head, tail) = self.source.split_at(at);
+            let (steps, _) = step::read(&format!("${tail}"));
+            let misses = |head: Self| head.select(root).into_iter().any(|item| step::misses_some(&steps, item));
+            !steps.is_empty() && head.parse().is_ok_and(misses)
+        })
+    }
+
     /// Whether the path's first step is the field `key`, by name.
     pub(super) fn starts_with(&self, key: &str) -> bool {
         matches!(self.steps.first(), Some(Step::Name(name)) if name == key)

@@ -70,6 +70,15 @@ pub(super) fn select<'a>(steps: &[Step], value: &'a Value, most: usize, found: &
     }
 }
 
+/// Whether `steps` lead to nothing from `value`, or from any item that a wildcard picks. An empty list misses nothing.
+pub(super) fn misses_some(steps: &[Step], value: &Value) -> bool {
+    let Some((step, rest)) = steps.split_first() else { return false };
+    let mut children = Vec::new();
+    select(std::slice::from_ref(step), value, usize::MAX, &mut children);
+    let may_be_empty = *step == Step::Every && matches!(value, Value::List(_) | Value::Object(_));
+    (children.is_empty() && !may_be_empty) || children.into_iter().any(|child| misses_some(rest, child))
+}
+
 /// `value` cut down to what `paths[from..]` select. What is left of them at each level below is stacked on `paths`.
 pub(super) fn retain(paths: &mut Vec<&[Step]>, from: usize, value: &Value) -> Option<Value> {
     let end = paths.len();

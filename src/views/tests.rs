@@ -82,6 +82,7 @@ fn paths_into_a_result_start_at_its_value_unless_one_names_it() {
         ("keep = ['$[*].price']", &format!("[{as_text}]"), r#"{"value":[{"price":1.50}]}"#),
         ("keep = ['$.winner']", "7", r#"{"winner":"w"}"#),
         ("keep = ['$.price']", r#""a secret""#, "{}"),
+        ("keep = ['$.p']", r#""It is {\"p\":1,\"t\":2}.""#, r#"{"value":{"p":1}}"#),
         ("text = true", r#""Done: {\"t\":1}""#, r#"{"value":"Done: {}"}"#),
     ] {
         let result = Value::parse(&format!(r#"{{"value":{value},"winner":"w"}}"#)).unwrap();

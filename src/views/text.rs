@@ -68,9 +68,25 @@ impl Value {
         Self::parse(unfenced(text)).or_else(fenced).unwrap_or_else(|| self.clone())
     }
 
-    /// This value, or each item of this list, with text that holds an object or a list as that JSON.
-    pub(super) fn opened(&self) -> Self {
-        let open = |value: &Self| match value.decoded() {
+    /// Like [`decoded`](Self::decoded), and also the JSON between sentences, as a view finds it. Text with
+    /// two different documents, or with a broken one, stays text: either could be the one that was meant.
+    pub fn embedded(&self) -> Self {
+        let decoded = self.decoded();
+        let Self::String(text) = &decoded else { return decoded };
+        let mut found = None;
+        for piece in split(text) {
+            match piece {
+                Piece::Prose(_) => {}
+                Piece::Json(json) if found.as_ref().is_none_or(|found| *found == json) => found = Some(json),
+                Piece::Json(_) | Piece::Broken => return decoded.clone(),
+            }
+        }
+        found.unwrap_or_else(|| decoded.clone())
+    }
+
+    /// This value, or each item of this list, with text in which `read` finds an object or a list as that JSON.
+    pub(super) fn opened(&self, read: fn(&Self) -> Self) -> Self {
+        let open = |value: &Self| match read(value) {
             json @ (Self::Object(_) | Self::List(_)) => json,
             _ => value.clone(),
         };
@@ -92,6 +108,16 @@ mod tests {
             ("```[1]``` or ```[2]```", r#""```[1]``` or ```[2]```""#),
         ] {
             assert_eq!(Value::from(text).decoded().to_string(), json);
+        }
+    }
+
+    #[test]
+    fn json_between_sentences_counts_only_if_there_is_no_doubt_which() {
+        for text in [r#"It is {"a": 1}, I think."#, r#"See [1]: {"a":1} Again: {"a": 1}"#] {
+            assert_eq!(Value::from(text).embedded().to_string(), r#"{"a":1}"#);
+        }
+        for text in [r#"Not {"a":1} but {"a":2}"#, r#"{"a":1}, or rather {"a":"#, "See [1]."] {
+            assert_eq!(Value::from(text).embedded(), text.into());
         }
     }
 }

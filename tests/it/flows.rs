@@ -1,13 +1,15 @@
 //! Flows, through the gateway's own listener and against real agents.
 
+mod answers;
 mod budgets;
 mod builtin;
 mod conversation;
 mod durability;
 mod examples;
+mod failover;
 mod stages;
 
-use a2a_gateway::a2a::{Part, Task, TaskState};
+use a2a_gateway::a2a::{Event, Part, Task, TaskState};
 use serde_json::Value;
 
 use crate::support::*;
@@ -23,6 +25,20 @@ fn data(json: &str) -> Part {
 
 fn with(agents: &[&Running], flows: &str) -> Setup {
     agents.iter().fold(Setup::new(), |setup, agent| setup.agent(agent)).toml(flows)
+}
+
+/// A second gateway, whose agent `far` is `agent` of the first.
+fn behind(gateway: &Gateway, agent: &str) -> Setup {
+    let url = gateway.url(&format!("/agents/{agent}"));
+    Setup::new().toml(&format!("agents.far = {{ url = '{url}', auth.bearer = '{API_KEY}', probe_every = 'off' }}"))
+}
+
+/// The branch that a status is about, and its state.
+fn progress(event: &Event) -> Option<String> {
+    let Event::StatusUpdate(update) = event else { return None };
+    let metadata: Value = update.metadata.as_ref()?.parse().unwrap();
+    let branch = &metadata["gateway"]["branch"];
+    Some(format!("{}: {}", branch["name"].as_str()?, branch["state"].as_str()?))
 }
 
 /// The value of a flow that has to have completed.

@@ -5,6 +5,7 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::flows::Stage;
 
 type Verdict = Result<Reduced, Failure>;
 
@@ -17,12 +18,13 @@ fn stage(settings: &str) -> Stage {
 
 /// The verdict before any answer, and after each as they arrive in `order`.
 fn verdicts(stage: &Stage, answers: &[&str], order: &[usize]) -> Vec<Option<Verdict>> {
+    let place = Place { flow: "f", index: 0, stage };
     let mut tally = Tally::new(answers.len());
-    let mut verdicts = vec![tally.verdict(stage, &Value::Null)];
+    let mut verdicts = vec![tally.verdict(place, &Value::Null)];
     for &branch in order {
-        let share = Value::parse(answers[branch]).and_then(|value| stage.reduce.share(Some(&value)).ok());
+        let share = Value::parse(answers[branch]).and_then(|value| stage.reduce.share(Some(&value), false).ok());
         tally.record(branch, share);
-        verdicts.push(tally.verdict(stage, &Value::Null));
+        verdicts.push(tally.verdict(place, &Value::Null));
     }
     verdicts
 }
@@ -95,6 +97,84 @@ fn what_has_no_right_answer_fails() {
 }
 
 #[test]
+fn votes_agree_however_they_are_spelled_at_any_level() {
+    let agree = |a: &str, b: &str| {
+        let bare = reduced("reduce.kind = 'majority'", &[a, b]).is_ok();
+        let [a, b] = [a, b].map(|vote| format!(r#"{{"v":[{{"w":{vote}}}]}}"#));
+        for reduce in ["kind = 'majority'", "kind = 'quorum', count = 2, path = '$.v[0].w'"] {
+            assert_eq!(reduced(&format!("reduce = {{ {reduce} }}"), &[&a, &b]).is_ok(), bare, "{a} and {b}");
+        }
+        bare
+    };
+    for (a, b) in [
+        ("42", r#""42""#),
+        ("42.0", r#"" 42.""#),
+        (r#""96.1""#, r#""96.10""#),
+        (r#""Yes.""#, r#""yes""#),
+        (r#""**Yes!**""#, r#""'YES'.""#),
+        (r#""not\n guilty""#, r#""Not guilty""#),
+        ("true", r#""True.""#),
+    ] {
+        assert!(agree(a, b), "{a} and {b}");
+    }
+    for (a, b) in [
+        ("5", r#""-5""#),
+        ("5", r#"".5""#),
+        ("7", r#""007""#),
+        ("1", "true"),
+        (r#""yes""#, r#""yes?""#),
+        (r#""C""#, r#""C++""#),
+        (r#""9007199254740993""#, "9007199254740992"),
+    ] {
+        assert!(!agree(a, b), "{a} and {b}");
+    }
+    assert_eq!(reduced("reduce.kind = 'merge'", &[r#"{"a":42}"#, r#"{"a":"42"}"#]).unwrap(), r#"{"a":42}"#);
+    assert_eq!(reduced("reduce.kind = 'merge'", &[r#"{"id":"aB"}"#, r#"{"id":"Ab"}"#]), Err(Reason::NoAgreement));
+}
+
+#[test]
+fn an_empty_answer_never_wins_or_beats_a_real_one() {
+    for empty in ["null", r#""""#, r#"" \n""#, r#""...""#, r#""null""#, "{}"] {
+        assert_eq!(reduced("reduce.kind = 'majority'", &[empty, empty, "7"]), Err(Reason::NoAgreement), "{empty}");
+        assert_eq!(reduced("reduce.kind = 'first'", &[empty, empty]), Err(Reason::BranchesFailed), "{empty}");
+        for reduce in ["kind = 'first'", "kind = 'quorum', count = 1", "kind = 'min'", "kind = 'max'", "kind = 'mean'"]
+        {
+            let settings = format!("min_success = 1\nreduce = {{ {reduce} }}");
+            assert_eq!(reduced(&settings, &[empty, empty, "7"]).as_deref(), Ok("7"), "{reduce} of {empty}");
+        }
+        assert_eq!(reduced("min_success = 1\nreduce.kind = 'merge'", &[empty, r#"{"a":1}"#]).unwrap(), r#"{"a":1}"#);
+    }
+    let at_path = [r#"{"v":null}"#, r#"{"v":" "}"#, r#"{"v":"yes"}"#];
+    assert_eq!(reduced("reduce = { kind = 'first', path = '$.v' }", &at_path).unwrap(), r#""yes""#);
+    for real in ["[]", "0", "false"] {
+        assert_eq!(reduced("reduce.kind = 'majority'", &[real, real, "7"]).unwrap(), real);
+    }
+}
+
+#[test]
+fn no_item_is_skipped() {
+    let whole = r#"{"a":[{"q":1,"p":2},{"q":1,"p":"3"}]}"#;
+    for path in ["$.a[*].p", "$.*.*.p", "$.a[0:9].p", "$.a[?@.q == 1].p", "$..a[*].p"] {
+        let settings = |kind| format!("reduce = {{ kind = '{kind}', path = '{path}' }}");
+        assert_eq!(reduced(&settings("sum"), &[whole]).as_deref(), Ok("5"), "{path}");
+        for flaw in [r#""P":3"#, r#""p":null"#, r#""p":"""#, r#""p":".-5""#, r#""p":"1,000""#, r#""p":"1e+-2""#] {
+            for kind in ["sum", "mean", "median", "min", "max"] {
+                let flawed = whole.replace(r#""p":"3""#, flaw);
+                assert_eq!(
+                    reduced(&settings(kind), &[&flawed]),
+                    Err(Reason::BranchesFailed),
+                    "{kind} of {path}: {flaw}"
+                );
+            }
+        }
+    }
+    let sum = |path: &str, answer| reduced(&format!("reduce = {{ kind = 'sum', path = '{path}' }}"), &[answer]);
+    assert_eq!(sum("$[?@.p].p", r#"[{"p":1},{}]"#).unwrap(), "1");
+    assert_eq!(sum("$[*].a[*]", r#"[{"a":[1]},{"a":[]}]"#).unwrap(), "1");
+    assert!(sum("$[*].a[*]", r#"[{"a":[1]},{"a":null}]"#).is_err());
+}
+
+#[test]
 fn a_failed_vote_shows_its_tally() {
     let failure =
         in_order(&stage("reduce.kind = 'majority'"), &[r#""no""#, r#""yes""#, FAILS, r#""Yes""#]).unwrap_err();
@@ -113,7 +193,7 @@ fn an_unusable_value_fails_its_branch_with_the_reason() {
         (r#"{"p":"1e999999999"}"#, "not a number"),
         (r#"[{"p":1},{"p":2}]"#, "matches 2 values"),
     ] {
-        let error = reduce.share(Value::parse(value).as_ref()).err().unwrap();
+        let error = reduce.share(Value::parse(value).as_ref(), false).err().unwrap();
         assert!(error.contains(reason), "{value}: {error}");
     }
 }
@@ -145,7 +225,7 @@ proptest! {
     #[test]
     fn an_early_decision_equals_the_full_one((stage, answers, order) in rounds()) {
         // A vote may be spelled as any of the branches that agree spelled it.
-        let meaning = |verdict: Verdict| verdict.map(|won| (ballot(&won.value.decoded()), won.winner)).map_err(|failure| failure.reason);
+        let meaning = |verdict: Verdict| verdict.map(|won| (ballot(&won.value.embedded()), won.winner)).map_err(|failure| failure.reason);
         let full = meaning(in_order(&stage, &answers));
         for early in verdicts(&stage, &answers, &order).into_iter().flatten() {
             prop_assert_eq!(&meaning(early), &full);

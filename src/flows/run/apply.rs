@@ -2,6 +2,7 @@
 
 use super::{DEFAULT_DEADLINE, Outcome, Round, Run};
 use crate::a2a::{Message, TaskState};
+use crate::flows::doubt;
 use crate::flows::input::Input;
 use crate::flows::payload::Payload;
 use crate::flows::reduce::{Failure, Reduced, Share, Tally};
@@ -12,7 +13,7 @@ use crate::tasks::{Reason, Record};
 use crate::units::Timestamp;
 
 /// How much of a failed task's last words its branch quotes.
-const QUOTED_CHARS: usize = 300;
+const QUOTED_CHARS: usize = 500;
 /// The memory that the values and files of one stage may take.
 const MAX_HELD: usize = 64 << 20;
 
@@ -57,11 +58,13 @@ impl Run {
                 let phase = &self.slots[branch].phase;
                 self.round.next += usize::from(*phase == Phase::Pending);
                 if !matches!(phase, Phase::Dropped(_)) {
+                    self.slots[branch].in_doubt = reason == Reason::TaskLost;
                     self.count(branch, Err(Fault { reason: Some(reason), cause: cause.clone() }));
                 }
                 self.enter(branch, Phase::Void, now);
             }
             Step::Asked { branch, .. } if self.stage().on_ask == OnAsk::Fail => {
+                self.slots[branch].asked += 1;
                 self.abandon(branch, Reason::NotNeeded, "it asked back, and the stage has on_ask = \"fail\"", now);
             }
             Step::Asked { branch, turns, ref question } => {
@@ -112,7 +115,7 @@ impl Run {
     pub(super) fn plan(&mut self, stage: usize, input: Input) {
         self.input = input;
         let planned = match self.flow.stages.get(stage) {
-            Some(stage) => self.input.plan(stage),
+            Some(_) => self.input.plan(self.place(stage)),
             None => Err(Failure::new(Reason::FlowError, "the flow has no stages")),
         };
         match planned {
@@ -158,11 +161,12 @@ impl Run {
                 || format!("its task ended as {state}"),
                 |words| words.chars().take(QUOTED_CHARS).collect(),
             );
+            self.slots[branch].in_doubt = task.is_none_or(doubt::may_have_worked);
             return Err(Fault { reason: task.and_then(|task| task.summary().reason), cause });
         };
         let payload = Payload::of_task(task);
         let held = self.round.held + payload.size();
-        let Payload { value, files } = payload;
+        let Payload { value, files, left_out } = payload;
         let Some(value) = value.transpose().ok().filter(|_| held <= MAX_HELD) else {
             return Err(Fault {
                 reason: Some(Reason::TooLarge),
@@ -170,9 +174,12 @@ impl Run {
             });
         };
         self.round.held = held;
+        // Files are an answer too, and a lone branch has no other to beat.
+        let may_be_empty = !files.is_empty() || self.slots.len() - self.round.base == 1;
+        let share = self.stage().reduce.share(value.as_ref(), may_be_empty);
         let slot = &mut self.slots[branch];
-        (slot.files, slot.context_id) = (files, task.summary().context_id.clone());
-        self.stage().reduce.share(value.as_ref()).map_err(|cause| Fault { reason: None, cause })
+        (slot.files, slot.left_out, slot.context_id) = (files, left_out, task.summary().context_id.clone());
+        share.map_err(|cause| Fault { reason: None, cause })
     }
 
     fn count(&mut self, branch: usize, share: Result<Share, Fault>) {
@@ -194,11 +201,15 @@ impl Run {
     }
 
     fn verdict(&self) -> Option<Result<Reduced, Failure>> {
-        self.outcome.is_none().then(|| self.round.tally.verdict(self.stage(), &self.input.scope)).flatten()
+        self.outcome
+            .is_none()
+            .then(|| self.round.tally.verdict(self.place(self.round.stage), &self.input.scope))
+            .flatten()
     }
 
     /// At the deadline, the last stage reduces what it has.
     fn expire(&mut self, now: Timestamp) {
+        self.round.expired = true;
         self.abandon_all(Reason::Deadline, "the flow reached its deadline", now);
         for branch in self.round.next..self.slots.len() {
             self.round.tally.record(branch - self.round.base, None);
@@ -208,7 +219,7 @@ impl Run {
             Some(Ok(reduced)) if self.round.stage + 1 == self.flow.stages.len() => self.advance(reduced),
             verdict => {
                 let evidence = verdict.and_then(Result::err).and_then(|failure| failure.evidence);
-                self.outcome = Some(Outcome::Failed(Failure { reason: Reason::Deadline, summary, evidence }));
+                self.outcome = Some(Outcome::Failed(Failure { evidence, ..Failure::new(Reason::Deadline, summary) }));
             }
         }
     }
@@ -233,6 +244,9 @@ impl Run {
 
     /// A stage that failed for want of a budget, a limit or a template says so, at every level.
     fn blame(&self, failure: Failure) -> Failure {
+        if self.failover_is_in_doubt() {
+            return Failure { reason: Reason::OutcomeUnknown, ..failure };
+        }
         let mut reasons = self.slots[self.round.base..].iter().filter_map(|slot| slot.fault.as_ref()?.reason);
         let ours = reasons.find(|reason| matches!(reason, Reason::OverBudget | Reason::TooLarge | Reason::FlowError));
         Failure { reason: ours.unwrap_or(failure.reason), ..failure }

@@ -3,15 +3,15 @@
 use serde::Serialize;
 use smol_str::ToSmolStr;
 
-use super::{Outcome, Run};
+use super::{Outcome, Run, result};
 use crate::a2a::{Artifact, ArtifactUpdate, Json, Message, Part, Role, StatusUpdate, TaskState, TaskStatus, Text};
-use crate::flows::payload::{BRANCHES, FILES, RESULT};
-use crate::flows::reduce::{Failure, Reduced};
+use crate::flows::payload::FILES;
+use crate::flows::reduce::Failure;
 use crate::flows::slot::{Phase, Slot};
 use crate::flows::step::Step;
-use crate::tasks::{Change, Reason, TaskId, Usage};
+use crate::tasks::{BRANCHES_ARTIFACT, Change, RESULT_ARTIFACT, Reason, TaskId, Usage};
 use crate::units::Amount;
-use crate::views::{Value, View};
+use crate::views::View;
 
 /// How many failed branches a failure's message names. The `branches` artifact has them all.
 const NAMED_FAULTS: usize = 3;
@@ -75,6 +75,9 @@ enum Note<'a> {
     End {
         #[serde(skip_serializing_if = "Option::is_none")]
         reason: Option<Reason>,
+        /// The flow failed, and one of its failed branches may have done its work.
+        #[serde(rename = "outcomeUnknown", skip_serializing_if = "std::ops::Not::not")]
+        outcome_unknown: bool,
         cost: Amount,
     },
 }
@@ -137,25 +140,36 @@ impl Run {
 
     /// The last entries of the task, once [`next`](Self::next) says to finish.
     pub fn finish(mut self) -> Vec<Change> {
-        let mut artifacts = Vec::new();
+        let (mut artifacts, mut last_words) = (Vec::new(), None);
         let (state, message, reason) = match self.outcome.take() {
             Some(Outcome::Completed(reduced, files)) => {
                 let result = self.cut(self.result(reduced), |result| result.to_string().len(), View::result);
-                artifacts.push(named(RESULT, vec![Part::data(&result)]));
+                let text = result::text_of(&result);
+                // Some clients read only the history. Those that read the status message add it to the artifacts' text.
+                last_words = text.clone().map(|text| Change::Said(Message::new(Role::Agent, vec![text])));
+                artifacts.push(named(RESULT_ARTIFACT, [Part::data(&result)].into_iter().chain(text).collect()));
                 artifacts.extend((!files.is_empty()).then(|| self.artifact(FILES, files)));
                 (TaskState::Completed, None, None)
             }
-            Some(Outcome::Failed(failure)) => (TaskState::Failed, Some(self.explain(&failure)), Some(failure.reason)),
+            Some(Outcome::Failed(failure)) => {
+                // Operators get what a view keeps from the caller.
+                if self.flow.view.is_some() {
+                    last_words = failure.detail.as_deref().map(|detail| Change::Note(detail.into()));
+                }
+                (TaskState::Failed, Some(self.explain(&failure)), Some(failure.reason))
+            }
             Some(Outcome::Canceled) | None => (TaskState::Canceled, None, None),
         };
         let cost = self.report.usage.cost;
         let lines = Part::data(&Branches { branches: self.slots.iter().map(Line::from).collect(), cost: Some(cost) });
-        artifacts.push(self.artifact(BRANCHES, vec![lines]));
+        artifacts.push(self.artifact(BRANCHES_ARTIFACT, vec![lines]));
 
         let mut changes = self.take_changes();
         let whole = |artifact| ArtifactUpdate { artifact, last_chunk: true, ..ArtifactUpdate::default() };
         changes.extend(artifacts.into_iter().map(whole).map(Change::Artifact));
-        changes.push(status(state, message, Note::End { reason, cost }, reason));
+        changes.extend(last_words);
+        let outcome_unknown = state == TaskState::Failed && self.slots.iter().any(|slot| slot.in_doubt);
+        changes.push(status(state, message, Note::End { reason, outcome_unknown, cost }, reason));
         changes
     }
 
@@ -172,14 +186,8 @@ impl Run {
         else {
             return;
         };
-        let line = Line::from(&self.slots[branch]);
-        let event = if matches!(step, Step::Started { .. }) { "started" } else { line.state };
-        let text = match self.flow.view {
-            Some(_) => format!("branch {}: {event}", branch + 1),
-            None => format!("{}: {event}", line.name),
-        };
-        let message = Message::new(Role::Agent, vec![Part::text(text)]);
-        let news = status(TaskState::Working, Some(message), self.about(branch), None);
+        // It has no text, which some clients would take for part of the answer.
+        let news = status(TaskState::Working, None, self.about(branch), None);
         self.report.news.push(news);
         self.report.moved.push(branch);
     }
@@ -188,7 +196,7 @@ impl Run {
     /// either withdraw the question or ask it twice, so this is a chunk that the whole artifact replaces.
     fn aside(&mut self, branch: usize) -> Change {
         let line = Part::data(&Branches { branches: vec![Line::from(&self.slots[branch])], cost: None });
-        let (artifact, metadata) = (self.artifact(BRANCHES, vec![line]), ours(self.about(branch)));
+        let (artifact, metadata) = (self.artifact(BRANCHES_ARTIFACT, vec![line]), ours(self.about(branch)));
         Change::Artifact(ArtifactUpdate { artifact, metadata, ..ArtifactUpdate::default() })
     }
 
@@ -210,17 +218,13 @@ impl Run {
         Some(status(state, message, self.about(branch), None))
     }
 
-    fn result(&self, reduced: Reduced) -> Value {
-        let result = Value::object([("value", reduced.value)]);
-        let winner = reduced.winner.map(|branch| &self.slots[branch]);
-        let Some(Slot { child: Some(child), context_id, .. }) = winner else { return result };
-        let ids = [("agent", child.agent.clone()), ("taskId", child.task.text()), ("contextId", context_id.clone())];
-        result.with("winner", Value::object(ids.map(|(key, id)| (key, Value::String(id)))))
-    }
-
     /// A failure's message. What agents said is in its text only where no view applies.
     fn explain(&mut self, failure: &Failure) -> Message {
-        let mut text = format!("The flow failed: {}.", failure.summary);
+        let cause = match (&self.flow.view, &failure.detail) {
+            (None, Some(detail)) => detail,
+            _ => &failure.summary,
+        };
+        let mut text = format!("The flow failed: {cause}.");
         if self.flow.view.is_none() {
             let faults =
                 self.slots[self.round.base..].iter().filter_map(|slot| Some((&slot.plan.name, slot.fault.as_ref()?)));

@@ -48,7 +48,7 @@ fn new_task(child: &Child) -> Record {
 impl Bench {
     fn new(flow: &str, parts: Vec<Part>) -> Self {
         let (request, now) = (Message::new(Role::User, parts), Timestamp(0));
-        let run = Run::new(toml::from_str(flow).unwrap(), &request, now);
+        let run = Run::new("f".into(), toml::from_str(flow).unwrap(), &request, now);
         let mut bench = Self { run, request, now, log: Vec::new(), tasks: BTreeMap::new(), sent: BTreeMap::new() };
         bench.settle();
         bench
@@ -126,7 +126,7 @@ impl Bench {
 
     /// Forgets all but the log and the branches' tasks.
     fn crash(&mut self) {
-        self.run = Run::new(self.run.flow.clone(), &self.request, Timestamp(0));
+        self.run = Run::new("f".into(), self.run.flow.clone(), &self.request, Timestamp(0));
         for (at, change) in &self.log {
             if let Change::Step(step) = change {
                 let step: Step = step.parse().unwrap();
@@ -181,6 +181,43 @@ fn first_with_one_at_a_time_is_failover() {
     bench.says(2, "third");
     assert_eq!(bench.tasks.len(), 3);
     assert_eq!(bench.finish(), Ok(json!("third")));
+}
+
+#[test]
+fn failover_stops_after_an_ending_that_hides_the_outcome_also_across_a_crash() {
+    use Reason::*;
+    let hidden = [OutcomeUnknown, TaskLost, InvalidResponse, TooLarge, Deadline, AgentUnavailable];
+    for reason in hidden.into_iter().chain([Unreachable, AgentError, ContractViolated, OverBudget]) {
+        let mut bench = Bench::of(&stage("max_parallel = 1\nreduce.kind = 'first'", "{ agent = 'a', repeat = 2 }"));
+        push(bench.tasks.get_mut(&0).unwrap(), status(TaskState::Failed, Vec::new(), Some(reason)));
+        bench.look_at(0);
+        bench.commit();
+        bench.crash();
+        if hidden.contains(&reason) {
+            assert_eq!(bench.finish(), Err(Some(OutcomeUnknown)), "{reason}");
+        } else {
+            assert_eq!(bench.live(), [1], "{reason}");
+        }
+    }
+}
+
+#[test]
+fn files_alone_are_an_answer() {
+    let mut bench = Bench::of(&stage("reduce.kind = 'first'", "{ agent = 'a', repeat = 2 }"));
+    bench.reply(0, TaskState::Completed, vec![Content::Url("chart".into()).into()]);
+    assert_eq!(bench.finish(), Ok(json!(null)));
+}
+
+#[test]
+fn those_that_asked_back_or_came_too_late_are_left_out() {
+    let settings = "on_ask = 'fail'\nmin_success = 1\nmax_parallel = 1";
+    let mut bench = Bench::of(&format!("deadline = '9s'\n{}", stage(settings, "{ agent = 'a', repeat = 4 }")));
+    bench.asks(0, "?");
+    bench.says(1, "b");
+    bench.wait(9);
+    let result = bench.run.result(Reduced { value: Default::default(), winner: None });
+    let reasons = result.get("leftOut").unwrap().items().iter().map(|entry| entry.get("reason").unwrap().clone());
+    assert_eq!(Vec::from_iter(reasons), ["asked-back", "deadline", "deadline"].map(Into::into));
 }
 
 #[test]

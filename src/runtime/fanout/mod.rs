@@ -90,7 +90,7 @@ impl<'a> Driver<'a> {
         let (runtime, brief) = (journal.runtime().clone(), journal.record().brief());
         let above = brief.lineage.iter().flat_map(|lineage| lineage.budgets.iter().copied());
         let budgets = flow.budget.map(|budget| (brief.id, budget)).into_iter().chain(above).collect();
-        let run = Run::new(flow, request, journal.record().summary().created_at);
+        let run = Run::new(brief.agent.clone(), flow, request, journal.record().summary().created_at);
         let branches = Branches::new(runtime.clone(), brief.clone());
         Self { runtime, journal, run, branches, budgets, unsettled: Vec::new() }
     }

@@ -45,7 +45,7 @@ impl Driver<'_> {
         let refused = |reason, cause| Ok(Some(Step::Refused { branch, reason, cause }));
         let parts = match self.run.parts(branch) {
             Ok(parts) => parts,
-            Err(cause) => return refused(Reason::FlowError, format!("its `text` failed: {cause}")),
+            Err(cause) => return refused(Reason::FlowError, cause),
         };
         let agent = match self.choose(self.run.branch(branch).0) {
             Ok(agent) => agent,

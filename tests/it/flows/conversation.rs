@@ -123,7 +123,7 @@ async fn a_subscriber_sees_branches_end_while_a_question_is_open() {
 
     let mut resumed = client.stream(task.follow_up("M")).await;
     let task = resumed.finish().await;
-    let said = resumed.seen.iter().filter_map(|event| Some(event.status()?.message.as_ref()?.text()));
+    let said = resumed.seen.iter().filter_map(progress);
     assert_eq!(Vec::from_iter(said), ["worker: completed", "asker: completed"]);
     assert_eq!(Vec::from_iter(task.artifacts.iter().map(|it| it.name.as_str())), ["result", "branches"]);
     assert_eq!(events.finish().await.data("branches"), task.data("branches"));

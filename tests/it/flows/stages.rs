@@ -1,6 +1,6 @@
 //! Right answers, no waste, and the limits.
 
-use a2a_gateway::a2a::{Content, ErrorKind, Event, Json, Message};
+use a2a_gateway::a2a::{Content, ErrorKind, Json, Message};
 use serde_json::json;
 
 use super::*;
@@ -15,21 +15,15 @@ async fn values_come_in_branch_order_with_every_digit() {
     let exact = r#"{"id":123456789012345678901234567890,"price":0.10}"#;
 
     let mut events = gateway.client("f").stream(vec![data(exact)]).await;
-    while events
-        .next()
-        .await
-        .status()
-        .and_then(|it| it.message.as_ref())
-        .is_none_or(|it| it.text() != "bare: completed")
-    {}
+    while progress(&events.next().await).as_deref() != Some("bare: completed") {}
     slow.release();
 
     let task = events.finish().await;
-    assert_eq!(task.artifacts[0].parts, [data(&format!(r#"{{"value":[{exact},"hi"]}}"#))]);
-    let progress = events.seen.iter().filter(|event| matches!(event, Event::StatusUpdate(_)));
-    let progress: Vec<_> = progress.filter_map(|event| event.status()?.message.as_ref()).map(Message::text).collect();
-    assert_eq!(progress, ["slow: started", "bare: started", "bare: completed", "slow: completed"]);
-    assert_eq!(gateway.client("f").get(&task.id).await.history.len(), 1, "progress stays out of the history");
+    let text = format!(r#"[{exact},"hi"]"#);
+    assert_eq!(task.artifacts[0].parts, [data(&format!(r#"{{"value":{text}}}"#)), Part::text(text)]);
+    let lines = Vec::from_iter(events.seen.iter().filter_map(progress));
+    assert_eq!(lines, ["slow: working", "bare: working", "bare: completed", "slow: completed"]);
+    assert_eq!(gateway.client("f").get(&task.id).await.history.len(), 2, "progress stays out of the history");
     let children = &gateway.admin_get(&format!("/admin/tasks/{}", task.id)).await["children"];
     assert_eq!(children.as_array().unwrap().len(), 2);
 }

@@ -1,0 +1,58 @@
+//! The result of a run: its value, its winner, and who was left out.
+
+use super::Run;
+use crate::a2a::{Part, TaskState, Text};
+use crate::flows::payload::{self, LEFT_OUT};
+use crate::flows::reduce::Reduced;
+use crate::flows::slot::{Phase, Slot};
+use crate::flows::spec::OnAsk;
+use crate::tasks::Reason;
+use crate::views::Value;
+
+impl Run {
+    /// The data of the `result` artifact, before the view.
+    pub(super) fn result(&self, reduced: Reduced) -> Value {
+        let mut result = Value::object([("value", reduced.value)]);
+        if let Some(Slot { child: Some(child), context_id, .. }) = reduced.winner.map(|branch| &self.slots[branch]) {
+            let ids =
+                [("agent", child.agent.clone()), ("taskId", child.task.text()), ("contextId", context_id.clone())];
+            result = result.with("winner", Value::object(ids.map(|(key, id)| (key, Value::String(id)))));
+        }
+        let left_out: Vec<_> = (0..self.slots.len()).flat_map(|branch| self.left_out(branch)).collect();
+        if left_out.is_empty() { result } else { result.with(LEFT_OUT, left_out.into_iter().collect()) }
+    }
+
+    /// The branch, if its stage did without an answer that it wanted; else those that the branch itself left out.
+    fn left_out(&self, branch: usize) -> Vec<Value> {
+        let slot = &self.slots[branch];
+        let Some(reason) = self.why_left_out(slot) else { return slot.left_out.clone() };
+        let (spec, name) = self.branch(branch);
+        let agent = slot.child.as_ref().map(|child| &child.agent).or(spec.agent.as_ref()).unwrap_or(name);
+        vec![payload::left_out(agent, reason)]
+    }
+
+    /// A code, and never the agent's own words.
+    fn why_left_out(&self, slot: &Slot) -> Option<&'static str> {
+        let Some(fault) = &slot.fault else {
+            let too_late = slot.phase == Phase::Pending && self.round.expired && slot.stage == self.round.stage;
+            return too_late.then_some(Reason::Deadline.code());
+        };
+        match (fault.reason, &slot.phase) {
+            (Some(Reason::NotNeeded), _) => {
+                (slot.asked > 0 && self.flow.stages[slot.stage].on_ask == OnAsk::Fail).then_some("asked-back")
+            }
+            (Some(reason), _) => Some(reason.code()),
+            (None, Phase::Ended(TaskState::Completed, _)) => Some("unusable-answer"),
+            (None, Phase::Ended(state, _)) => Some(state.name()),
+            (None, _) => Some(TaskState::Failed.name()),
+        }
+    }
+}
+
+/// The value in `shown`, a result that has passed the view, for clients that read only text.
+pub(super) fn text_of(shown: &Value) -> Option<Part> {
+    Some(Part::text(match shown.get("value")? {
+        Value::String(text) => text.clone(),
+        json => Text::from(json.to_string()),
+    }))
+}
