@@ -89,4 +89,4 @@ def test_a_fan_out_collects_three_sdks_in_branch_order(caller: Caller) -> None:
 def test_a_vote_is_streamed(caller: Caller) -> None:
     events = caller.events("stream", "Refund order 42?")
     assert events[-1].state == "completed"
-    assert "approve" in [part.get("value") for event in events for part in event.artifact]
+    assert {"value": "approve"} in [part for event in events for part in event.artifact]

@@ -116,8 +116,12 @@ fn output(task: &Task) -> Result<String> {
     Ok(content(&task.artifacts.first().context("the task has no artifact")?.parts))
 }
 
+/// The data, or else the text. A flow's result has both, and they say the same.
 fn content(parts: &[Part]) -> String {
-    parts.iter().filter_map(|part| part.as_text().or_else(|| Some(part.as_data()?.get()))).collect()
+    match parts.iter().find_map(Part::as_data) {
+        Some(data) => data.get().to_owned(),
+        None => parts.iter().filter_map(Part::as_text).collect(),
+    }
 }
 
 fn text(value: &Value) -> &str {

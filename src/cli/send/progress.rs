@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use indexmap::IndexMap;
 
-use crate::a2a::{Artifact, Content, Event, Message, Part, Task, TaskStatus, Text};
+use crate::a2a::{Artifact, Content, Event, Json, Message, Part, Task, TaskStatus, Text};
 use crate::cli::text::{printable, printable_lines};
 
 pub(super) struct Progress<W> {
@@ -59,7 +59,13 @@ impl<W: Write> Progress<W> {
             }
             Event::StatusUpdate(update) => {
                 self.stale = false;
-                self.status(update.status)?;
+                match update.metadata.as_ref().and_then(branch_line) {
+                    Some(line) if update.status.message.is_none() => {
+                        self.line(update.status.state.name(), &line)?;
+                        self.task.status = update.status;
+                    }
+                    _ => self.status(update.status)?,
+                }
             }
             Event::ArtifactUpdate(update) => {
                 self.parts(&update.artifact, 0, update.append)?;
@@ -117,6 +123,13 @@ impl<W: Write> Progress<W> {
     fn end_line(&mut self) -> io::Result<()> {
         self.open_line.take().map_or(Ok(()), |_| writeln!(self.out))
     }
+}
+
+/// The progress of a flow, which is in the metadata of its statuses.
+fn branch_line(metadata: &Json) -> Option<String> {
+    let metadata: serde_json::Value = metadata.parse().ok()?;
+    let branch = &metadata["gateway"]["branch"];
+    Some(format!("{}: {}", branch["name"].as_str()?, branch["state"].as_str()?))
 }
 
 /// Text as it is, and each other part on a line of its own.
