@@ -11,13 +11,13 @@ use super::slot::Slot;
 use super::{Runtime, fanout, remote};
 use crate::a2a::{Error, ErrorKind, Json};
 use crate::store::Adoption;
-use crate::tasks::{Command, Draft, Kind, Record, TaskId};
+use crate::tasks::{Command, Draft, Kind, PostedCommand, Record, TaskId};
 use crate::units::Timestamp;
 
 /// How long a command may go unanswered before it is sent again: a driver can end or move at any time.
 const RESEND: Duration = Duration::from_millis(500);
-/// How many times. A lease takes up to 15 s to pass to another replica.
-const SENDS: u32 = 40;
+/// How long its sender waits in all. A lease takes up to 15 s to pass to another replica.
+const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Drives a task for as long as it is open here.
 pub(super) fn spawn(mut journal: Box<Journal>, seat: Option<Seat>) {
@@ -49,7 +49,7 @@ async fn work(journal: &mut Journal, seat: Option<Seat>) -> Result<(), Halt> {
 
 impl Runtime {
     /// Takes up a stored task, with a command for it if given. False if another replica drives it.
-    pub(super) async fn adopt(&self, id: TaskId, command: Option<Command>) -> Result<bool, Error> {
+    pub(super) async fn adopt(&self, id: TaskId, command: Option<PostedCommand>) -> Result<bool, Error> {
         let runtime = self.clone();
         // Spawned, so that a caller who hangs up cannot leave a lease without a driver.
         let adoption = tokio::spawn(async move {
@@ -64,14 +64,15 @@ impl Runtime {
                 Adoption::Elsewhere => return Ok(false),
                 Adoption::Missing => return Err(Error::task_not_found()),
             };
-            let mut draft = Draft::resume(Record::fold(&entries).ok_or_else(Error::task_not_found)?);
-            if let Some(command) = command {
-                draft.obey(command, Timestamp::now());
-            }
+            let draft = Draft::resume(Record::fold(&entries).ok_or_else(Error::task_not_found)?);
             let access = runtime.access();
             let principal = access.principal_of(&draft.record().summary().owner);
             let permit = principal.and_then(|principal| access.task_permit(&principal).ok());
-            spawn(Journal::open(&runtime, draft, Slot::new(entries), None, permit), None);
+            let mut journal = Journal::open(&runtime, draft, Slot::new(entries), None, permit);
+            if let Some(command) = command {
+                journal.obey(command);
+            }
+            spawn(journal, None);
             runtime.poke_follower(id);
             Ok(true)
         });
@@ -79,7 +80,7 @@ impl Runtime {
     }
 
     /// Hands a command to the task's driver, wherever that is. It may be lost on the way.
-    async fn post(&self, id: TaskId, command: Command) -> Result<(), Error> {
+    async fn post(&self, id: TaskId, command: PostedCommand) -> Result<(), Error> {
         if self.driven(id).is_some_and(|slot| slot.offer(command.clone())) {
             return Ok(());
         }
@@ -94,24 +95,43 @@ impl Runtime {
 
     /// Sends a command until `outcome` sees, in the committed log, what came of it. Sends nothing
     /// if that is clear from the start.
+    ///
+    /// `outcome` is asked only while no copy of the command can still be carried out, so a refusal is final.
     pub(super) async fn command<T>(
         &self,
         reader: &mut Reader,
         command: Command,
         mut outcome: impl FnMut(&Record) -> Option<T>,
     ) -> Result<T, Error> {
+        let expires = Timestamp::now() + PATIENCE;
         reader.catch_up();
-        if let Some(known) = outcome(reader.record()) {
-            return Ok(known);
-        }
-        for _ in 0..SENDS {
+        loop {
+            if let Some(known) = outcome(reader.record()) {
+                return Ok(known);
+            }
             self.check_store()?;
-            self.post(reader.record().summary().id, command.clone()).await?;
-            if let Ok(seen) = tokio::time::timeout(RESEND, reader.until(&mut outcome)).await {
-                return seen;
+            let posted = PostedCommand { command: command.clone(), seen: reader.record().summary().version, expires };
+            self.post_until_settled(reader, posted).await?;
+        }
+    }
+
+    /// Posts copies of a command, and reads up to the entry that settles it: its own, or that of one like it.
+    async fn post_until_settled(&self, reader: &mut Reader, posted: PostedCommand) -> Result<(), Error> {
+        let id = reader.record().summary().id;
+        while Timestamp::now() < posted.expires {
+            // A failure says nothing of the copies before this one, so only the log can end the wait.
+            if self.store().is_healthy() {
+                self.post(id, posted.clone()).await.ok();
+            }
+            let settled = reader.until_entry(|entry| posted.command.is_settled_by(&entry.change));
+            match tokio::time::timeout(RESEND, settled).await {
+                Ok(Err(error)) if error.kind == ErrorKind::Unavailable => break,
+                Ok(settled) => return settled,
+                Err(_) => {}
             }
         }
-        Err(Error::new(ErrorKind::Unavailable, "The task's driver did not answer; try again"))
+        let message = "The gateway could not confirm the request, which may still take effect; read the task, or send the same request again";
+        Err(Error::new(ErrorKind::Unavailable, message).retry_after(Duration::from_secs(1)))
     }
 
     pub(super) fn driven(&self, id: TaskId) -> Option<Arc<Slot>> {

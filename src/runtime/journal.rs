@@ -11,7 +11,7 @@ use super::slot::Slot;
 use crate::a2a::Error;
 use crate::access::Permit;
 use crate::store::{Commit, Committed, StoreError};
-use crate::tasks::{Draft, Record, Ticket};
+use crate::tasks::{Draft, PostedCommand, Record, Ticket};
 use crate::telemetry;
 use crate::units::Timestamp;
 
@@ -147,8 +147,17 @@ impl Journal {
     }
 
     fn obey_commands(&mut self) {
+        self.slot.take_commands().into_iter().for_each(|posted| self.obey(posted));
+    }
+
+    /// Carries out a command in the draft, unless its sender has its outcome already or has stopped waiting.
+    pub fn obey(&mut self, posted: PostedCommand) {
         let now = Timestamp::now();
-        self.slot.take_commands().into_iter().for_each(|command| self.draft.obey(command, now));
+        let committed = std::iter::successors(self.slot.after(posted.seen), |entry| self.slot.after(entry.seq));
+        let pending = self.draft.pending().iter().filter(|entry| entry.seq > posted.seen).cloned();
+        if posted.stands(committed.chain(pending), now) {
+            self.draft.obey(posted.command, now);
+        }
     }
 
     /// Fails once the gateway is stopping. Drivers ask after a commit, where it is safe to leave off.

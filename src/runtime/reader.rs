@@ -95,6 +95,17 @@ impl Reader {
             }
         }
     }
+
+    /// Reads up to and including the next entry that is `wanted`. Safe to cancel.
+    pub async fn until_entry(&mut self, wanted: impl Fn(&Entry) -> bool) -> Result<(), Error> {
+        loop {
+            match self.step() {
+                Some(entry) if wanted(&entry) => return Ok(()),
+                Some(_) => {}
+                None => self.tail.wait().await?,
+            }
+        }
+    }
 }
 
 impl Runtime {

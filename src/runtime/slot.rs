@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::tasks::{Command, Entry};
+use crate::tasks::{Entry, PostedCommand};
 
 /// Commands past this many are turned away; their senders try again.
 const MAX_COMMANDS: usize = 256;
@@ -25,7 +25,7 @@ pub(super) struct Slot {
 #[derive(Default)]
 struct State {
     entries: Vec<Arc<Entry>>,
-    commands: Vec<Command>,
+    commands: Vec<PostedCommand>,
     retired: bool,
 }
 
@@ -69,17 +69,17 @@ impl Slot {
     }
 
     /// Leaves a command. False if the slot has retired or is full.
-    pub fn offer(&self, command: Command) -> bool {
+    pub fn offer(&self, command: impl Into<PostedCommand>) -> bool {
         let mut state = self.state.lock();
         let taken = !state.retired && state.commands.len() < MAX_COMMANDS;
         if taken {
-            state.commands.push(command);
+            state.commands.push(command.into());
             self.ring();
         }
         taken
     }
 
-    pub fn take_commands(&self) -> Vec<Command> {
+    pub fn take_commands(&self) -> Vec<PostedCommand> {
         std::mem::take(&mut self.state.lock().commands)
     }
 

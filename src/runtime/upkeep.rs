@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::Runtime;
 use super::slot::Slot;
 use crate::store::{EXPIRY_BATCH, Wake};
-use crate::tasks::TaskId;
+use crate::tasks::{PostedCommand, TaskId};
 use crate::units::Timestamp;
 
 /// How often the tables are read when no hint comes.
@@ -78,7 +78,7 @@ impl Runtime {
         while self.store().is_shared() {
             timeout(LOOK_EVERY, self.0.inbox.notified()).await.ok();
             for (id, command) in self.store().take_commands().await.unwrap_or_default() {
-                if let (Some(slot), Ok(command)) = (self.driven(id), command.parse()) {
+                if let (Some(slot), Ok(command)) = (self.driven(id), command.parse::<PostedCommand>()) {
                     slot.offer(command);
                 }
             }

@@ -18,7 +18,7 @@ pub const MAX_PENDING_TURNS: usize = 16;
 /// How many webhooks one task may have.
 pub const MAX_WEBHOOKS: usize = 16;
 
-/// What others ask of a task. Each may arrive twice, and its outcome is read from the log.
+/// What others ask of a task. Its outcome is read from the log.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
@@ -30,6 +30,45 @@ pub enum Command {
     End { reason: Reason, text: Text },
     /// Change a webhook, or report on it.
     Webhook(Text, WebhookChange),
+}
+
+impl Command {
+    /// Whether `change` carries out a command of this kind, or rules one out for good.
+    pub fn is_settled_by(&self, change: &Change) -> bool {
+        match (self, change) {
+            (Self::Webhook(..), Change::Webhook(_, change)) => {
+                matches!(change, WebhookChange::Set { .. } | WebhookChange::Deleted)
+            }
+            (Self::Webhook(..), _) => false,
+            (Self::FollowUp(_), Change::Turn(_)) | (Self::Cancel(_), Change::CancelWished(_)) => true,
+            (_, Change::Status { update, .. }) => update.status.state.is_terminal(),
+            _ => false,
+        }
+    }
+}
+
+/// A command on its way to a driver. It may be lost or late, so its sender posts copies, of which at most one counts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PostedCommand {
+    pub command: Command,
+    /// The last entry that the sender had read. A later entry that settles the command voids every copy.
+    pub seen: u64,
+    /// When the sender stops waiting for the outcome.
+    pub expires: Timestamp,
+}
+
+impl PostedCommand {
+    /// Whether it is still to be carried out. `later` is the log after `seen`, with what awaits a commit.
+    pub fn stands(&self, mut later: impl Iterator<Item = Arc<Entry>>, now: Timestamp) -> bool {
+        now < self.expires && !later.any(|entry| self.command.is_settled_by(&entry.change))
+    }
+}
+
+/// For a sender that posts once, and does not wait.
+impl From<Command> for PostedCommand {
+    fn from(command: Command) -> Self {
+        Self { command, seen: u64::MAX, expires: Timestamp(i64::MAX) }
+    }
 }
 
 /// A record, with the entries that are decided but not yet stored.
@@ -178,5 +217,35 @@ impl Record {
         self.turns().iter().rposition(|turn: &TurnRecord| {
             turn.turn().ticket == ticket && turn.delivery != Delivery::Refused && now.since(turn.at()) < REPEAT_WINDOW
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::a2a::{Error, Version};
+    use crate::tasks::fixtures::turn;
+
+    fn stands(command: &Command, later: Vec<Change>, now: i64) -> bool {
+        let posted = PostedCommand { command: command.clone(), seen: 2, expires: Timestamp(10) };
+        let entries = later.into_iter().zip(3..).map(|(change, seq)| Arc::new(Entry { seq, at: Timestamp(0), change }));
+        posted.stands(entries, Timestamp(now))
+    }
+
+    #[test]
+    fn a_late_copy_of_a_command_is_void_even_if_the_first_was_undone() {
+        let set = WebhookChange::Set { sealed: "s".into(), version: Version::V1 };
+        let hook = |change: &WebhookChange| Change::Webhook("w".into(), change.clone());
+        let deleted = WebhookChange::Deleted;
+        for (command, done, undone) in [
+            (Command::FollowUp(Box::new(turn())), Change::Turn(turn()), Change::Refused(Error::invalid("no"))),
+            (Command::Cancel(None), Change::CancelWished(None), Change::CancelRefused(Error::invalid("no"))),
+            (Command::Webhook("w".into(), set.clone()), hook(&set), hook(&deleted)),
+            (Command::Webhook("w".into(), deleted.clone()), hook(&deleted), hook(&set)),
+        ] {
+            assert!(stands(&command, vec![Change::Sending, hook(&WebhookChange::Delivered { through: 2 })], 9));
+            assert!(!stands(&command, vec![done, undone], 9));
+            assert!(!stands(&command, Vec::new(), 10), "its sender has stopped waiting");
+        }
     }
 }

@@ -7,6 +7,7 @@ mod conversation;
 mod durability;
 mod examples;
 mod failover;
+mod refusals;
 mod stages;
 
 use a2a_gateway::a2a::{Event, Part, Task, TaskState};
