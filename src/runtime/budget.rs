@@ -3,13 +3,16 @@
 //! A cost is reserved in the store before work starts, and replaced by the real one when it ends.
 //! Both set the same item of an account, so either may be done twice.
 
+mod learning;
+
 use super::Runtime;
+use super::gate::Seat;
 use super::journal::{Halt, Journal};
 use crate::a2a::{Artifact, Error, ErrorKind, Event, Json, Message, Part};
 use crate::config::{Agent, Config};
 use crate::flows::MAX_DESCENDANTS;
 use crate::store::{Committed, Store, StoreError};
-use crate::tasks::{Brief, Kind, Owner, Record, TaskId};
+use crate::tasks::{Kind, Owner, Record, Summary, TaskId};
 use crate::units::{Amount, Timestamp};
 use crate::views::{Path, Value};
 
@@ -21,7 +24,7 @@ const LEAST: Amount = Amount(1);
 /// The budgets that one task draws on.
 pub(super) struct Purse {
     store: Store,
-    /// The name and the limit of each.
+    /// The name and the limit of each, from the narrowest to the widest.
     accounts: Vec<(String, Amount)>,
     item: String,
 }
@@ -42,9 +45,19 @@ impl Purse {
         (!accounts.is_empty()).then(|| Self { store: runtime.store().clone(), accounts, item: item() })
     }
 
-    /// The budget of a caller's own task. A flow keeps the accounts of its branches.
-    pub fn of_caller(runtime: &Runtime, task: &Brief) -> Option<Self> {
-        task.lineage.is_none().then(|| Self::new(runtime, &task.owner, &[], task.id, || task.id.to_string())).flatten()
+    /// The budgets from which a task reserves its own cost. A flow reserves for those of its branches
+    /// whose cost is known when they start.
+    pub fn of_task(runtime: &Runtime, task: &Summary) -> Option<Self> {
+        if task.lineage.is_some() && !learns_cost(&runtime.config(), &task.agent) {
+            return None;
+        }
+        Self::under_task_id(runtime, task)
+    }
+
+    /// The budgets of `task`, in which its id names it.
+    pub fn under_task_id(runtime: &Runtime, task: &Summary) -> Option<Self> {
+        let runs = task.lineage.as_ref().map_or(&[][..], |lineage| &lineage.budgets);
+        Self::new(runtime, &task.owner, runs, task.id, || task.id.to_string())
     }
 
     /// Takes `amount` from every budget, or from none if one has too little left.
@@ -67,25 +80,36 @@ impl Purse {
         }
     }
 
-    /// Reserves the cost of a caller's new task, or aborts the task. A flow needs only something to be left.
-    pub async fn admit(&self, journal: &mut Journal) -> Result<(), Halt> {
-        let outcome = self.refusal(journal.runtime(), journal.record()).await.transpose();
-        outcome.map_or(Ok(()), |outcome| Err(journal.abort(outcome.map(Committed::Repeat))))
+    /// Reserves the cost of a task that has yet to start, or else aborts or ends the task.
+    pub async fn admit(&self, journal: &mut Journal, seat: &mut Option<Seat>) -> Result<(), Halt> {
+        let runtime = journal.runtime().clone();
+        if !journal.is_stored() && journal.record().brief().lineage.is_none() {
+            match self.admit_call(&runtime, journal.record()).await {
+                Ok(Admission::Reserved) => return Ok(()),
+                Ok(Admission::CostUnknown) => {}
+                Ok(Admission::Repeat(first)) => return Err(journal.abort(Ok(Committed::Repeat(first)))),
+                Err(error) => return Err(journal.abort(Err(error))),
+            }
+        }
+        self.reserve_learned_cost(journal, seat).await
     }
 
-    /// Nothing if the task fits. If not, the task that it repeats, which costs nothing more, or else an error.
-    async fn refusal(&self, runtime: &Runtime, record: &Record) -> Result<Option<TaskId>, Error> {
+    /// Judges a caller's new task. A flow, or a task whose cost is not known, needs only something to be left.
+    async fn admit_call(&self, runtime: &Runtime, record: &Record) -> Result<Admission, Error> {
         let (config, task) = (runtime.config(), record.brief());
-        let is_flow = config.flows.contains_key(&task.agent);
-        let Some(amount) = estimate(&config, &task.agent).or(is_flow.then_some(LEAST)) else { return Ok(None) };
-        if self.reserve(amount).await? {
-            if is_flow {
+        let learns = learns_cost(&config, &task.agent);
+        let cost = if learns { self.highest_cost(&task.agent).await? } else { fixed_cost(&config, &task.agent) };
+        if cost.is_none() && !learns && !config.flows.contains_key(&task.agent) {
+            return Ok(Admission::Reserved);
+        }
+        if self.reserve(cost.unwrap_or(LEAST)).await? {
+            if cost.is_none() {
                 self.settle(Amount::default()).await;
             }
-            return Ok(None);
+            return Ok(if learns && cost.is_none() { Admission::CostUnknown } else { Admission::Reserved });
         }
         if let Some(first) = self.store.repeated(record.turns()[0].turn().ticket).await? {
-            return Ok(Some(first));
+            return Ok(Admission::Repeat(first));
         }
         let midnight = Timestamp((day(task.id) + 1) * DAY_MS).since(Timestamp::now());
         let error =
@@ -96,14 +120,29 @@ impl Purse {
         })
     }
 
-    /// Settles a caller's task that has ended, or was not made after all.
-    pub async fn close(&self, config: &Config, task: &Record, made: bool) {
-        let cost = if made { task.summary().usage.cost } else { Amount::default() };
-        let may_cost = cost != Amount::default() || estimate(config, &task.brief().agent).is_some();
-        if task.brief().kind == Kind::Remote && may_cost {
+    /// Settles a task that has ended, or was not made after all.
+    pub async fn close(&self, config: &Config, task: &Summary, made: bool) {
+        let cost = if made { task.usage.cost } else { Amount::default() };
+        let learns = learns_cost(config, &task.agent);
+        let may_cost = cost != Amount::default() || learns || fixed_cost(config, &task.agent).is_some();
+        if task.kind == Kind::Remote && may_cost {
             self.settle(cost).await;
         }
+        // After the charge, so that the tasks which wait for this find the budget as it is.
+        if learns {
+            self.learn_cost(&task.agent, cost).await;
+        }
     }
+}
+
+/// What comes of a caller's new task, unless it is refused.
+enum Admission {
+    /// It has all that it needs of the budget.
+    Reserved,
+    /// Its agent has yet to report a cost.
+    CostUnknown,
+    /// It does not fit, but repeats this task, and so costs nothing more.
+    Repeat(TaskId),
 }
 
 /// The UTC day on which a task was made, counted from the epoch.
@@ -111,10 +150,14 @@ fn day(task: TaskId) -> i64 {
     (task.key() >> 16).div_euclid(DAY_MS)
 }
 
-/// What to reserve for a task of `agent`; `None` if it cannot cost anything itself.
-pub(super) fn estimate(config: &Config, agent: &str) -> Option<Amount> {
-    let agent = config.agents.get(agent)?;
-    (agent.cost != Amount::default() || agent.usage_path.is_some()).then_some(agent.cost.max(LEAST))
+/// The `cost` of `agent`, if it has one.
+pub(super) fn fixed_cost(config: &Config, agent: &str) -> Option<Amount> {
+    Some(config.agents.get(agent)?.cost).filter(|cost| *cost != Amount::default())
+}
+
+/// Whether only the agent's own reports say what its tasks cost.
+fn learns_cost(config: &Config, agent: &str) -> bool {
+    config.agents.get(agent).is_some_and(|agent| agent.cost == Amount::default() && agent.usage_path.is_some())
 }
 
 /// Counts a stage's branches towards the limit on the descendants of `root`; false if they do not fit.

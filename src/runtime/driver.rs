@@ -28,10 +28,10 @@ pub(super) fn spawn(mut journal: Box<Journal>, seat: Option<Seat>) {
     });
 }
 
-async fn work(journal: &mut Journal, seat: Option<Seat>) -> Result<(), Halt> {
-    let purse = Purse::of_caller(journal.runtime(), journal.record().brief()).map(Box::new);
-    if let Some(purse) = purse.as_ref().filter(|_| !journal.is_stored()) {
-        Box::pin(purse.admit(journal)).await?;
+async fn work(journal: &mut Journal, mut seat: Option<Seat>) -> Result<(), Halt> {
+    let purse = Purse::of_task(journal.runtime(), journal.record().summary()).map(Box::new);
+    if let Some(purse) = &purse {
+        Box::pin(purse.admit(journal, &mut seat)).await?;
     }
 
     let outcome = match journal.record().brief().kind {
@@ -40,9 +40,13 @@ async fn work(journal: &mut Journal, seat: Option<Seat>) -> Result<(), Halt> {
         Kind::Flow => Ok(()),
     };
 
-    let made = journal.is_stored();
-    if let Some(purse) = purse.filter(|_| outcome.is_ok() || !made) {
-        Box::pin(purse.close(&journal.runtime().config(), journal.record(), made)).await;
+    // A flow settles its branches, before it starts the next.
+    let (task, made) = (journal.record().summary(), journal.is_stored());
+    if let Some(purse) = purse
+        && task.lineage.is_none()
+        && (outcome.is_ok() || !made)
+    {
+        Box::pin(purse.close(&journal.runtime().config(), task, made)).await;
     }
     outcome
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::backend::Durability;
 use super::sql::{Sql, scalar, sql};
 use super::{Result, Store, bounded};
+use crate::a2a::Text;
 use crate::units::{Amount, Timestamp};
 
 /// However short the retention, a day's account outlasts its day.
@@ -67,5 +68,29 @@ impl Store {
             sql!("SELECT amount FROM charges WHERE account = ? AND item = ?", account, item),
         ];
         Ok(scalar::<i64>(bounded(self.backend().execute(statements, Durability::WithNextCommit)).await?)? == amount)
+    }
+
+    /// Raises the total of `account`, which has no items, to at least `amount`. The account expires once
+    /// nothing has matched its total for as long as tasks are kept.
+    pub async fn raise_total(&self, account: &str, amount: Amount) -> Result<()> {
+        let raise = sql!(
+            "INSERT INTO accounts AS a VALUES (?, ?, ?) ON CONFLICT (account)
+             DO UPDATE SET total = excluded.total, used_at = excluded.used_at WHERE excluded.total >= a.total",
+            account,
+            amount.0,
+            Timestamp::now()
+        );
+        bounded(self.backend().execute(vec![raise], Durability::WithNextCommit)).await.map(drop)
+    }
+
+    /// The total of `account`; zero if there is no such account.
+    pub async fn total(&self, account: &str) -> Result<Amount> {
+        scalar(self.query(sql!("SELECT total FROM accounts WHERE account = ?", account)).await?).map(Amount)
+    }
+
+    /// One of the items that cost `account` anything.
+    pub async fn charged_item(&self, account: &str) -> Result<Option<Text>> {
+        let rows = self.query(sql!("SELECT item FROM charges WHERE account = ? AND amount > 0 LIMIT 1", account));
+        rows.await?.pop().map(|mut row| row.text()).transpose()
     }
 }

@@ -16,7 +16,7 @@ use super::journal::{Halt, Journal};
 use crate::a2a::{Message, TaskState};
 use crate::config::BUILT_IN;
 use crate::flows::{Action, Flow, Run, Step};
-use crate::tasks::{Cancel, Change, Reason, Record, TaskId};
+use crate::tasks::{Cancel, Change, Reason, Record, Summary, TaskId};
 use crate::units::{Amount, Timestamp};
 
 /// The pause before asking again while the store is down.
@@ -83,6 +83,8 @@ struct Driver<'a> {
     budgets: Vec<(TaskId, Amount)>,
     /// Ended branches whose reservation is not what they cost, with that cost.
     unsettled: Vec<(Purse, Amount)>,
+    /// Ended branches that made their own reservation, if any.
+    unclosed: Vec<(Purse, Summary)>,
 }
 
 impl<'a> Driver<'a> {
@@ -92,7 +94,7 @@ impl<'a> Driver<'a> {
         let budgets = flow.budget.map(|budget| (brief.id, budget)).into_iter().chain(above).collect();
         let run = Run::new(brief.agent.clone(), flow, request, journal.record().summary().created_at);
         let branches = Branches::new(runtime.clone(), brief.clone());
-        Self { runtime, journal, run, branches, budgets, unsettled: Vec::new() }
+        Self { runtime, journal, run, branches, budgets, unsettled: Vec::new(), unclosed: Vec::new() }
     }
 
     fn begin(&mut self, flow: Arc<Flow>) {
@@ -126,6 +128,9 @@ impl<'a> Driver<'a> {
             }
             for (purse, cost) in std::mem::take(&mut self.unsettled) {
                 purse.settle(cost).await;
+            }
+            for (purse, task) in std::mem::take(&mut self.unclosed) {
+                purse.close(&self.runtime.config(), &task, true).await;
             }
             while let Some(action) = self.run.next(Timestamp::now()) {
                 let step = match action {
@@ -187,6 +192,11 @@ impl<'a> Driver<'a> {
             _ => return,
         };
         self.branches.forget(branch);
+        if let Some(task) = task.map(Record::summary)
+            && self.run.child(branch).is_some_and(|child| child.reserved.is_none())
+        {
+            self.unclosed.extend(Purse::under_task_id(&self.runtime, task).map(|purse| (purse, task.clone())));
+        }
         let misjudged = self.run.child(branch).filter(|child| child.reserved.is_some_and(|reserved| reserved != cost));
         let purse = misjudged.and_then(|child| self.purse(branch, child.task));
         self.unsettled.extend(purse.map(|purse| (purse, cost)));

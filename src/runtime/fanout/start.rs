@@ -52,7 +52,7 @@ impl Driver<'_> {
             Err((reason, cause)) => return refused(reason, cause),
         };
         let task = TaskId::generate(Timestamp::now());
-        let charge = budget::estimate(&self.runtime.config(), &agent)
+        let charge = budget::fixed_cost(&self.runtime.config(), &agent)
             .and_then(|amount| Some((self.purse(branch, task)?, amount)));
         let reserved = charge.as_ref().map(|(_, amount)| *amount);
         if let Some((purse, amount)) = charge {

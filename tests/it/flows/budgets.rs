@@ -94,3 +94,92 @@ async fn a_repeat_gets_its_task_after_the_budget_is_used_up() {
     }
     assert_eq!(paid.messages().len(), 2);
 }
+
+/// Says that each task cost what its message says, once it is released.
+async fn metered() -> Running {
+    let script = |job: a2a_gateway::samples::Job| async move {
+        job.hold().await;
+        job.complete(Part::data(&json!({ "cost": job.text() })));
+    };
+    Agent::new("metered", script).run().await
+}
+
+const USAGE_ONLY: &str = "agents.metered.usage_path = '$.cost'";
+
+#[tokio::test]
+async fn branches_wait_for_the_first_report_of_a_cost() {
+    let metered = metered().await;
+    let flows = "flows.inner.stages = [{ branches = [{ agent = 'metered', repeat = 4 }], min_success = 0 }]
+        flows.f = { budget = 3, stages = [{ branches = [{ agent = 'inner', repeat = 2 }], reduce.kind = 'concat' }] }";
+    let gateway = with(&[&metered], USAGE_ONLY).toml(flows).start().await;
+    let task = gateway.client("f").start("1").await;
+    gateway.admin_until("/admin/tasks?agent=metered", |page| page["tasks"].as_array().unwrap().len() == 8).await;
+    all_in(&metered, 1, TaskState::Working).await;
+    metered.release();
+
+    for task in
+        [gateway.client("f").wait_for(&task.id, TaskState::Completed).await, gateway.client("f").send("1").await]
+    {
+        assert_eq!(task.data("branches")["cost"], "3");
+        assert_eq!(
+            task.data("result")["leftOut"],
+            json!(vec![json!({ "agent": "metered", "reason": "over-budget" }); 5])
+        );
+    }
+    assert_eq!(metered.messages().len(), 6);
+}
+
+#[tokio::test]
+async fn calls_wait_for_the_first_report_across_a_restart_and_can_be_cancelled() {
+    let metered = metered().await;
+    let gateway = with(&[&metered], USAGE_ONLY).toml("callers.tester.budget = 6").start().await;
+    let client = gateway.client("metered");
+    let first = client.wait_for(&client.start("2").await.id, TaskState::Working).await;
+    let mut waiting = futures_util::future::join_all((0..5).map(|_| client.start("2"))).await;
+    let unwanted = waiting.pop().unwrap();
+    client.cancel(&unwanted.id).await.unwrap();
+    client.wait_for(&unwanted.id, TaskState::Canceled).await;
+
+    let gateway = gateway.stop().await.start().await;
+    let client = gateway.client("metered");
+    assert_eq!(metered.messages().len(), 1);
+    metered.release();
+    let mut reasons = Vec::new();
+    for task in waiting.iter().chain([&first]) {
+        let ended = async || Some(client.get(&task.id).await).filter(|task| task.state().is_terminal());
+        reasons.push(eventually("the task to end", ended).await.reason());
+    }
+    reasons.sort();
+    assert_eq!(reasons, ["", "", "", "over-budget", "over-budget"]);
+    assert_eq!(client.try_send("2").await.unwrap_err().kind, ErrorKind::RateLimited);
+    assert_eq!(metered.messages().len(), 3);
+}
+
+#[tokio::test]
+async fn the_highest_cost_seen_is_reserved_also_after_a_restart() {
+    let metered = metered().await;
+    let flows = "flows.f = { budget = 7, stages = [{ branches = [{ agent = 'metered', for_each = '$[*]' }], min_success = 1 }] }";
+    let gateway = with(&[&metered], USAGE_ONLY).toml(flows).start().await;
+    metered.release();
+    for cost in ["1", "3", "2"] {
+        value(&gateway.client("f").send(json!([cost])).await);
+    }
+
+    let gateway = gateway.stop().await.start().await;
+    metered.hold();
+    let task = gateway.client("f").start(json!(["1", "1", "1"])).await;
+    let refused = |page: &Value| page["tasks"][0]["reason"] == "over-budget";
+    gateway.admin_until("/admin/tasks?agent=metered&state=failed", refused).await;
+    until("two tasks at once", || metered.messages().len() == 5).await;
+    metered.release();
+    assert_eq!(gateway.client("f").wait_for(&task.id, TaskState::Completed).await.data("branches")["cost"], "2");
+}
+
+#[tokio::test]
+async fn a_task_that_reports_no_cost_passes_the_turn_on() {
+    let metered = Agent::echo("metered").run().await;
+    let flows = "agents.metered.concurrency = 1
+        flows.f = { budget = 1, stages = [{ branches = [{ agent = 'metered', repeat = 3 }] }] }";
+    let gateway = with(&[&metered], USAGE_ONLY).toml(flows).start().await;
+    assert_eq!(value(&gateway.client("f").send("go").await), json!(["go", "go", "go"]));
+}
