@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::a2a::{ArtifactUpdate, Content, Event, Part, Text};
+use crate::a2a::{ArtifactUpdate, Content, Event, Json, Part, Text};
 use crate::cli::text::{printable, printable_lines};
 
 pub(super) struct Progress<W> {
@@ -21,6 +21,7 @@ impl<W: Write> Progress<W> {
             Event::Message(reply) => self.line("reply", &describe(&reply.parts))?,
             Event::StatusUpdate(update) => {
                 let said = update.status.message.as_ref().map(|message| describe(&message.parts));
+                let said = said.or_else(|| branch_line(update.metadata.as_ref()?));
                 self.line(update.status.state.name(), &said.unwrap_or_default())?;
             }
             Event::ArtifactUpdate(update) => self.chunk(update)?,
@@ -50,6 +51,13 @@ impl<W: Write> Progress<W> {
     fn end_line(&mut self) -> io::Result<()> {
         self.open_line.take().map_or(Ok(()), |_| writeln!(self.out))
     }
+}
+
+/// The progress of a flow, which is in the metadata of its statuses.
+fn branch_line(metadata: &Json) -> Option<String> {
+    let metadata: serde_json::Value = metadata.parse().ok()?;
+    let branch = &metadata["gateway"]["branch"];
+    Some(format!("{}: {}", branch["name"].as_str()?, branch["state"].as_str()?))
 }
 
 /// Text as it is, and each other part on a line of its own.

@@ -45,14 +45,14 @@ impl Driver<'_> {
         let refused = |reason, cause| Ok(Some(Step::Refused { branch, reason, cause }));
         let parts = match self.run.parts(branch) {
             Ok(parts) => parts,
-            Err(cause) => return refused(Reason::FlowError, format!("its `text` failed: {cause}")),
+            Err(cause) => return refused(Reason::FlowError, cause),
         };
         let agent = match self.choose(self.run.branch(branch).0) {
             Ok(agent) => agent,
             Err((reason, cause)) => return refused(reason, cause),
         };
         let task = TaskId::generate(Timestamp::now());
-        let charge = budget::estimate(&self.runtime.config(), &agent)
+        let charge = budget::fixed_cost(&self.runtime.config(), &agent)
             .and_then(|amount| Some((self.purse(branch, task)?, amount)));
         let reserved = charge.as_ref().map(|(_, amount)| *amount);
         if let Some((purse, amount)) = charge {
