@@ -242,12 +242,10 @@ fn votes(flow: &Record) -> Option<HashMap<TaskId, bool>> {
 }
 
 fn answer(task: &Record) -> Option<String> {
-    let artifact =
-        if task.summary().kind == Kind::Flow { task.artifacts().next() } else { task.artifacts().next_back() };
-    let parts = artifact.map(|artifact| &artifact.parts).or_else(|| Some(&task.status_message()?.parts))?;
-    Some(match parts.iter().rev().find_map(Part::as_data) {
+    let answer = task.answer()?;
+    Some(match answer.parts().iter().rev().find_map(Part::as_data) {
         Some(data) => data.get().chars().take(ANSWER_CHARS).collect(),
-        None => parts.iter().filter_map(Part::as_text).flat_map(str::chars).take(ANSWER_CHARS).collect(),
+        None => answer.text().chars().take(ANSWER_CHARS).collect(),
     })
 }
 
