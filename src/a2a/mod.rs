@@ -29,7 +29,7 @@ pub use error::{Error, ErrorKind};
 pub use failure::Failure;
 pub use json::Json;
 pub use model::{Artifact, ArtifactUpdate, Event, Message, Role, StatusUpdate, Task, TaskStatus};
-pub use object::{Extra, MAX_ITEMS, counted};
+pub use object::{Extra, MAX_ITEMS, counted, unlimited};
 pub use operation::{
     Answer, Authentication, CancelTask, GetTask, Hidden, ListPushConfigs, ListTasks, Operation, PushConfig,
     PushConfigId, PushConfigPage, Request, Response, SendConfiguration, SendRequest, Subscribe, TaskPage, Tenant,

@@ -17,27 +17,53 @@ pub const MAX_ITEMS: usize = 200_000;
 /// Lists nest, so the items and unknown fields of a whole document are limited too.
 const MAX_PIECES: usize = 2 * MAX_ITEMS;
 
-thread_local! {
-    /// How many more pieces the document being read may have. Serde passes no context down.
-    static PIECES_LEFT: Cell<Option<usize>> = const { Cell::new(None) };
+/// Which of the limits on counts hold for what is being read.
+#[derive(Clone, Copy, PartialEq)]
+enum Limits {
+    /// Those on one object and on one list.
+    PerObject,
+    /// Those, and the one on a whole document.
+    Document { pieces_left: usize },
+    Off,
 }
 
-/// Reads one document from a peer within [`MAX_PIECES`]. Our own records are read without it.
-pub fn counted<T>(read: impl FnOnce() -> T) -> T {
-    struct Restore(Option<usize>);
+thread_local! {
+    /// Serde passes no context down.
+    static LIMITS: Cell<Limits> = const { Cell::new(Limits::PerObject) };
+}
+
+fn with_limits<T>(limits: Limits, read: impl FnOnce() -> T) -> T {
+    struct Restore(Limits);
     impl Drop for Restore {
         fn drop(&mut self) {
-            PIECES_LEFT.set(self.0);
+            LIMITS.set(self.0);
         }
     }
-    let _restore = Restore(PIECES_LEFT.replace(Some(MAX_PIECES)));
+    let _restore = Restore(LIMITS.replace(limits));
     read()
 }
 
-fn count_piece<E: de::Error>() -> Result<(), E> {
-    match PIECES_LEFT.get() {
-        Some(0) => return Err(E::custom(format_args!("more than {MAX_PIECES} items and unknown fields in all"))),
-        left => PIECES_LEFT.set(left.map(|left| left - 1)),
+/// Reads one document from a peer within [`MAX_PIECES`].
+pub fn counted<T>(read: impl FnOnce() -> T) -> T {
+    with_limits(Limits::Document { pieces_left: MAX_PIECES }, read)
+}
+
+/// Reads what the gateway itself wrote, for `#[serde(deserialize_with)]`. No limit applies: each
+/// dialect counts in its own way, so what one accepted may be too much for another.
+pub fn unlimited<'de, T: de::Deserialize<'de>, D: de::Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {
+    with_limits(Limits::Off, || T::deserialize(deserializer))
+}
+
+/// Counts one more of `what`, in an object or a list that has `held` of them and may have `most`.
+fn count_piece<E: de::Error>(held: usize, most: usize, what: &str) -> Result<(), E> {
+    match LIMITS.get() {
+        Limits::Off => {}
+        _ if held >= most => return Err(E::custom(format_args!("more than {most} {what}"))),
+        Limits::PerObject => {}
+        Limits::Document { pieces_left: 0 } => {
+            return Err(E::custom(format_args!("more than {MAX_PIECES} items and unknown fields in all")));
+        }
+        Limits::Document { pieces_left } => LIMITS.set(Limits::Document { pieces_left: pieces_left - 1 }),
     }
     Ok(())
 }
@@ -65,10 +91,7 @@ impl Extra {
         map: &mut A,
         known: &[&str],
     ) -> Result<(), A::Error> {
-        if self.0.len() >= MAX_UNKNOWN_FIELDS {
-            return Err(de::Error::custom(format_args!("more than {MAX_UNKNOWN_FIELDS} unknown fields in one object")));
-        }
-        count_piece()?;
+        count_piece(self.0.len(), MAX_UNKNOWN_FIELDS, "unknown fields in one object")?;
         let value = map.next_value()?;
         let folded = key.to_lowercase().to_uppercase();
         if !known.iter().any(|name| name.eq_ignore_ascii_case(&folded)) {
@@ -107,13 +130,11 @@ fn bounded<'de, T: de::Deserialize<'de>, D: de::Deserializer<'de>>(deserializer:
         }
         fn visit_seq<A: de::SeqAccess<'de>>(mut self, mut items: A) -> Result<Vec<T>, A::Error> {
             while let Some(item) = items.next_element()? {
-                match self.0.len() {
+                count_piece(self.0.len(), MAX_ITEMS, "items")?;
+                if self.0.is_empty() {
                     // Most lists have one item, and live as long as their task.
-                    0 => self.0.reserve_exact(1),
-                    MAX_ITEMS => return Err(de::Error::custom(format_args!("more than {MAX_ITEMS} items"))),
-                    _ => {}
+                    self.0.reserve_exact(1);
                 }
-                count_piece()?;
                 self.0.push(item);
             }
             Ok(self.0)

@@ -255,9 +255,17 @@ fn store_down() -> Error {
         .retry_after(Duration::from_secs(1))
 }
 
-/// The store logs its own faults; callers learn nothing of them.
+/// Whether reading a task failed because its log is damaged, and so will fail again.
+fn is_unreadable(error: &Error) -> bool {
+    error.kind == ErrorKind::Internal
+}
+
+/// The store logs its own faults; callers learn nothing of their causes.
 impl From<StoreError> for Error {
-    fn from(_: StoreError) -> Self {
-        store_down()
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Unreadable(_) => Self::new(ErrorKind::Internal, "The task's record cannot be read"),
+            StoreError::Conflict | StoreError::Unavailable(_) => store_down(),
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::reader::Reader;
-use super::{Call, Runtime};
+use super::{Call, Runtime, is_unreadable};
 use crate::a2a::{Error, GetTask, ListTasks, Task, TaskPage, TaskState, Text};
 use crate::store::{Cursor, Filter};
 use crate::tasks::{Record, Summary, TaskId};
@@ -119,7 +119,13 @@ impl Runtime {
 
         let mut page = TaskPage { page_size, total_size: total.try_into().unwrap_or(i32::MAX), ..TaskPage::default() };
         let ids: Vec<_> = rows.iter().take(size).map(|row| row.id).collect();
-        let mut records = stream::iter(ids).map(|id| self.record(id)).buffered(8);
+        let readable = |id| async move {
+            match self.record(id).await {
+                Err(error) if is_unreadable(&error) => Ok(None),
+                read => read,
+            }
+        };
+        let mut records = stream::iter(ids).map(readable).buffered(8);
         let (mut read, mut bytes) = (0, 0);
         while bytes < MAX_PAGE_BYTES
             && let Some(record) = records.try_next().await?

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Runtime;
 use super::slot::Slot;
+use crate::a2a::ErrorKind;
 use crate::store::{EXPIRY_BATCH, Wake};
 use crate::tasks::TaskId;
 use crate::units::Timestamp;
@@ -33,7 +34,8 @@ impl Runtime {
             }
             let runtime = &self;
             let adopt = |id| async move {
-                if runtime.adopt(id, None).await.is_err() {
+                // A task that is unreadable or gone stays leased, so that it is not claimed again.
+                if runtime.adopt(id, None).await.is_err_and(|error| error.kind == ErrorKind::Unavailable) {
                     runtime.store().release(id);
                 }
             };

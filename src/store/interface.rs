@@ -16,6 +16,9 @@ pub enum StoreError {
     /// The store is down or full. A write may or may not have happened.
     #[error("the store is unavailable: {0}")]
     Unavailable(String),
+    /// The store answered, but this task's log is damaged. Trying again does not help.
+    #[error("the log of task {0} cannot be read")]
+    Unreadable(TaskId),
 }
 
 impl StoreError {

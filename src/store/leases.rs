@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, RwLock};
 use tokio::time::timeout;
 
-use super::{Adoption, Core, Result, Store, Wake, bounded};
+use super::{Adoption, Core, Result, Store, StoreError, Wake, bounded};
 use crate::a2a::Json;
 use crate::tasks::TaskId;
 
@@ -52,8 +52,12 @@ impl Store {
         if self.lease(vec![id]).await?.is_empty() {
             return Ok(self.summary(id).await?.map_or(Adoption::Missing, |_| Adoption::Elsewhere));
         }
-        let log = self.entries(id, 0).await.inspect_err(|_| self.release(id))?;
-        Ok(log.map_or(Adoption::Missing, Adoption::Ours))
+        let log = self.entries(id, 0).await;
+        // An unreadable task stays leased. Released, it would be claimed ahead of the others again and again.
+        if matches!(log, Err(StoreError::Unavailable(_))) {
+            self.release(id);
+        }
+        Ok(log?.map_or(Adoption::Missing, Adoption::Ours))
     }
 
     /// Takes the leases of up to `limit` open tasks that nobody drives, oldest first.

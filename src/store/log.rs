@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 
 use super::backend::{Chunk, Write};
 use super::writer::Job;
 use super::{Commit, Committed, Result, Store, StoreError, bounded};
-use crate::tasks::{Entry, TaskId, Ticket};
+use crate::tasks::{Change, Entry, TaskId, Ticket};
 
 impl Store {
     /// Stores entries durably, in a group with every other commit that waits. It needs the right
@@ -62,7 +63,13 @@ impl Store {
         if log.is_empty() {
             return Ok(None);
         }
-        let mut entries = decode(log)?;
+        let is_first = |entry: &Arc<Entry>| matches!(entry.change, Change::Created(_));
+        let whole = decode(&log).filter(|entries| after > 0 || entries.first().is_some_and(is_first));
+        let Some(mut entries) = whole else {
+            // The cause stays out of the line: it may quote a payload.
+            tracing::error!(task = %id, "a task's log cannot be read");
+            return Err(StoreError::Unreadable(id));
+        };
         entries.retain(|entry| entry.seq > after);
         Ok(Some(entries))
     }
@@ -78,11 +85,17 @@ fn encode(entries: &[Arc<Entry>]) -> Vec<u8> {
     body
 }
 
-pub(super) fn decode(log: Vec<Chunk>) -> Result<Vec<Arc<Entry>>> {
+/// The entries of these commits; `None` if one cannot be read.
+pub(super) fn decode(log: &[Chunk]) -> Option<Vec<Arc<Entry>>> {
     let mut entries = Vec::new();
     for chunk in log {
-        let commit: Vec<_> = serde_json::from_slice(&chunk.body).map_err(|_| StoreError::damaged("a task's log"))?;
-        entries.extend(commit);
+        entries.extend(serde_json::from_slice::<Vec<_>>(&chunk.body).ok()?);
     }
-    Ok(entries)
+    Some(entries)
+}
+
+/// The entries before the first that cannot be read.
+pub(super) fn readable_start(log: &[Chunk]) -> Vec<Arc<Entry>> {
+    let commits = log.iter().map_while(|chunk| serde_json::from_slice::<Vec<&RawValue>>(&chunk.body).ok());
+    commits.flatten().map_while(|entry| serde_json::from_str(entry.get()).ok()).collect()
 }

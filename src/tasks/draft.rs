@@ -23,7 +23,7 @@ pub const MAX_WEBHOOKS: usize = 16;
 #[serde(rename_all = "snake_case")]
 pub enum Command {
     /// Queue another message.
-    FollowUp(Box<Turn>),
+    FollowUp(#[serde(deserialize_with = "crate::a2a::unlimited")] Box<Turn>),
     /// Wish for the task to be cancelled; the agent has the last word.
     Cancel(Option<Json>),
     /// End the task here and now, and cancel it at the agent.
@@ -108,7 +108,7 @@ impl Draft {
         if !allowed {
             return false;
         }
-        // What is stored must be readable again.
+        // A gateway that calls this one would refuse a longer list.
         if matches!(&change, Change::Artifact(update) if update.artifact.parts.len() > MAX_ITEMS) {
             self.end(Reason::TooLarge, format!("An artifact has more than {MAX_ITEMS} parts."), now);
             return false;

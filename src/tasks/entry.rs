@@ -12,6 +12,7 @@ pub struct Entry {
     /// The place in the log, from 1 without gaps. It is also the event's id in a stream.
     pub seq: u64,
     pub at: Timestamp,
+    #[serde(deserialize_with = "crate::a2a::unlimited")]
     pub change: Change,
 }
 

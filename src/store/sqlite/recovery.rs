@@ -10,7 +10,7 @@ use super::digests;
 use super::writer::{Head, Writer, read_log};
 use crate::store::backend::Durability;
 use crate::store::sql::{scalar, sql};
-use crate::store::{Result, StoreError, catalog, log};
+use crate::store::{Result, catalog, log};
 use crate::tasks::{REPEAT_WINDOW, Record, TaskId, Ticket};
 use crate::units::Timestamp;
 
@@ -64,8 +64,13 @@ impl Writer {
         self.orphans.extend(catalog::task_ids(run(&self.db, &sql!("SELECT key, tail FROM tasks WHERE open = 1"))?)?);
         TaskId::generate_above(tasks.last_key_value().map_or(0, |(key, _)| *key).max(self.last_filed_key));
         for (key, (pos, ticket)) in tasks {
-            let entries = log::decode(read_log(&self.db, pos, 1)?)?;
-            let summary = Record::fold(&entries).ok_or_else(|| StoreError::damaged("a task's log"))?.summary().clone();
+            let commits = read_log(&self.db, pos, 1)?;
+            // A damaged task is still listed, as far as it can be read. Reading it whole reports the damage.
+            let entries = log::decode(&commits).unwrap_or_else(|| log::readable_start(&commits));
+            let Some(summary) = Record::fold(&entries).map(|record| record.summary().clone()) else {
+                tracing::error!(key, "a task's log cannot be read, not even its id");
+                continue;
+            };
             let filed = self.with_head(key, |head| head.filed)?.flatten();
             if summary.open {
                 self.orphans.insert(summary.id);
