@@ -10,8 +10,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::RETRY_PAUSE;
 use crate::a2a::{Error, ErrorKind, Part, SendRequest};
 use crate::flows::Child;
-use crate::runtime::Runtime;
 use crate::runtime::reader::Reader;
+use crate::runtime::{Runtime, is_unreadable};
 use crate::tasks::{Brief, Command, Kind, Lineage, Reason, Record, Turn};
 
 /// What a branch's task should come to. Its tender works towards that, so repeating one is harmless.
@@ -127,6 +127,9 @@ impl Tender {
                 let certain = self.runtime.driven(child.task).is_none() && self.runtime.check_store().is_ok();
                 match self.runtime.follow(child.task).await {
                     Ok(Some(reader)) => return Ok(reader),
+                    Err(error) if is_unreadable(&error) => {
+                        return Err(News::Lost(Reason::TaskLost, "its task cannot be read".to_owned()));
+                    }
                     Ok(None) if certain && !self.runtime.is_stopping() => {}
                     _ => {
                         refusal = None;

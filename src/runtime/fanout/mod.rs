@@ -105,7 +105,10 @@ impl<'a> Driver<'a> {
     async fn recover(&mut self, steps: &[(Timestamp, Step)]) -> Result<(), Halt> {
         for (at, step) in steps {
             let mut reader = match step.reads().and_then(|branch| self.run.child(branch)) {
-                Some(child) => self.runtime.follow(child.task).await.map_err(|_| Halt)?,
+                Some(child) => match self.runtime.follow(child.task).await {
+                    Err(error) if super::is_unreadable(&error) => None,
+                    read => read.map_err(|_| Halt)?,
+                },
                 None => None,
             };
             reader.iter_mut().for_each(|reader| reader.catch_up());
