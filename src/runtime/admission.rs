@@ -56,13 +56,14 @@ impl Runtime {
         let admitting = self.let_in(request.message.size()).await?;
 
         let repeat = self.ticket(call, &request);
-        let turn = self.turn(&call.agent, repeat.unwrap_or_else(Ticket::unique), request, &call.headers)?;
+        let kind = self.kind_of(&call.agent);
+        let turn = self.turn(&call.agent, kind, repeat.unwrap_or_else(Ticket::unique), request, &call.headers)?;
         let opens_context = context_id.is_empty();
         let brief = Brief {
             id,
             owner: owner.clone(),
             agent: call.agent.clone(),
-            kind: self.kind_of(&call.agent),
+            kind,
             context_id: if opens_context { id.new_context() } else { context_id },
             opens_context,
             lineage: None,
@@ -85,11 +86,17 @@ impl Runtime {
     ) -> Result<Admitted, Error> {
         let (task_id, context_id) = (request.message.task_id.clone(), request.message.context_id.clone());
         let ticket = self.ticket(call, &request).unwrap_or_else(Ticket::unique);
-        let turn = self.turn(&call.agent, ticket, request, &call.headers)?;
-        let reader = self.own_reader(call, &task_id).await?;
-        if !context_id.is_empty() && context_id != reader.record().summary().context_id {
+        let mut reader = self.own_reader(call, &task_id).await?;
+        reader.catch_up();
+        let record = reader.record();
+        if !context_id.is_empty() && context_id != record.summary().context_id {
             return Err(Error::invalid("message.contextId is not the context of the task"));
         }
+        // A repeat sends nothing, so it is answered whatever has become of the agent.
+        let turn = match record.turn_with(ticket, Timestamp::now()) {
+            Some(first) => record.turns()[first].turn().clone(),
+            None => self.turn(&call.agent, record.brief().kind, ticket, request, &call.headers)?,
+        };
         if let Some(config) = webhook {
             self.create_webhook(call, PushConfig { task_id, ..*config }).await?;
         }
@@ -107,12 +114,13 @@ impl Runtime {
         request: SendRequest,
         headers: &http::HeaderMap,
     ) -> Result<Box<Reader>, Error> {
-        let turn = self.turn(agent, Ticket::unique(), request, headers)?;
+        let kind = self.kind_of(agent);
+        let turn = self.turn(agent, kind, Ticket::unique(), request, headers)?;
         let brief = Brief {
             id,
             owner: flow.owner.clone(),
             agent: agent.into(),
-            kind: self.kind_of(agent),
+            kind,
             context_id: id.new_context(),
             opens_context: true,
             lineage: Some(lineage),

@@ -14,10 +14,13 @@ impl Runtime {
     pub(super) async fn cancel_task(&self, call: &Call, request: CancelTask) -> Result<Task, Error> {
         let mut reader = self.own_reader(call, &request.id).await?;
         // What the operator keeps from a partner in a message does not leave with a cancel either.
-        let view = self.directory().agent(&call.agent).and_then(|listing| listing.settings.request_view.clone());
-        let metadata = match view {
-            Some(view) => view.metadata(request.metadata),
-            None => request.metadata,
+        let metadata = match self.directory().agent(&call.agent) {
+            Some(listing) => match &listing.settings.request_view {
+                Some(view) => view.metadata(request.metadata),
+                None => request.metadata,
+            },
+            // A flow passes none on, and the view of an agent that has left the config is not known.
+            None => None,
         };
         self.cancel_and_wait(&mut reader, metadata).await?;
         Ok(reader.record().task(None))

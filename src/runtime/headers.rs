@@ -39,8 +39,10 @@ pub(super) fn unseal(key: &GatewayKey, sealed: &str) -> Vec<(Text, Text)> {
 }
 
 /// What goes with every call to the agent for this turn.
-pub(super) fn context(key: &GatewayKey, brief: &Brief, turn: &Turn) -> Context {
+pub(super) fn context(key: &GatewayKey, brief: &Brief, turn: &Turn, allowed: &[HeaderName]) -> Context {
     let mut headers = unseal(key, &turn.sealed_headers);
+    // The name may have gone to another agent since the turn was stored.
+    headers.retain(|(name, _)| allowed.iter().any(|allowed| allowed == name.as_str()));
     headers.extend(brief.trace.headers(brief.hops));
     Context { principal: Some(brief.owner.principal.clone()), extensions: turn.extensions.clone(), headers }
 }

@@ -4,7 +4,7 @@ use super::{Call, Runtime, headers};
 use crate::a2a::{
     Content, Error, ErrorKind, Extra, Json, Message, Role, SendConfiguration, SendRequest, Text, extensions,
 };
-use crate::tasks::{Ticket, Turn, is_usable_id};
+use crate::tasks::{Kind, Ticket, Turn, is_usable_id};
 
 impl Runtime {
     /// The ticket by which a repeat of this send is known, unless the caller's are not looked for.
@@ -13,18 +13,25 @@ impl Runtime {
         self.access().detects_repeats(principal).then(|| ticket(&principal.owner().principal, &call.agent, request))
     }
 
-    /// A message as it is stored for `agent`: cut by its `request_view`, and without ids or
-    /// anything that only concerns how the caller is answered.
+    /// A message as it is stored for a task of this `kind` at `agent`: cut by its `request_view`, and
+    /// without ids or anything that only concerns how the caller is answered.
+    ///
+    /// The kind is the task's, because the name may since have left the config, or have gone to a flow.
     pub(super) fn turn(
         &self,
         agent: &str,
+        kind: Kind,
         ticket: Ticket,
         mut request: SendRequest,
         headers: &http::HeaderMap,
     ) -> Result<Turn, Error> {
         let extensions: Vec<_> = extensions::listed(headers).collect();
         let sealed_headers;
-        if let Some(listing) = self.directory().agent(agent) {
+        if kind == Kind::Remote {
+            let listing = self.directory().agent(agent).ok_or_else(|| {
+                let cause = format!("Agent {agent} is no longer in the gateway's config, and gets no more messages");
+                Error::new(ErrorKind::UnsupportedOperation, cause)
+            })?;
             let declared = listing.card.iter().flat_map(|card| &card.capabilities.extensions);
             if let Some(missing) =
                 declared.filter(|extension| extension.required).find(|extension| !extensions.contains(&extension.uri))
