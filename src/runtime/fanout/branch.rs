@@ -12,15 +12,23 @@ use crate::a2a::{Error, ErrorKind, Part, SendRequest};
 use crate::flows::Child;
 use crate::runtime::reader::Reader;
 use crate::runtime::{Runtime, is_unreadable};
-use crate::tasks::{Brief, Command, Kind, Lineage, Reason, Record, Turn};
+use crate::tasks::{Brief, Command, Kind, Lineage, Reason, Record, Ticket};
 
 /// What a branch's task should come to. Its tender works towards that, so repeating one is harmless.
 #[derive(Clone)]
 pub(super) enum Aim {
     Exist,
     /// It should have this many turns, the last of them this one.
-    Hear(Box<Turn>, usize),
+    Hear(Box<FollowUp>, usize),
     End(Reason),
+}
+
+/// A caller's message for a branch, not yet cut by the view of the branch's agent.
+#[derive(Clone)]
+pub(super) struct FollowUp {
+    pub ticket: Ticket,
+    pub request: SendRequest,
+    pub headers: HeaderMap,
 }
 
 /// What it takes to make a branch's task.
@@ -201,7 +209,15 @@ impl Tender {
         let ended = |record: &Record| record.summary().state.is_terminal().then_some(());
         let end = |reason, text: &str| Command::End { reason, text: text.into() };
         match aim {
-            Aim::Hear(turn, turns) if record.turns().len() < turns => {
+            Aim::Hear(follow_up, turns) if record.turns().len() < turns => {
+                let (FollowUp { ticket, request, headers }, brief) = (*follow_up, record.brief());
+                let turn = match self.runtime.turn(&brief.agent, brief.kind, ticket, request, &headers) {
+                    Ok(turn) => Box::new(turn),
+                    Err(error) => {
+                        self.runtime.command(reader, end(Reason::AgentUnavailable, &error.message), ended).await?;
+                        return Ok(true);
+                    }
+                };
                 if let Err(error) = self.runtime.check_room(record, turn.request.message.size()) {
                     self.runtime.command(reader, end(Reason::TooLarge, &error.message), ended).await?;
                 } else {

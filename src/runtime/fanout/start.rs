@@ -6,8 +6,8 @@ use http::HeaderMap;
 use indexmap::IndexMap;
 
 use super::Driver;
-use super::branch::{Aim, Launch};
-use crate::a2a::{Error, Json, Message, Part, Role, SendRequest, Text, Version};
+use super::branch::{Aim, FollowUp, Launch};
+use crate::a2a::{Json, Message, Part, Role, SendRequest, Text, Version};
 use crate::flows::{Branch, Child, MAX_DEPTH, MAX_DESCENDANTS, MAX_WIDTH, Require, Step, Wish};
 use crate::runtime::journal::Halt;
 use crate::runtime::{budget, headers};
@@ -74,10 +74,7 @@ impl Driver<'_> {
         for (branch, child, wish) in self.run.take_wishes() {
             let aim = match wish {
                 Wish::Exist => Aim::Exist,
-                Wish::Hear { turn, turns } => match self.answer(branch, &child, turn) {
-                    Ok(turn) => Aim::Hear(Box::new(turn), turns),
-                    Err(_) => Aim::End(Reason::AgentUnavailable),
-                },
+                Wish::Hear { turn, turns } => Aim::Hear(Box::new(self.answer(branch, &child, turn)), turns),
                 Wish::End(reason) => Aim::End(reason),
             };
             let Err(aim) = self.branches.steer(branch, aim) else { continue };
@@ -94,11 +91,11 @@ impl Driver<'_> {
     }
 
     /// The caller's follow-up, as a turn of a branch's task.
-    fn answer(&self, branch: usize, child: &Child, turn: usize) -> Result<Turn, Error> {
+    fn answer(&self, branch: usize, child: &Child, turn: usize) -> FollowUp {
         let said = &self.turn(turn).request;
         let mut request = passed_on(said, said.message.parts.clone(), self.run.branch(branch).0);
         (request.message.task_id, request.message.message_id) = (child.task.text(), said.message.message_id.clone());
-        self.runtime.turn(&child.agent, Ticket::unique(), request, &self.headers(turn))
+        FollowUp { ticket: Ticket::unique(), request, headers: self.headers(turn) }
     }
 
     fn turn(&self, turn: usize) -> &Turn {

@@ -55,7 +55,7 @@ impl Calls {
         let (runtime, record) = (journal.runtime(), journal.record());
         let turns = record.turns();
         let turn = record.pending_turns().first().unwrap_or(&turns[turns.len() - 1]).turn();
-        let context = headers::context(runtime.key(), record.brief(), turn);
+        let context = headers::context(runtime.key(), record.brief(), turn, &listing.settings.forward_headers);
         let client = listing.client.clone();
         let references = names::references(runtime, record, &request);
         let call = async move {
