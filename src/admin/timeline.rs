@@ -107,6 +107,7 @@ fn describe(change: &Change) -> Option<(&'static str, String)> {
 fn webhook(id: &str, change: &WebhookChange) -> (&'static str, String) {
     let (kind, what) = match change {
         WebhookChange::Set { .. } => ("webhook-set", "is set".into()),
+        WebhookChange::SnapshotDue => ("webhook-set", "came with a repeated send, and is owed the task".into()),
         WebhookChange::Deleted => ("webhook-deleted", "is deleted".into()),
         WebhookChange::Delivered { .. } => ("webhook-delivered", "took a delivery".into()),
         WebhookChange::Failed { cause } => ("webhook-failed", format!("failed, and will be tried again: {cause}")),

@@ -175,6 +175,8 @@ pub enum WebhookChange {
         version: Version,
     },
     Deleted,
+    /// The webhook is owed the whole task, as of this entry.
+    SnapshotDue,
     /// Every event up to this entry has been acknowledged.
     Delivered {
         through: u64,

@@ -69,6 +69,8 @@ pub struct Webhook {
     pub set_at: u64,
     /// Events after this entry are still owed.
     pub cursor: u64,
+    /// The last entry at which it became owed the whole task; 0 if none.
+    pub snapshot_at: u64,
 }
 
 impl Record {
@@ -181,7 +183,7 @@ impl Record {
         }
         self.summary.open = !self.summary.state.is_terminal()
             || self.cancel == Cancel::Owed
-            || self.webhooks.values().any(|webhook| webhook.cursor < self.last_event);
+            || self.webhooks.values().any(|webhook| webhook.cursor < self.last_event.max(webhook.snapshot_at));
     }
 
     fn deliver(&mut self, entry: &Arc<Entry>, delivery: Delivery) {
@@ -219,9 +221,14 @@ impl Record {
         match change {
             WebhookChange::Set { sealed, version } => {
                 // A replaced webhook takes over what was owed.
-                let cursor = self.webhooks.get(id).map_or(seq, |old| old.cursor);
-                self.webhooks
-                    .insert(id.clone(), Webhook { sealed: sealed.clone(), version: *version, set_at: seq, cursor });
+                let (cursor, snapshot_at) = self.webhooks.get(id).map_or((seq, 0), |old| (old.cursor, old.snapshot_at));
+                let webhook = Webhook { sealed: sealed.clone(), version: *version, set_at: seq, cursor, snapshot_at };
+                self.webhooks.insert(id.clone(), webhook);
+            }
+            WebhookChange::SnapshotDue => {
+                if let Some(webhook) = self.webhooks.get_mut(id) {
+                    webhook.snapshot_at = seq;
+                }
             }
             WebhookChange::Deleted => drop(self.webhooks.shift_remove(id)),
             WebhookChange::Delivered { through } | WebhookChange::GaveUp { through } => {
