@@ -48,8 +48,8 @@ impl Runtime {
         }
         let now = Timestamp::now();
         let id = TaskId::generate(now);
-        let webhook = match webhook {
-            Some(config) => Some(Box::pin(self.seal_webhook(*config, id, call.version)).await?),
+        let sealed = match &webhook {
+            Some(config) => Some(Box::pin(self.seal_webhook(PushConfig::clone(config), id, call.version)).await?),
             None => None,
         };
         // After all that can be slow, so that no place is held for long, and before all that costs CPU.
@@ -71,10 +71,18 @@ impl Runtime {
             hops,
         };
         let mut draft = Box::new(Draft::create(brief, turn, now));
-        if let Some((id, change)) = webhook {
+        if let Some((id, change)) = sealed {
             draft.obey(Command::Webhook(id, change), now);
         }
-        Ok(Admitted { reader: self.launch(draft, repeat, Some(&call.principal), Some(admitting)).await?, turn: 0 })
+        let mut reader = self.launch(draft, repeat, Some(&call.principal), Some(admitting)).await?;
+        if let Some(config) = webhook
+            && reader.record().summary().id != id
+        {
+            // The send was a repeat, so the draft with its webhook was dropped.
+            let webhook = Box::pin(self.set_webhook(&mut reader, *config, call.version)).await?;
+            Box::pin(self.tell_after_repeat(&mut reader, webhook)).await?;
+        }
+        Ok(Admitted { reader, turn: 0 })
     }
 
     /// Records a message for a task that exists.
@@ -98,7 +106,10 @@ impl Runtime {
             None => self.turn(&call.agent, record.brief().kind, ticket, request, &call.headers)?,
         };
         if let Some(config) = webhook {
-            self.create_webhook(call, PushConfig { task_id, ..*config }).await?;
+            let webhook = self.set_webhook(&mut reader, *config, call.version).await?;
+            if reader.record().turn_with(ticket, Timestamp::now()).is_some() {
+                self.tell_after_repeat(&mut reader, webhook).await?;
+            }
         }
         self.follow_up(reader, turn).await
     }

@@ -63,6 +63,9 @@ impl Courier {
     }
 
     fn event(&self, reader: &Reader, entry: &Entry) -> Option<Event> {
+        if matches!(&entry.change, Change::Webhook(id, WebhookChange::SnapshotDue) if *id == self.id) {
+            return Some(Event::Task(reader.record().task(None)));
+        }
         let is_chunk = matches!(entry.change, Change::Artifact(_));
         match self.webhook.version {
             Version::V1 => reader.record().event(entry),

@@ -1,11 +1,19 @@
-//! The four operations on push notification configs.
+//! The four operations on push notification configs, and the configs that come with a send.
 
+use super::reader::Reader;
 use super::{Call, Runtime};
 use crate::a2a::{Error, ErrorKind, Json, ListPushConfigs, PushConfig, PushConfigId, PushConfigPage, Text, Version};
 use crate::tasks::{Command, MAX_WEBHOOKS, Record, TaskId, Ticket, Webhook, WebhookChange, is_usable_id};
 
 /// The most that a config may take as JSON.
 const MAX_SIZE: usize = 32 * 1024;
+
+/// A webhook that a task has.
+pub(super) struct Registered {
+    config: PushConfig,
+    /// It was added or replaced just now.
+    is_new: bool,
+}
 
 impl Runtime {
     /// Checks a config, and gives it an id and the form in which it is stored.
@@ -46,17 +54,45 @@ impl Runtime {
 
     pub(super) async fn create_webhook(&self, call: &Call, config: PushConfig) -> Result<PushConfig, Error> {
         let mut reader = self.own_reader(call, &config.task_id).await?;
-        let (id, change) = self.seal_webhook(config, reader.record().summary().id, call.version).await?;
-        let outcome = |record: &Record| match (record.webhooks().get(&id), &change) {
-            (Some(webhook), WebhookChange::Set { sealed, .. }) if webhook.sealed == *sealed => {
-                Some(self.open_webhook(webhook))
+        Ok(self.set_webhook(&mut reader, config, call.version).await?.config)
+    }
+
+    /// Gives a task a webhook, unless it has that very one. The reader stops at the entry that sets it.
+    pub(super) async fn set_webhook(
+        &self,
+        reader: &mut Reader,
+        config: PushConfig,
+        version: Version,
+    ) -> Result<Registered, Error> {
+        let (id, change) = self.seal_webhook(config, reader.record().summary().id, version).await?;
+        let WebhookChange::Set { sealed: ours, .. } = &change else { unreachable!("it was just sealed") };
+        // Sealing the same config twice gives two texts.
+        let plain = |sealed: &Text| self.key().open(sealed).ok();
+        let outcome = |record: &Record| match record.webhooks().get(&id) {
+            Some(webhook) if webhook.version == version && plain(&webhook.sealed) == plain(ours) => {
+                Some(self.open_webhook(webhook).map(|config| Registered { config, is_new: webhook.sealed == *ours }))
             }
-            (None, _) if record.webhooks().len() >= MAX_WEBHOOKS => {
+            None if record.webhooks().len() >= MAX_WEBHOOKS => {
                 Some(Err(Error::invalid(format!("A task may have at most {MAX_WEBHOOKS} push notification configs"))))
             }
             _ => self.check_room(record, 0).err().map(Err),
         };
-        self.command(&mut reader, Command::Webhook(id.clone(), change.clone()), outcome).await?
+        self.command(reader, Command::Webhook(id.clone(), change.clone()), outcome).await?
+    }
+
+    /// Has the webhook of a repeated send told how the task stands: a new one has missed events, and
+    /// a task that has ended or waits has none to come. Any other is about to hear anyway.
+    pub(super) async fn tell_after_repeat(&self, reader: &mut Reader, webhook: Registered) -> Result<(), Error> {
+        let (id, summary) = (webhook.config.id, reader.record().summary());
+        if !webhook.is_new && !summary.state.is_settled() {
+            return Ok(());
+        }
+        let asked_at = summary.version;
+        let outcome = |record: &Record| match record.webhooks().get(&id) {
+            Some(webhook) if webhook.snapshot_at <= asked_at => self.check_room(record, 0).err().map(Err),
+            _ => Some(Ok(())),
+        };
+        self.command(reader, Command::Webhook(id.clone(), WebhookChange::SnapshotDue), outcome).await?
     }
 
     pub(super) async fn get_webhook(&self, call: &Call, wanted: &PushConfigId) -> Result<PushConfig, Error> {
