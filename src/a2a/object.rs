@@ -116,6 +116,19 @@ where
         .map_err(|error| de::Error::custom(format_args!("{key}: {error}")))
 }
 
+/// The type of an integer field that may be absent, by a name that [`object!`] can tell from other options.
+pub type OptionalInt = Option<i32>;
+
+/// Reads the integer at `key`. ProtoJSON also writes one as a string, or as `2.0`.
+pub(super) fn integer<'de, T: From<i32> + Default, A: MapAccess<'de>>(key: &str, map: &mut A) -> Result<T, A::Error> {
+    let Some(json) = field::<Option<Json>, A>(key, map)? else { return Ok(T::default()) };
+    let number = serde_json::from_str::<f64>(json.get().trim_matches('"')).ok();
+    match number.filter(|number| f64::from(*number as i32) == *number) {
+        Some(whole) => Ok(T::from(whole as i32)),
+        None => Err(de::Error::custom(format_args!("{key}: expected a whole number of at most 32 bits"))),
+    }
+}
+
 /// A list that refuses to grow past [`MAX_ITEMS`].
 #[derive(serde::Deserialize)]
 #[serde(bound = "T: de::Deserialize<'de>")]
@@ -207,6 +220,8 @@ macro_rules! object {
     )*};
     (@read Vec) => { $crate::a2a::object::list };
     (@read Nullable) => { |_, map: &mut A| map.next_value().map(Some) };
+    (@read i32) => { $crate::a2a::object::integer };
+    (@read OptionalInt) => { $crate::a2a::object::integer };
     (@read $other:ident) => { $crate::a2a::object::field };
     (@always) => { true };
     (@) => { false };

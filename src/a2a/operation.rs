@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::object::{counted, object};
+use super::object::{OptionalInt, counted, object};
 use super::{Event, Json, Message, Task, TaskState, Text};
 
 /// A credential inside a protocol object: plain on the wire, masked in `Debug`.
@@ -30,7 +30,7 @@ object! {
     pub struct SendConfiguration {
         accepted_output_modes: Vec<Text> = "acceptedOutputModes",
         task_push_notification_config: Option<Box<PushConfig>> = "taskPushNotificationConfig",
-        history_length: Option<i32> = "historyLength",
+        history_length: OptionalInt = "historyLength",
         return_immediately: bool = "returnImmediately",
     }
 
@@ -38,7 +38,7 @@ object! {
     pub struct GetTask {
         tenant: Text = "tenant",
         id: Text = "id" always,
-        history_length: Option<i32> = "historyLength",
+        history_length: OptionalInt = "historyLength",
     }
 
     /// Parameters of ListTasks.
@@ -46,9 +46,9 @@ object! {
         tenant: Text = "tenant",
         context_id: Text = "contextId",
         status: TaskState = "status",
-        page_size: Option<i32> = "pageSize",
+        page_size: OptionalInt = "pageSize",
         page_token: Text = "pageToken",
-        history_length: Option<i32> = "historyLength",
+        history_length: OptionalInt = "historyLength",
         status_timestamp_after: Text = "statusTimestampAfter",
         include_artifacts: bool = "includeArtifacts",
     }

@@ -5,11 +5,10 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::gate::Seat;
-use super::intake::check_message;
 use super::journal::{Birth, Journal};
 use super::reader::{Reader, stopping};
 use super::slot::Slot;
-use super::{Call, Runtime, driver, headers};
+use super::{Call, Runtime, driver, headers, validity};
 use crate::a2a::{Error, ErrorKind, Message, PushConfig, SendRequest, Text};
 use crate::access::{Permit, Principal};
 use crate::store::{Committed, Filter};
@@ -33,7 +32,7 @@ pub(super) struct Admitted {
 impl Runtime {
     /// Records a caller's message, as a new task or as a turn of one.
     pub(super) async fn admit(&self, call: &Call, mut request: SendRequest) -> Result<Admitted, Error> {
-        check_message(&request.message)?;
+        validity::check_send(&mut request, call.version)?;
         let hops = self.hops(call)?;
         if !request.message.reference_task_ids.is_empty() {
             Box::pin(self.check_references(call, &request.message)).await?;

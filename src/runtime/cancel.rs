@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::reader::Reader;
-use super::{Call, Runtime};
+use super::{Call, Runtime, validity};
 use crate::a2a::{CancelTask, Error, ErrorKind, Json, Task};
 use crate::tasks::{Cancel, Change, Command, Record, TaskId};
 
@@ -12,6 +12,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 impl Runtime {
     pub(super) async fn cancel_task(&self, call: &Call, request: CancelTask) -> Result<Task, Error> {
+        validity::check_metadata(&request.metadata, format_args!("metadata"))?;
         let mut reader = self.own_reader(call, &request.id).await?;
         // What the operator keeps from a partner in a message does not leave with a cancel either.
         let metadata = match self.directory().agent(&call.agent) {

@@ -1,10 +1,8 @@
-//! What is made of a caller's message before it is recorded: its checks, its ticket and its stored form.
+//! What is made of a caller's message before it is recorded: its ticket and its stored form.
 
 use super::{Call, Runtime, headers};
-use crate::a2a::{
-    Content, Error, ErrorKind, Extra, Json, Message, Role, SendConfiguration, SendRequest, Text, extensions,
-};
-use crate::tasks::{Kind, Ticket, Turn, is_usable_id};
+use crate::a2a::{Content, Error, ErrorKind, Extra, Json, SendConfiguration, SendRequest, Text, extensions};
+use crate::tasks::{Kind, Ticket, Turn};
 
 impl Runtime {
     /// The ticket by which a repeat of this send is known, unless the caller's are not looked for.
@@ -61,21 +59,6 @@ impl Runtime {
         (request.tenant, request.message.task_id, request.message.context_id) = Default::default();
         Ok(Turn { ticket, request, extensions, sealed_headers })
     }
-}
-
-pub(super) fn check_message(message: &Message) -> Result<(), Error> {
-    let problem = if message.message_id.is_empty() {
-        "message.messageId is required"
-    } else if message.role == Role::Unspecified {
-        "message.role is required"
-    } else if message.parts.is_empty() {
-        "message.parts needs at least one part"
-    } else if !is_usable_id(&message.message_id) || !is_usable_id(&message.context_id) {
-        "message.messageId and message.contextId may have at most 1024 bytes, and no control characters"
-    } else {
-        return Ok(());
-    };
-    Err(Error::invalid(problem))
 }
 
 /// What makes two sends the same: the principal, the agent, the ids and the content.

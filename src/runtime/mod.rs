@@ -22,6 +22,7 @@ mod reader;
 mod remote;
 mod slot;
 mod upkeep;
+mod validity;
 mod viewer;
 mod webhooks;
 

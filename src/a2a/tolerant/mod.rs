@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, Error as _, IgnoredAny};
 
 use self::objects::{Bare, Wrapped};
-pub use self::repair::{repair, repair_task};
+pub use self::repair::{is_base64, repair, repair_task};
 use super::{Departure, Departures, Event, Task, Version, counted};
 
 /// An event as an agent wrote it.

@@ -96,7 +96,7 @@ impl Repair {
 }
 
 /// In either alphabet, with or without padding, as ProtoJSON reads it.
-fn is_base64(text: &str) -> bool {
+pub fn is_base64(text: &str) -> bool {
     let digits = text.trim_end_matches('=');
     let is_digit = |byte: u8| byte.is_ascii_alphanumeric() | matches!(byte, b'+' | b'/' | b'-' | b'_');
     digits.len() % 4 != 1
