@@ -2,7 +2,7 @@
 
 use super::objects::Message;
 use super::without;
-use crate::a2a::object::object;
+use crate::a2a::object::{OptionalInt, object};
 use crate::a2a::{
     Authentication, Extra, Hidden, Json, ListPushConfigs, PushConfig, PushConfigId, SendConfiguration, SendRequest,
     Text,
@@ -20,7 +20,7 @@ object! {
         /// 0.2 requires it, even when empty.
         accepted_output_modes: Vec<Text> = "acceptedOutputModes" always,
         push_notification_config: Option<Webhook> = "pushNotificationConfig",
-        history_length: Option<i32> = "historyLength",
+        history_length: OptionalInt = "historyLength",
         /// Always written, since agents disagree on its default.
         blocking: Option<bool> = "blocking",
     }
