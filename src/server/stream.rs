@@ -34,7 +34,8 @@ pub(super) trait EventData: Send + Unpin + 'static {
 /// The head waits for the first event until a keep-alive is due, so that it can name the
 /// activated extensions, and so that an early error can still be answered as a plain one.
 pub(super) async fn events(mut frames: Frames, data: impl EventData) -> Result<Response, Error> {
-    const COMMENT: &[u8] = b": keep-alive\n\n";
+    // No blank line follows: once a stream has had an id, some clients make an empty event of one, and fail.
+    const COMMENT: &[u8] = b": keep-alive\n";
     let version = data.version();
     let (opening, extensions) = match tokio::time::timeout(KEEP_ALIVE, frames.next()).await {
         Ok(Some(Ok(first))) => (event(&data, Ok(&first)), first.extensions),

@@ -140,9 +140,9 @@ async fn silence_is_filled_until_the_agent_speaks() {
     let calls = [
         (Dialect::JsonRpc, send, " "),
         (Dialect::V03, send, " "),
-        (Dialect::JsonRpc, stream, ": keep-alive\n\n"),
-        (Dialect::V03, stream, ": keep-alive\n\n"),
-        (Dialect::Rest, stream, ": keep-alive\n\n"),
+        (Dialect::JsonRpc, stream, ": keep-alive\n"),
+        (Dialect::V03, stream, ": keep-alive\n"),
+        (Dialect::Rest, stream, ": keep-alive\n"),
     ];
     let filled = calls.map(async |(dialect, call, filler)| {
         let request = gateway.client("slow").dialect(dialect).request(&call("wait".into_message().into()));
@@ -161,6 +161,31 @@ async fn silence_is_filled_until_the_agent_speaks() {
         let rest = within("the answer", response.text()).await.unwrap();
         assert!(rest.contains("at last"), "{rest}");
         assert!(!is_json || serde_json::from_str::<Value>(&rest).unwrap()["id"] == 1);
+    }
+}
+
+#[tokio::test]
+async fn a_reader_that_makes_an_event_at_each_blank_line_gets_no_empty_one() {
+    let agent = Agent::holding("slow").run().await;
+    let gateway = Setup::new().agent(&agent).start().await;
+    let silent = SSE_DIALECTS.map(async |dialect| {
+        let send = Request::SendStreaming("at last".into_message().into());
+        let mut response = gateway.client("slow").dialect(dialect).request(&send).send().await.unwrap();
+        let mut text = String::new();
+        while !text.split_once("id: ").is_some_and(|(_, later)| later.contains(": keep-alive")) {
+            text += str::from_utf8(&response.chunk().await.unwrap().unwrap()).unwrap();
+        }
+        (text, response)
+    });
+    let streams = within("a keep-alive after an event", join_all(silent)).await;
+    agent.release();
+    for (start, response) in streams {
+        let text = start + &within("the rest", response.text()).await.unwrap();
+        for event in text.split_terminator("\n\n") {
+            let data = event.lines().find_map(|line| line.strip_prefix("data: "));
+            assert!(data.is_some_and(|data| serde_json::from_str::<Value>(data).is_ok()), "{event:?} in {text}");
+        }
+        assert!(text.to_lowercase().contains("completed"), "{text}");
     }
 }
 
