@@ -51,7 +51,8 @@ impl Config {
     }
 }
 
-fn read_text(path: &Path) -> std::io::Result<String> {
+/// Reads the config, or a file that it names.
+pub fn read_text(path: &Path) -> std::io::Result<String> {
     let mut text = String::new();
     if std::fs::File::open(path)?.take(MAX_FILE + 1).read_to_string(&mut text)? as u64 > MAX_FILE {
         return Err(std::io::Error::other("it is larger than 16 MiB"));

@@ -26,6 +26,7 @@ pub use self::agent::{Agent, AgentTls, Auth, Breaker, CardChanges, HeaderKey, Mi
 pub use self::caller::{Caller, Jwt, Mtls};
 pub use self::error::{ConfigError, Problem};
 pub use self::file::File;
+pub use self::load::read_text;
 pub use self::local::{is_loopback, local_url};
 pub use self::sections::{Admin, CardForm, Egress, Limits, LogFormat, Server, Store, Telemetry, Tls};
 pub use self::values::{ApiKey, Rate, Secret, StoreUrl};

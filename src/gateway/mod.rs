@@ -1,6 +1,9 @@
 //! The whole gateway: puts the parts together, reloads them, and stops them in order.
 
 mod serve;
+mod shortened;
+mod watcher;
+mod writers;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
