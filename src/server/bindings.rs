@@ -7,6 +7,7 @@ use http::request::Parts;
 use hyper::body::Incoming;
 
 use super::body::Unread;
+use super::jsonrpc::Form;
 use super::reply::{JSON, Response};
 use super::route::{Endpoint, Route};
 use super::{Backend, Service, discovery, grpc, jsonrpc, rest};
@@ -39,13 +40,16 @@ impl<B: Backend> Service for Bindings<B> {
         let Route { agent, endpoint } = Route::of(head.uri.path());
         let found = match endpoint {
             Endpoint::JsonRpc => {
-                return jsonrpc::serve(backend, Inbound { peer, agent: agent.map(Text::new), head, body }).await;
+                let inbound = Inbound { peer, agent: agent.map(Text::new), head, body };
+                return jsonrpc::serve(backend, inbound, Form::Standard).await;
             }
             Endpoint::Operation(path) => {
                 let (path, agent) = (Text::new(path), agent.map(Text::new));
                 let inbound = Inbound { peer, agent, head, body };
                 return if grpc::is_call(&inbound.head) {
                     grpc::serve(backend, &path, inbound).await
+                } else if jsonrpc::as_messages::is_asked_for(&path, &inbound.head) {
+                    Box::pin(jsonrpc::serve(backend, inbound, Form::AsMessages)).await
                 } else {
                     rest::serve(backend, &path, inbound).await
                 };

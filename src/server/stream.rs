@@ -25,6 +25,10 @@ pub(super) type Frames = BoxStream<'static, Result<Frame, Error>>;
 /// How a binding writes the `data` of a server-sent event, on one line.
 pub(super) trait EventData: Send + Unpin + 'static {
     fn version(&self) -> Version;
+    /// Whether events have ids, by which a stream can be resumed.
+    fn has_ids(&self) -> bool {
+        true
+    }
     fn frame(&self, out: &mut Vec<u8>, frame: &Frame);
     fn error(&self, out: &mut Vec<u8>, error: &Error);
 }
@@ -62,7 +66,10 @@ fn event(data: &impl EventData, item: Result<&Frame, &Error>) -> Bytes {
     let event = written(|out| {
         match item {
             Ok(frame) => {
-                write!(out, "id: {}\ndata: ", frame.id).expect("memory takes every write");
+                if data.has_ids() {
+                    writeln!(out, "id: {}", frame.id).expect("memory takes every write");
+                }
+                out.extend_from_slice(b"data: ");
                 data.frame(out, frame);
             }
             // With no id, so that a client resumes after the last real event.

@@ -2,6 +2,7 @@
 
 mod access;
 mod admin;
+mod as_messages;
 mod bad_input;
 mod cards;
 mod config;

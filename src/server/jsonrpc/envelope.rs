@@ -44,6 +44,11 @@ impl<'a> Envelope<'a> {
         Ok(envelope)
     }
 
+    /// Whether the body names a protocol or a method, as no other binding's does.
+    pub fn is_json_rpc(&self) -> bool {
+        !self.protocol.is_empty() || !self.method.is_empty()
+    }
+
     /// The operation that the method names in `version`.
     pub fn operation(&self, version: Version) -> Result<Operation, Error> {
         if self.protocol != "2.0" {

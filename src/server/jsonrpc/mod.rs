@@ -1,5 +1,6 @@
 //! The JSON-RPC binding, in versions 1.0 and 0.3.
 
+pub(super) mod as_messages;
 mod envelope;
 
 use futures_util::FutureExt;
@@ -15,8 +16,16 @@ use super::{Arrival, Backend, Dialect};
 use crate::a2a::{self, Answer, Binding, Error, ErrorKind, Json, Request, Text, Version, rest, v03};
 use crate::runtime::{Frame, Reply};
 
-pub(super) async fn serve<B: Backend>(backend: &B, inbound: Inbound) -> Response {
-    let mut responder = Responder { id: Text::new_static("null"), version: Version::V1, streams: false };
+/// How replies are given.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Form {
+    Standard,
+    /// As [`as_messages`] describes.
+    AsMessages,
+}
+
+pub(super) async fn serve<B: Backend>(backend: &B, inbound: Inbound, form: Form) -> Response {
+    let mut responder = Responder { id: Text::new_static("null"), version: Version::V1, streams: false, form };
     match exchange(backend, inbound, &mut responder).await {
         Ok(response) => response,
         Err(rejection) => responder.refuse(&rejection),
@@ -34,7 +43,11 @@ async fn exchange<B: Backend>(backend: &B, inbound: Inbound, responder: &mut Res
     // These point into the connection's read buffer, which hyper can reuse only once they are gone.
     drop((body, head.uri));
 
-    let answer = match backend.call(caller, Arrival { agent, dialect, headers: head.headers }, request).await? {
+    let mut reply = backend.call(caller, Arrival { agent, dialect, headers: head.headers }, request).await?;
+    if responder.form == Form::AsMessages {
+        reply = Box::pin(as_messages::restate(reply)).await?;
+    }
+    let answer = match reply {
         Reply::Ready(answer) => answer,
         Reply::Events(frames) => return Ok(stream::events(frames, responder.clone()).await?),
         Reply::Waiting(mut waiting) => match tokio::time::timeout(KEEP_ALIVE, &mut waiting).await {
@@ -56,6 +69,7 @@ struct Responder {
     id: Text,
     version: Version,
     streams: bool,
+    form: Form,
 }
 
 impl Responder {
@@ -65,19 +79,28 @@ impl Responder {
         let envelope = Envelope::read(body, self.version)?;
         self.id = envelope.id.into();
         let dialect = dialect?;
+        if self.form == Form::AsMessages && !envelope.is_json_rpc() {
+            let cause = "A2A 0.3 is served only as JSON-RPC: send a JSON-RPC request here, \
+                         or use HTTP+JSON without /v1 and with A2A-Version: 1.0";
+            return Err(Error::new(ErrorKind::VersionNotSupported, cause));
+        }
         let operation = envelope.operation(self.version)?;
         self.streams = operation.streams();
         Ok((dialect, envelope.request(operation, self.version)?))
     }
 
     fn refuse(&self, rejection: &Rejection) -> Response {
+        let status = match self.form {
+            // JSON-RPC has a code of its own for a content type, which clients read only from a 200.
+            Form::Standard if rejection.error.kind == ErrorKind::ContentTypeNotSupported => None,
+            Form::Standard => rejection.status,
+            Form::AsMessages => Some(rejection.status.unwrap_or_else(|| reply::status_of(rejection.error.kind))),
+        };
         // A 0.3 client that expects a stream loses the code of an error in plain JSON. For 1.0 it is the reverse.
-        if self.streams && self.version == Version::V03 && rejection.status.is_none() {
+        if self.streams && self.version == Version::V03 && status.is_none() {
             return stream::error_event(self, &rejection.error);
         }
         let mut response = reply::ok(JSON, written(|out| self.error(out, &rejection.error)));
-        // JSON-RPC has a code of its own for a content type, which clients read only from a 200.
-        let status = rejection.status.filter(|_| rejection.error.kind != ErrorKind::ContentTypeNotSupported);
         *response.status_mut() = status.unwrap_or(StatusCode::OK);
         rejection.advise(&mut response);
         response
@@ -109,6 +132,10 @@ impl Responder {
 impl EventData for Responder {
     fn version(&self) -> Version {
         self.version
+    }
+
+    fn has_ids(&self) -> bool {
+        self.form == Form::Standard
     }
 
     fn frame(&self, out: &mut Vec<u8>, frame: &Frame) {
