@@ -1,8 +1,10 @@
 //! A2A 1.0 JSON-RPC requests, parameters and results, and the paths, queries and errors of HTTP+JSON.
 #![no_main]
 
-use a2a_gateway_fuzz::a2a::{Json, Version, rest};
-use a2a_gateway_fuzz::{json_text, operations, read_request, settles, translate_request, translate_response};
+use a2a_gateway_fuzz::a2a::{Error, ErrorKind, Json, Version, rest};
+use a2a_gateway_fuzz::{
+    json_text, operations, read_request, settles, store_error, translate_request, translate_response,
+};
 use http::Method;
 use serde_json::Deserializer;
 
@@ -14,7 +16,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         settles(text, |text| operation.read_result(&mut Deserializer::from_str(text)), Json::of)
             .inspect(translate_response);
     }
-    rest::Status::read(input).and_then(|status| status.kind());
+    if let Some(status) = rest::Status::read(input) {
+        let kind = status.kind().unwrap_or(ErrorKind::Internal);
+        store_error(Error { details: status.details, ..Error::new(kind, status.message) });
+    }
 
     let (target, body) = text.split_once(' ').unwrap_or((text, ""));
     let (path, query) = target.split_once('?').unwrap_or((target, ""));

@@ -5,11 +5,14 @@ pub mod a2a;
 #[path = "../../src/server/jsonrpc/envelope.rs"]
 #[allow(dead_code, reason = "the server uses the rest")]
 mod envelope;
+#[path = "../../src/tasks/mod.rs"]
+pub mod tasks;
 #[path = "../../src/units.rs"]
 pub mod units;
 
-use a2a::{Json, Operation, Request, Response, rest, v03};
+use a2a::{ArtifactUpdate, Error, Event, Json, Operation, Request, Response, StatusUpdate, Task, rest, v03};
 pub use envelope::read_request;
+use tasks::{Change, Entry, Ticket, Turn};
 
 /// All that `envelope` needs of the server. Errors are not shown here, so they stay whole.
 mod server {
@@ -32,18 +35,54 @@ pub fn settles<T>(text: &str, read: impl Fn(&str) -> serde_json::Result<T>, writ
     Some(value)
 }
 
-/// Writes a request in every JSON dialect, as for an agent that speaks another.
+/// Stores a request, and writes it in every JSON dialect, as for an agent that speaks another.
 pub fn translate_request(request: &Request) {
+    match request.clone() {
+        Request::Send(request) | Request::SendStreaming(request) => {
+            let (extensions, sealed_headers) = Default::default();
+            reads_back(Change::Turn(Turn { ticket: Ticket::unique(), request, extensions, sealed_headers }));
+        }
+        Request::CancelTask(cancel) => reads_back(Change::CancelWished(cancel.metadata)),
+        _ => {}
+    }
     assert_is_json(&Json::of(request));
     assert_is_json(&Json::of(&v03::params(request)));
     let call = rest::Call::of(request);
     assert!(call.target.bytes().all(|byte| byte.is_ascii_graphic()), "{}", call.target);
 }
 
-/// Writes a result in every JSON dialect, as for a caller that speaks another.
+/// Stores a result, and writes it in every JSON dialect, as for a caller that speaks another.
 pub fn translate_response(response: &Response) {
+    match response.clone() {
+        Response::Task(task) | Response::Event(Event::Task(task)) => store_task(task),
+        Response::Event(Event::Message(message)) => reads_back(Change::Said(message)),
+        Response::Event(Event::StatusUpdate(update)) => reads_back(Change::Status { update, reason: None }),
+        Response::Event(Event::ArtifactUpdate(update)) => reads_back(Change::Artifact(update)),
+        _ => {}
+    }
     assert_is_json(&Json::of(response));
     assert_is_json(&Json::of(&v03::result(response)));
+}
+
+/// Stores an agent's error.
+pub fn store_error(error: Error) {
+    reads_back(Change::Refused(error));
+}
+
+fn store_task(Task { status, artifacts, history, metadata, extra, .. }: Task) {
+    reads_back(Change::Described { metadata, extra });
+    reads_back(Change::Status { update: StatusUpdate { status, ..StatusUpdate::default() }, reason: None });
+    history.into_iter().map(Change::Said).for_each(reads_back);
+    for artifact in artifacts {
+        reads_back(Change::Artifact(ArtifactUpdate { artifact, ..ArtifactUpdate::default() }));
+    }
+}
+
+/// An entry in its stored form is read again, and loses nothing on the way.
+fn reads_back(change: Change) {
+    let stored = Json::of(&Entry { seq: 2, at: Default::default(), change });
+    let again: Entry = stored.parse().unwrap_or_else(|error| panic!("cannot read the stored {stored:?}: {error}"));
+    assert_eq!(Json::of(&again).get(), stored.get());
 }
 
 /// One operation for each shape of parameters and of result.
