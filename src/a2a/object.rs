@@ -23,7 +23,9 @@ enum Limits {
     /// Those on one object and on one list.
     PerObject,
     /// Those, and the one on a whole document.
-    Document { pieces_left: usize },
+    Document {
+        pieces_left: usize,
+    },
     Off,
 }
 

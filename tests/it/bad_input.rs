@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use a2a_gateway::a2a::{Content, ErrorKind, GetTask, Operation, Part, Request, pb};
+use a2a_gateway::a2a::{CancelTask, Content, ErrorKind, GetTask, Json, Operation, Part, Request, SendRequest, pb};
 use bytes::Bytes;
 use futures_util::future::select_all;
 use http::Method;
@@ -244,4 +244,70 @@ async fn what_is_not_http_is_turned_away() {
     let endless_head = format!("GET / HTTP/1.1\r\nx: {}", "x".repeat(64 << 10));
     assert!(exchange(&gateway, &endless_head.as_bytes()[..64 << 10]).await.starts_with("HTTP/1.1 431"));
     assert_unharmed(&agent, &gateway).await;
+}
+
+#[tokio::test]
+async fn content_that_is_not_valid_a2a_is_refused_by_its_field() {
+    let (agent, gateway) = start("").await;
+    let send = |edit: fn(&mut SendRequest)| {
+        let mut send = SendRequest::from(vec![Part::text("a"), Part::text("b")].into_message());
+        edit(&mut send);
+        Request::Send(send)
+    };
+    // Protobuf cannot express any of these.
+    for dialect in [Dialect::JsonRpc, Dialect::Rest, Dialect::V03] {
+        let raw = if dialect == Dialect::V03 { "file.bytes" } else { "raw" };
+        let cancel = CancelTask { id: "t".into(), metadata: Some(Json::of(&1)), ..Default::default() };
+        for (request, cause) in [
+            (
+                send(|send| send.message.parts[1].content = Content::Raw("not base64!".into())),
+                &*format!("message.parts[1].{raw} is not base64"),
+            ),
+            (
+                send(|send| send.message.parts[1].metadata = Some(Json::of(&[1]))),
+                "message.parts[1].metadata must be an object",
+            ),
+            (send(|send| send.message.metadata = Some(Json::of("x"))), "message.metadata must be an object"),
+            (send(|send| send.metadata = Some(Json::of(&true))), "metadata must be an object"),
+            (Request::CancelTask(cancel), "metadata must be an object"),
+        ] {
+            let error = gateway.client("echo").dialect(dialect).call(request).await.unwrap_err();
+            assert_eq!((error.kind, error.message.as_str()), (ErrorKind::InvalidParams, cause), "{dialect}");
+        }
+    }
+    assert_unharmed(&agent, &gateway).await;
+}
+
+#[tokio::test]
+async fn base64_passes_in_either_alphabet_and_loses_only_its_line_breaks() {
+    let (agent, gateway) = start("").await;
+    let parts = |texts: [&str; 3]| Vec::from(texts.map(|text| Part::from(Content::Raw(text.into()))));
+    let task = gateway.client("echo").send(parts(["+/8=", "-_8", "QUJD\r\nREVG\n"])).await;
+    let expected = parts(["+/8=", "-_8", "QUJDREVG"]);
+    assert_eq!([&task.history[0].parts, &agent.messages()[0].parts], [&expected; 2]);
+}
+
+#[tokio::test]
+async fn an_integer_may_come_as_a_string() {
+    let (_agent, gateway) = start("").await;
+    let client = gateway.client("echo");
+    let (task, _) = (client.send("one").await, client.send("two").await);
+    for (size, tasks) in [(json!("1"), 1), (json!(1.0), 1), (json!("2"), 2), (Value::Null, 2)] {
+        let page = client.rpc("ListTasks", json!({"pageSize": size})).await.json;
+        assert_eq!(page["result"]["tasks"].as_array().map(Vec::len), Some(tasks), "{size}: {page}");
+    }
+    let list = client.rpc("ListTaskPushNotificationConfigs", json!({"taskId": task.id, "pageSize": "5"})).await;
+    assert_eq!(list.json["result"], json!({"configs": []}));
+    for (dialect, method, path) in
+        [(Dialect::JsonRpc, "SendMessage", "/result/task"), (Dialect::V03, "message/send", "/result")]
+    {
+        let message = json!({"messageId": method, "role": "user", "parts": [{"text": "hi"}]});
+        let params = json!({"message": message, "configuration": {"historyLength": "0"}});
+        let reply = client.clone().dialect(dialect).rpc(method, params).await;
+        assert!(reply.json.pointer(path).is_some_and(|task| task.get("history").is_none()), "{}", reply.text);
+    }
+    for bad in [json!("1.5"), json!(""), json!("2147483648"), json!([1]), json!(true)] {
+        let reply = client.rpc("GetTask", json!({"id": task.id, "historyLength": bad})).await;
+        assert!(reply.json["error"]["message"].to_string().contains("historyLength"), "{bad}: {}", reply.text);
+    }
 }

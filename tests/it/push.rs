@@ -1,5 +1,7 @@
 //! Push notifications, from a caller's config to its webhook.
 
+mod repeats;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 

@@ -1,8 +1,10 @@
 //! The trust boundary under strain: limits, secrets, reloads, and hostile input from either side.
 
 mod floods;
+mod half_written;
 mod limits;
 mod reload;
+mod removed_agents;
 mod secrets;
 
 use serde_json::Value;

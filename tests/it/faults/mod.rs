@@ -4,5 +4,6 @@ mod agents;
 mod database;
 mod restarts;
 mod storage;
+mod unreadable;
 
 pub use self::database::Database;
