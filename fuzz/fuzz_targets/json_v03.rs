@@ -2,7 +2,9 @@
 #![no_main]
 
 use a2a_gateway_fuzz::a2a::{Json, Version, v03};
-use a2a_gateway_fuzz::{json_text, operations, read_request, settles, translate_request, translate_response};
+use a2a_gateway_fuzz::{
+    json_text, operations, read_as_an_agents, read_request, settles, translate_request, translate_response,
+};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some(text) = json_text(input) else { return };
@@ -13,5 +15,5 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         settles(text, |text| v03::read_result(operation, text), |response| Json::of(&v03::result(response)))
             .inspect(translate_response);
     }
-    settles(text, v03::read_event, |(event, last)| Json::of(&v03::event(event, *last)));
+    read_as_an_agents(text, Version::V03);
 });

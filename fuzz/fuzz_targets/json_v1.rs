@@ -3,7 +3,7 @@
 
 use a2a_gateway_fuzz::a2a::{Error, ErrorKind, Json, Version, rest};
 use a2a_gateway_fuzz::{
-    json_text, operations, read_request, settles, store_error, translate_request, translate_response,
+    json_text, operations, read_as_an_agents, read_request, settles, store_error, translate_request, translate_response,
 };
 use http::Method;
 use serde_json::Deserializer;
@@ -16,6 +16,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         settles(text, |text| operation.read_result(&mut Deserializer::from_str(text)), Json::of)
             .inspect(translate_response);
     }
+    read_as_an_agents(text, Version::V1);
     if let Some(status) = rest::Status::read(input) {
         let kind = status.kind().unwrap_or(ErrorKind::Internal);
         store_error(Error { details: status.details, ..Error::new(kind, status.message) });

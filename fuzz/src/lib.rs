@@ -10,7 +10,8 @@ pub mod tasks;
 #[path = "../../src/units.rs"]
 pub mod units;
 
-use a2a::{ArtifactUpdate, Error, Event, Json, Operation, Request, Response, StatusUpdate, Task, rest, v03};
+use a2a::tolerant::{self, Place};
+use a2a::{ArtifactUpdate, Error, Event, Json, Operation, Request, Response, StatusUpdate, Task, Version, rest, v03};
 pub use envelope::read_request;
 use tasks::{Change, Entry, Ticket, Turn};
 
@@ -62,6 +63,16 @@ pub fn translate_response(response: &Response) {
     }
     assert_is_json(&Json::of(response));
     assert_is_json(&Json::of(&v03::result(response)));
+}
+
+/// Reads and repairs an event of an agent that was spoken to in `version`, then stores and translates it.
+pub fn read_as_an_agents(text: &str, version: Version) {
+    for place in [Place::Top, Place::Result] {
+        if let Ok(mut reading) = tolerant::read_event(text, place, version) {
+            tolerant::repair(&mut reading.event);
+            translate_response(&Response::Event(reading.event));
+        }
+    }
 }
 
 /// Stores an agent's error.

@@ -1,6 +1,7 @@
 //! A send that repeats another, and brings a webhook.
 
-use a2a_gateway::a2a::{Message, Text};
+use a2a_gateway::a2a::tolerant::{self, Place};
+use a2a_gateway::a2a::{Message, Text, Version};
 
 use super::*;
 
@@ -20,7 +21,7 @@ async fn told(sink: &Wire, index: usize) -> Task {
     let seen = eventually("a notification", async || sink.seen().get(index).cloned()).await;
     assert_eq!(seen.header("x-a2a-notification-token"), TOKEN);
     let event = match seen.header("content-type") {
-        "application/json" => a2a_gateway::a2a::v03::read_event(&seen.text()).unwrap().0,
+        "application/json" => tolerant::read_event(&seen.text(), Place::Top, Version::V03).unwrap().event,
         _ => serde_json::from_slice(&seen.body).unwrap(),
     };
     let Event::Task(task) = event else { panic!("expected a task, got {event:?}") };
