@@ -5,11 +5,10 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::gate::Seat;
-use super::intake::check_message;
 use super::journal::{Birth, Journal};
 use super::reader::{Reader, stopping};
 use super::slot::Slot;
-use super::{Call, Runtime, driver, headers};
+use super::{Call, Runtime, driver, headers, validity};
 use crate::a2a::{Error, ErrorKind, Message, PushConfig, SendRequest, Text};
 use crate::access::{Permit, Principal};
 use crate::store::{Committed, Filter};
@@ -33,7 +32,7 @@ pub(super) struct Admitted {
 impl Runtime {
     /// Records a caller's message, as a new task or as a turn of one.
     pub(super) async fn admit(&self, call: &Call, mut request: SendRequest) -> Result<Admitted, Error> {
-        check_message(&request.message)?;
+        validity::check_send(&mut request, call.version)?;
         let hops = self.hops(call)?;
         if !request.message.reference_task_ids.is_empty() {
             Box::pin(self.check_references(call, &request.message)).await?;
@@ -48,21 +47,22 @@ impl Runtime {
         }
         let now = Timestamp::now();
         let id = TaskId::generate(now);
-        let webhook = match webhook {
-            Some(config) => Some(Box::pin(self.seal_webhook(*config, id, call.version)).await?),
+        let sealed = match &webhook {
+            Some(config) => Some(Box::pin(self.seal_webhook(PushConfig::clone(config), id, call.version)).await?),
             None => None,
         };
         // After all that can be slow, so that no place is held for long, and before all that costs CPU.
         let admitting = self.let_in(request.message.size()).await?;
 
         let repeat = self.ticket(call, &request);
-        let turn = self.turn(&call.agent, repeat.unwrap_or_else(Ticket::unique), request, &call.headers)?;
+        let kind = self.kind_of(&call.agent);
+        let turn = self.turn(&call.agent, kind, repeat.unwrap_or_else(Ticket::unique), request, &call.headers)?;
         let opens_context = context_id.is_empty();
         let brief = Brief {
             id,
             owner: owner.clone(),
             agent: call.agent.clone(),
-            kind: self.kind_of(&call.agent),
+            kind,
             context_id: if opens_context { id.new_context() } else { context_id },
             opens_context,
             lineage: None,
@@ -70,10 +70,18 @@ impl Runtime {
             hops,
         };
         let mut draft = Box::new(Draft::create(brief, turn, now));
-        if let Some((id, change)) = webhook {
+        if let Some((id, change)) = sealed {
             draft.obey(Command::Webhook(id, change), now);
         }
-        Ok(Admitted { reader: self.launch(draft, repeat, Some(&call.principal), Some(admitting)).await?, turn: 0 })
+        let mut reader = self.launch(draft, repeat, Some(&call.principal), Some(admitting)).await?;
+        if let Some(config) = webhook
+            && reader.record().summary().id != id
+        {
+            // The send was a repeat, so the draft with its webhook was dropped.
+            let webhook = Box::pin(self.set_webhook(&mut reader, *config, call.version)).await?;
+            Box::pin(self.tell_after_repeat(&mut reader, webhook)).await?;
+        }
+        Ok(Admitted { reader, turn: 0 })
     }
 
     /// Records a message for a task that exists.
@@ -85,13 +93,22 @@ impl Runtime {
     ) -> Result<Admitted, Error> {
         let (task_id, context_id) = (request.message.task_id.clone(), request.message.context_id.clone());
         let ticket = self.ticket(call, &request).unwrap_or_else(Ticket::unique);
-        let turn = self.turn(&call.agent, ticket, request, &call.headers)?;
-        let reader = self.own_reader(call, &task_id).await?;
-        if !context_id.is_empty() && context_id != reader.record().summary().context_id {
+        let mut reader = self.own_reader(call, &task_id).await?;
+        reader.catch_up();
+        let record = reader.record();
+        if !context_id.is_empty() && context_id != record.summary().context_id {
             return Err(Error::invalid("message.contextId is not the context of the task"));
         }
+        // A repeat sends nothing, so it is answered whatever has become of the agent.
+        let turn = match record.turn_with(ticket, Timestamp::now()) {
+            Some(first) => record.turns()[first].turn().clone(),
+            None => self.turn(&call.agent, record.brief().kind, ticket, request, &call.headers)?,
+        };
         if let Some(config) = webhook {
-            self.create_webhook(call, PushConfig { task_id, ..*config }).await?;
+            let webhook = self.set_webhook(&mut reader, *config, call.version).await?;
+            if reader.record().turn_with(ticket, Timestamp::now()).is_some() {
+                self.tell_after_repeat(&mut reader, webhook).await?;
+            }
         }
         self.follow_up(reader, turn).await
     }
@@ -107,12 +124,13 @@ impl Runtime {
         request: SendRequest,
         headers: &http::HeaderMap,
     ) -> Result<Box<Reader>, Error> {
-        let turn = self.turn(agent, Ticket::unique(), request, headers)?;
+        let kind = self.kind_of(agent);
+        let turn = self.turn(agent, kind, Ticket::unique(), request, headers)?;
         let brief = Brief {
             id,
             owner: flow.owner.clone(),
             agent: agent.into(),
-            kind: self.kind_of(agent),
+            kind,
             context_id: id.new_context(),
             opens_context: true,
             lineage: Some(lineage),

@@ -12,6 +12,7 @@ pub struct Entry {
     /// The place in the log, from 1 without gaps. It is also the event's id in a stream.
     pub seq: u64,
     pub at: Timestamp,
+    #[serde(deserialize_with = "crate::a2a::unlimited")]
     pub change: Change,
 }
 
@@ -174,6 +175,8 @@ pub enum WebhookChange {
         version: Version,
     },
     Deleted,
+    /// The webhook is owed the whole task, as of this entry.
+    SnapshotDue,
     /// Every event up to this entry has been acknowledged.
     Delivered {
         through: u64,

@@ -176,7 +176,7 @@ impl Driver {
         let (runtime, record) = (journal.runtime(), journal.record());
         let turns = record.turns();
         let turn = record.pending_turns().first().unwrap_or(&turns[turns.len() - 1]).turn();
-        let context = headers::context(runtime.key(), record.brief(), turn);
+        let context = headers::context(runtime.key(), record.brief(), turn, &self.listing.settings.forward_headers);
         let mut request = self.relay.request(record, source, &self.context.id());
         let (client, references) = (self.listing.client.clone(), names::references(runtime, record, &request));
         self.calls.start(source, context, async move {
