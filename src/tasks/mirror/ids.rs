@@ -10,6 +10,8 @@ use crate::tasks::Record;
 const SHORTEST_IN_NAMES: usize = 4;
 /// Metadata has numbers and keys, which a short id could match by chance.
 const SHORTEST_IN_METADATA: usize = 8;
+/// An agent that names a new context in each event must not slow down its task.
+const MOST_IDS: usize = 16;
 
 /// Pairs of an id at the agent and the id that callers know for the same thing.
 pub(super) struct PrivateIds {
@@ -30,18 +32,25 @@ impl PrivateIds {
     pub fn follow(&mut self, record: &Record) {
         let summary = record.summary();
         for remote in [&summary.remote, record.remote()] {
-            let is_new = |id: &Text| !id.is_empty() && self.task_and_context.iter().all(|(known, _)| known != id);
-            let (new_task, new_context) = (is_new(&remote.task_id), is_new(&remote.context_id));
-            if new_task {
+            if self.is_new(&remote.task_id) {
                 self.task_and_context.insert(0, (remote.task_id.clone(), summary.id.text()));
             }
-            if new_context {
-                self.task_and_context.push((remote.context_id.clone(), summary.context_id.clone()));
-            }
+            self.add_context(record, &remote.context_id);
         }
         for turn in record.turns()[self.messages.len()..].iter().map(|turn| turn.turn()) {
             self.messages.push((record.upstream_message_id(turn), turn.request.message.message_id.clone()));
         }
+    }
+
+    /// Learns the agent's id for the context, which it may name only in a later event.
+    pub fn add_context(&mut self, record: &Record, id: &Text) {
+        if self.is_new(id) && self.task_and_context.len() < MOST_IDS {
+            self.task_and_context.push((id.clone(), record.summary().context_id.clone()));
+        }
+    }
+
+    fn is_new(&self, id: &Text) -> bool {
+        !id.is_empty() && self.task_and_context.iter().all(|(known, _)| known != id)
     }
 
     /// The number of the turn that the agent knows by this message id.

@@ -132,6 +132,11 @@ impl Mirror {
         new_artifacts || new_messages
     }
 
+    /// An event of the task named this context.
+    pub fn saw_context(&mut self, record: &Record, id: &Text) {
+        self.ids.add_context(record, id);
+    }
+
     /// Whether Messages came in this turn's stream.
     pub fn has_streamed_messages(&self) -> bool {
         !self.streamed.is_empty()

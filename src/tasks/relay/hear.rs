@@ -27,6 +27,7 @@ impl Relay {
             return;
         }
         (self.failures, self.misses, self.trouble, self.last_word) = (0, 0, None, None);
+        self.mirror.saw_context(draft.record(), event.ids().1);
         match event {
             Event::Task(task) if !on_line => self.answer_aside(draft, source, task, now),
             _ if !on_line => {

@@ -193,7 +193,9 @@ async fn check_case(gateway: &Gateway, name: &str, agent: &ScriptedAgent, whole:
         }
     }
     assert_eq!(flow_value(gateway, &format!("flow-{name}")).await, whole, "{case}");
-    assert!(!seen.contains(PRIVATE) && agent.received().iter().all(|id| !seen.contains(id)), "{case}: {seen}");
+    for id in agent.received().iter().map(String::as_str).chain([PRIVATE]) {
+        assert_eq!(seen.lines().find(|line| line.contains(id)), None, "{case}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
