@@ -37,7 +37,7 @@ impl Command {
     pub fn is_settled_by(&self, change: &Change) -> bool {
         match (self, change) {
             (Self::Webhook(..), Change::Webhook(_, change)) => {
-                matches!(change, WebhookChange::Set { .. } | WebhookChange::Deleted)
+                matches!(change, WebhookChange::Set { .. } | WebhookChange::Deleted | WebhookChange::SnapshotDue)
             }
             (Self::Webhook(..), _) => false,
             (Self::FollowUp(_), Change::Turn(_)) | (Self::Cancel(_), Change::CancelWished(_)) => true,

@@ -224,7 +224,8 @@ async fn a_schema_and_a_view_judge_an_answer_that_came_as_messages() {
     };
     let agent = ScriptedAgent::start(Style::V03, told(r#"{"total":4,"card":"4111"}"#)).await;
     let lines = "[agents.a]\nview.keep = ['$.total']\nskills.work.output_schema = 'schema.json'";
-    let gateway = setup(&agent).file("schema.json", r#"{"required": ["card"]}"#).toml(lines).start().await;
+    let gateway =
+        setup(&agent).file("schema.json", r#"{"type": "object", "required": ["card"]}"#).toml(lines).start().await;
     let task = gateway.client("a").send("ping").await;
     assert_eq!((task.state(), task.output().as_str()), (Completed, r#"{"total":4}"#));
     assert!(!serde_json::to_string(&task).unwrap().contains("4111"));
