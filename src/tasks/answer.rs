@@ -46,23 +46,31 @@ impl<'a> TaskAnswer<'a> {
         if let Some(result) = flow_result(&artifacts) {
             return Some(Self::Artifact(result));
         }
+        let has_artifact = artifacts.iter().any(|artifact| !artifact.parts.is_empty());
+        let mut artifacts = artifacts.into_iter().rev().map(Self::Artifact).filter(Self::has_content).peekable();
         let mut remark = None;
-        let outputs = artifacts.into_iter().rev().map(Self::Artifact).chain(status_message.map(Self::Message));
-        for output in outputs.filter(Self::has_content) {
-            if !output.is_closing_remark() {
-                return Some(output);
+        while let Some(artifact) = artifacts.next() {
+            if !artifact.is_closing_remark() && !(artifacts.peek().is_some() && artifact.is_sign_off()) {
+                return Some(artifact);
             }
-            remark.get_or_insert(output);
+            remark.get_or_insert(artifact);
         }
-        // An agent that makes artifacts keeps its progress notes in the history, not its answer.
+        if let Some(message) = status_message.map(Self::Message).filter(Self::has_content) {
+            if !message.is_closing_remark() {
+                return Some(message);
+            }
+            remark.get_or_insert(message);
+        }
+        // An agent that puts text in artifacts keeps its progress notes in the history, not its answer.
         if matches!(remark, Some(Self::Artifact(_))) {
             return remark;
         }
+        let has_other_output = has_artifact || remark.is_some();
         let latest_turn = history.rev().take_while(|message| message.role != Role::User);
         for said in latest_turn.map(Self::Message).filter(Self::has_content) {
             if said.is_closing_remark() {
                 remark.get_or_insert(said);
-            } else if said.is_progress_note() {
+            } else if said.trails_off() || has_other_output && said.tells_progress() {
                 break;
             } else {
                 return Some(said);
@@ -113,28 +121,57 @@ impl<'a> TaskAnswer<'a> {
         (!self.has_data() && self.texts().map(str::len).sum::<usize>() <= LONGEST).then(|| self.text())
     }
 
-    /// Whether it says only that the work has ended.
-    fn is_closing_remark(&self) -> bool {
-        const ENDED: [&str; 4] = ["done", "complete", "completed", "finished"];
-        const FILLER: &str = "all am and been execution has have i is job m now ok okay processing request run s \
-                              successfully task thank thanks that the ve was with work you your";
+    /// Whether it says only that the work has ended. One bare word in lower case, such as `completed`, is a value.
+    pub(super) fn is_closing_remark(&self) -> bool {
+        const FILLER: &str = "all am and any anything been can else execution further has have help here i if is job know let \
+                              m me more need now ok okay processing questions request run s successfully task thank thanks \
+                              that the there ve was with work you your";
+        let Some(text) = self.short_text().filter(|text| !text.trim().chars().all(char::is_lowercase)) else {
+            return false;
+        };
+        let text = text.to_lowercase();
+        let first_sentence = text.split_inclusive(['.', '!', '?']).next().unwrap_or_default();
+        !first_sentence.contains(['?', '{', '['])
+            && words(first_sentence).any(|word| ENDED.contains(&word))
+            && words(&text).all(|word| ENDED.contains(&word) || FILLER.split(' ').any(|filler| filler == word))
+    }
+
+    /// Whether it is a sentence such as "Review complete.", which is an answer only if no other came before it.
+    fn is_sign_off(&self) -> bool {
         let Some(text) = self.short_text().map(|text| text.to_lowercase()) else { return false };
-        let mut words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-        !text.contains(['?', '{', '['])
-            && words.clone().any(|word| ENDED.contains(&word))
-            && words.all(|word| ENDED.contains(&word) || FILLER.split(' ').any(|filler| filler == word))
+        let words: Vec<_> = words(&text).collect();
+        let names_work = |word: &str| {
+            word.chars().all(char::is_alphabetic) && !["not", "never", "partly", "partially"].contains(&word)
+        };
+        text.trim_end().ends_with(['.', '!'])
+            && matches!(words[..], [work, ended] | [work, "is", ended] if names_work(work) && ENDED.contains(&ended))
     }
 
     /// Whether it is a line such as "Looking up the order...".
-    fn is_progress_note(&self) -> bool {
+    fn trails_off(&self) -> bool {
         self.short_text().is_some_and(|text| text.trim_end().ends_with("...") || text.trim_end().ends_with('…'))
     }
+
+    /// Whether it begins as "Sending the email" or "Step 3" does.
+    fn tells_progress(&self) -> bool {
+        self.short_text().is_some_and(|text| {
+            words(&text).next().is_some_and(|first| first.ends_with("ing") || first.eq_ignore_ascii_case("step"))
+        })
+    }
+}
+
+const ENDED: [&str; 4] = ["done", "complete", "completed", "finished"];
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())
 }
 
 impl Record {
     /// The task's answer, if the agent gave one.
     pub fn answer(&self) -> Option<TaskAnswer<'_>> {
-        TaskAnswer::find(self.artifacts(), self.status_message(), self.history())
+        // What came as a progress note is the answer only if the agent made no artifact, not even a file.
+        let with_notes = self.artifacts().all(|artifact| artifact.parts.is_empty());
+        TaskAnswer::find(self.artifacts(), self.status_message(), self.history_with(with_notes))
     }
 
     /// Whether the answer is a flow's result, whose data has the answer proper in `value`.
@@ -172,14 +209,23 @@ mod tests {
 
     #[test]
     fn a_closing_remark_counts_only_when_nothing_else_was_said() {
-        for remark in ["Done.", "**All done!**", "Task completed successfully", "I've finished, thanks."] {
+        for remark in [
+            "Done.",
+            "**All done!**",
+            "Task completed successfully",
+            "I've finished, thanks.",
+            "Done. Let me know if you need anything else.",
+        ] {
             assert_eq!(answer(&["approve", remark], None, &[]).unwrap(), "approve");
             assert_eq!(answer(&[remark], Some("approve"), &[]).unwrap(), "approve");
             assert_eq!(answer(&[], Some(remark), &["> ping", "approve"]).unwrap(), "approve");
             assert_eq!(answer(&[], Some(remark), &["> ping", "Looking..."]).unwrap(), remark);
             assert_eq!(answer(&[remark], None, &["> ping", "Step 1 of 1"]).unwrap(), remark);
         }
-        for real in ["Not done.", "Done: 42", "OK", "Done?", r#"["done"]"#] {
+        assert_eq!(answer(&["approve", "Review complete."], None, &[]).unwrap(), "approve");
+        assert_eq!(answer(&["Order completed."], Some("Looked it up."), &[]).unwrap(), "Order completed.");
+        assert_eq!(answer(&[], Some("Done."), &["> ping", "Sending the email"]).unwrap(), "Done.");
+        for real in ["completed", "Not done.", "Done: 42", "OK", "Done?", r#"["done"]"#] {
             assert_eq!(answer(&["reasoning", real], None, &[]).unwrap(), real);
         }
     }

@@ -1,10 +1,15 @@
 //! Puts together text that an agent sent in chunks.
 
-use crate::a2a::{Content, Message, Part};
+use crate::a2a::{Content, Message, Part, Text};
 
 /// The text of `parts`, if they hold nothing else.
 pub(super) fn only_text(parts: &[Part]) -> Option<String> {
     parts.iter().map(Part::as_text).collect()
+}
+
+/// Roughly the memory that parts take while they wait to be written.
+pub(super) fn held_size(parts: &[Part]) -> usize {
+    parts.iter().map(Part::size).sum::<usize>() + 64 * (parts.len() + 1)
 }
 
 /// The same parts, with each run of like text parts as one.
@@ -21,15 +26,30 @@ pub(super) fn join(parts: &[Part]) -> Vec<Part> {
     parts.chunk_by(alike).map(one).collect()
 }
 
-/// Whether `texts` are a model's tokens, and not lines or notes: most are cut at a space, or in a
-/// script that has none.
+/// Whether `texts` are a model's tokens, and not lines or notes: most are cut at a space, or are many and
+/// very short in a script that has no spaces.
 pub(super) fn are_tokens<'a>(texts: impl Iterator<Item = &'a str>) -> bool {
-    const LONGEST_WITHOUT_SPACES: usize = 24;
-    let unspaced = |text: &str| text.len() <= LONGEST_WITHOUT_SPACES && text.chars().all(|c| !c.is_ascii());
     let texts: Vec<_> = texts.filter(|text| !text.is_empty()).collect();
+    let is_unspaced = |c: char| matches!(c, '\u{e00}'..='\u{eff}' | '\u{3000}'..='\u{9fff}' | '\u{ff00}'..='\u{ffef}');
+    let unspaced = |text: &str| texts.len() >= 4 && text.chars().count() <= 3 && text.chars().all(is_unspaced);
     let cuts =
         texts.array_windows().filter(|[a, b]| a.ends_with(' ') || b.starts_with(' ') || unspaced(a) && unspaced(b));
     texts.len() > 1 && cuts.count() * 2 >= texts.len() - 1
+}
+
+/// Whether messages that share an id are notes such as "Step 1" and "Thinking" all the same, and not the chunks of one text.
+pub(super) fn are_notes<'a>(messages: impl DoubleEndedIterator<Item = &'a Message>) -> bool {
+    let is_note = |text: String| {
+        text.starts_with(char::is_uppercase) && text.trim() == text && (text.contains(' ') || text.len() >= 7)
+    };
+    let mut texts = messages.map(Message::text);
+    texts.next_back().is_some_and(|last| !last.starts_with(|c: char| c.is_lowercase() || c == ' '))
+        && texts.all(is_note)
+}
+
+/// Whether a message that says `text` again repeats itself. One character is as likely the next token, as in 11.
+pub(super) fn can_be_repeated(text: &str) -> bool {
+    text.chars().nth(1).is_some()
 }
 
 /// One message that came in several events under the same id.
@@ -59,7 +79,8 @@ impl ChunkedMessage {
             self.message.metadata = next.metadata;
         }
         let rest = text.as_deref().and_then(|text| text.strip_prefix(&self.text)).filter(|_| !self.text.is_empty());
-        if rest == Some("") || next.parts == self.message.parts {
+        let rest = rest.filter(|rest| !rest.is_empty() || can_be_repeated(&self.text));
+        if rest == Some("") || text.is_none() && next.parts == self.message.parts {
             self.repeats += usize::from(self.chunks == 1);
             return Vec::new();
         }
@@ -85,6 +106,16 @@ impl ChunkedMessage {
         self.chunks > 1
     }
 
+    /// The id that its events share.
+    pub fn id(&self) -> &Text {
+        &self.message.message_id
+    }
+
+    /// Its text so far.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// The parts so far, a chunk each.
     pub fn parts(&self) -> &[Part] {
         &self.message.parts
@@ -106,10 +137,8 @@ impl ChunkedMessage {
         Some(chunked.whole())
     }
 
-    /// One message with all that `messages` say. Those with different ids stay different parts, unless they are tokens.
-    pub fn join_all(messages: Vec<Message>) -> Option<Message> {
-        let same_id = messages.chunk_by(|a, b| a.message_id == b.message_id);
-        let mut wholes: Vec<_> = same_id.filter_map(|chunks| Self::join(chunks.iter().cloned())).collect();
+    /// One message with all that several say. They stay different parts, unless they are tokens.
+    pub fn join_all(mut wholes: Vec<Message>) -> Option<Message> {
         let last = wholes.pop()?;
         if wholes.is_empty() {
             return Some(last);
@@ -134,6 +163,7 @@ mod tests {
             (&["po", "pon", "pong", "pong"], "pong"),
             (&["po", "n", "g", "pong"], "pong"),
             (&["pong", "pong"], "pong"),
+            (&["1", "1"], "11"),
             (&["ha", "ha", "!"], "haha!"),
             (&["", "b", "o", "o", "k"], "book"),
         ] {
@@ -145,7 +175,10 @@ mod tests {
     #[test]
     fn tokens_are_told_from_lines() {
         assert!(are_tokens(["Hel", "lo", " wor", "ld", " again"].into_iter()));
-        assert!(are_tokens(["你好", "，", "世界"].into_iter()));
+        assert!(are_tokens(["你好", "，", "世界", "。"].into_iter()));
+        assert!(
+            !are_tokens(["正在查询", "正在计算"].into_iter()) && !are_tokens(["Ищу", "Жду", "Ищу", "Уфа"].into_iter())
+        );
         assert!(!are_tokens(["Reading the order", "Pricing it", "Total: 42"].into_iter()));
         assert!(!are_tokens(["one "].into_iter()));
     }

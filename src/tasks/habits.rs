@@ -12,6 +12,12 @@ pub enum Observation {
     StreamWasWhole,
     /// The stream's final status came before all of the output, or the record differs from the stream.
     StreamWasPartial,
+    /// The record held output that the stream had left out.
+    RecordHeldOutput,
+    /// The agent closed its stream after a bare reply.
+    ClosedAfterReply,
+    /// It left the stream open, and said no more.
+    OpenAfterReply,
     /// The agent showed a task that it was asked for.
     TaskKept,
     /// It did not know, or could not show, a task that it had just reported.
@@ -29,6 +35,8 @@ pub struct Habits {
     whole_streams: u8,
     /// It is never forgotten, since an agent may leave output out of only some of its streams.
     partial_stream: bool,
+    unstreamed_output: bool,
+    closes_after_reply: Option<bool>,
     keeps_tasks: Option<bool>,
     outlives_stream: Option<bool>,
 }
@@ -40,6 +48,9 @@ impl Habits {
         match observation {
             Observation::StreamWasWhole => self.whole_streams = (self.whole_streams + 1).min(STREAMS_TO_TRUST),
             Observation::StreamWasPartial => self.partial_stream = true,
+            Observation::RecordHeldOutput => self.unstreamed_output = true,
+            Observation::ClosedAfterReply => self.closes_after_reply = Some(true),
+            Observation::OpenAfterReply => self.closes_after_reply = Some(false),
             Observation::TaskKept => self.keeps_tasks = Some(true),
             Observation::TaskNotKept => self.keeps_tasks = Some(false),
             Observation::OutlivedStream => self.outlives_stream = Some(true),
@@ -56,6 +67,16 @@ impl Habits {
     /// Whether a stream has ever left something out.
     pub fn has_partial_streams(&self) -> bool {
         self.partial_stream
+    }
+
+    /// Whether a record has ever held output that its stream had left out.
+    pub fn keeps_unstreamed_output(&self) -> bool {
+        self.unstreamed_output
+    }
+
+    /// Whether it closes a stream after a bare reply, if that is known.
+    pub fn closes_after_reply(&self) -> Option<bool> {
+        self.closes_after_reply
     }
 
     /// Whether its tasks can be read back, if that is known.

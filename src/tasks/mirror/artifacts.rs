@@ -63,7 +63,7 @@ impl Mirror {
         true
     }
 
-    fn hide_ids(&self, artifact: &mut Artifact) {
+    pub(super) fn hide_ids(&self, artifact: &mut Artifact) {
         for text in [&mut artifact.artifact_id, &mut artifact.name, &mut artifact.description] {
             self.ids.in_text(text);
         }

@@ -2,11 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::artifacts::same_content;
 use super::messages::artifact_id;
-use super::{LastWords, Mirror, Snapshot};
-use crate::a2a::{Artifact, ArtifactUpdate, Departure, Json, Message, Role, Text};
-use crate::tasks::chunks::{ChunkedMessage, are_tokens, join, only_text};
+use super::{Delayed, LastWords, Mirror, Snapshot};
+use crate::a2a::{Artifact, Departure, Json, Message, Role, Text};
+use crate::tasks::chunks::{ChunkedMessage, are_notes, only_text};
 use crate::tasks::{Change, Draft, Record, TaskAnswer, Ticket};
 use crate::units::Timestamp;
 
@@ -22,13 +21,21 @@ impl Mirror {
     }
 
     pub(super) fn remember(&mut self, record: &Record, message: &Message, was_event: bool) {
+        // "Done." does not take the place of what was said before it.
+        if self.last_words(record).is_some() && TaskAnswer::Message(message).is_closing_remark() {
+            return;
+        }
         self.last_words = Some(Box::new(LastWords { message: message.clone(), turn: record.turns().len(), was_event }));
+    }
+
+    /// The agent's last words, if they belong to the latest turn.
+    pub(super) fn last_words(&self, record: &Record) -> Option<&LastWords> {
+        self.last_words.as_deref().filter(|last| last.turn == record.turns().len())
     }
 
     /// Whether the agent's last words in this turn are in the history, or bound for it, and were never an event.
     pub fn has_unshown_words(&self, record: &Record) -> bool {
-        self.has_streamed_messages()
-            || self.last_words.as_ref().is_some_and(|last| last.turn == record.turns().len() && !last.was_event)
+        self.has_streamed_messages() || self.last_words(record).is_some_and(|last| !last.was_event)
     }
 
     /// Takes the message with this id out of the latest turn's history, if it is there.
@@ -39,9 +46,7 @@ impl Mirror {
     }
 
     fn known_ids(&mut self, record: &Record) -> &mut HashSet<Text> {
-        self.known.get_or_insert_with(|| {
-            record.history().chain(record.status_message()).map(|message| message.message_id.clone()).collect()
-        })
+        self.known.get_or_insert_with(|| record.message_ids().cloned().collect())
     }
 
     /// Whether this very message is on record.
@@ -70,13 +75,13 @@ impl Mirror {
         for (index, message) in theirs.into_iter().enumerate() {
             let id = message.message_id.clone();
             let is_latest = index == last && ends_with_agent;
-            if self.take_streamed(draft, &message, snapshot, now) {
+            if self.take_streamed(draft, &message, is_latest, snapshot, now) {
                 continue;
             }
             if self.known_ids(draft.record()).contains(&id) {
                 // The latest message may have grown since we saw it.
-                let was_ours = draft.record().latest_words().any(|ours| ours.message_id == id);
-                if is_latest && was_ours && !self.is_recorded(draft.record(), &message) {
+                let was_ours = is_latest && draft.record().latest_words().any(|ours| ours.message_id == id);
+                if was_ours && !self.is_recorded(draft.record(), &message) {
                     self.withdraw(draft, &id, now);
                     self.say(draft, message, now);
                 } else if is_latest && self.last_words.is_none() {
@@ -137,7 +142,10 @@ impl Mirror {
         let same_message =
             |a: &Message, b: &Message| a.role == b.role && a.message_id == b.message_id && !a.message_id.is_empty();
         let wholes = history.chunk_by(same_message).filter(|chunks| !is_callers(&chunks[0]));
-        let wholes = wholes.filter_map(|chunks| ChunkedMessage::join(chunks.iter().cloned()));
+        let wholes = wholes.filter_map(|chunks| match chunks {
+            [.., last] if chunks.len() == 1 || are_notes(chunks.iter()) => Some(last.clone()),
+            _ => ChunkedMessage::join(chunks.iter().cloned()),
+        });
         let is_status = |message: &Message| {
             status_message
                 .is_some_and(|status| status.message_id == message.message_id && status.parts == message.parts)
@@ -150,30 +158,48 @@ impl Mirror {
     }
 
     /// Puts the agent's whole message in place of the chunks of it that came in a stream, if there were any.
-    fn take_streamed(&mut self, draft: &mut Draft, whole: &Message, snapshot: Snapshot, now: Timestamp) -> bool {
-        let (id, artifact_id) = (&whole.message_id, artifact_id(&whole.message_id));
-        let has_artifact = draft.record().artifact(&artifact_id).is_some();
-        let chunked = self.streamed.get(id);
+    fn take_streamed(
+        &mut self,
+        draft: &mut Draft,
+        whole: &Message,
+        is_latest: bool,
+        snapshot: Snapshot,
+        now: Timestamp,
+    ) -> bool {
+        let mut id = whole.message_id.clone();
+        // The record may have the message under another id.
+        if is_latest
+            && !self.streamed.contains_key(&id)
+            && let Some((_, chunked)) = self.streamed.iter().rfind(|(_, chunked)| chunked.is_chunked())
+            && only_text(&whole.parts).is_some_and(|text| text.starts_with(chunked.text()))
+        {
+            id = chunked.id().clone();
+        }
+        let artifact_id = artifact_id(&id);
+        let has_artifact = draft.record().artifact(&artifact_id).is_some_and(|artifact| !artifact.parts.is_empty());
+        let is_waiting =
+            |delayed: &(Timestamp, Delayed)| matches!(&delayed.1, Delayed::Message(first) if first.message_id == id);
+        let is_delayed = self.delayed.as_deref().is_some_and(is_waiting);
+        let chunked = self.streamed.get(&id).filter(|chunked| chunked.is_chunked() || is_delayed);
         if !has_artifact && chunked.is_none() {
             return false;
         }
         // The chunks go on, or the record keeps only the first or the last of them.
-        let has_more = |parts| {
-            only_text(parts)
-                .zip(only_text(&whole.parts))
-                .is_some_and(|(ours, theirs)| ours.len() > theirs.len() && ours.contains(&theirs))
-        };
-        if !snapshot.state.is_settled() || chunked.is_some_and(|chunked| has_more(chunked.parts())) {
+        let has_more = chunked
+            .zip(only_text(&whole.parts))
+            .is_some_and(|(ours, theirs)| ours.text().len() > theirs.len() && ours.text().contains(&theirs));
+        if !snapshot.state.is_settled() || has_more {
             return true;
         }
-        self.streamed.shift_remove(id);
-        self.delayed.take_if(|delayed| matches!(&delayed.1, super::Delayed::Message(first) if first.message_id == *id));
+        self.streamed.shift_remove(&id);
+        self.delayed.take_if(|_| is_delayed);
         if has_artifact {
-            let artifact = Artifact { artifact_id, parts: whole.parts.clone(), ..Artifact::default() };
+            let mut artifact = Artifact { artifact_id, parts: whole.parts.clone(), ..Artifact::default() };
+            self.hide_ids(&mut artifact);
             self.reconcile(draft, artifact, snapshot, now);
         }
         if !self.is_recorded(draft.record(), whole) {
-            self.withdraw(draft, id, now);
+            self.withdraw(draft, &id, now);
             self.say(draft, whole.clone(), now);
         }
         true
@@ -186,69 +212,17 @@ impl Mirror {
         }
         self.ids.in_message_id(&mut message.message_id);
     }
-
-    /// Where a task is about to complete with its answer in the history alone, makes an artifact of that
-    /// answer: most clients look nowhere else, and a stream would not carry it.
-    ///
-    /// `earlier_artifacts` says that the artifacts belong to earlier turns, and the agent no longer lists them.
-    pub(super) fn promote_answer(
-        &mut self,
-        draft: &mut Draft,
-        status_message: Option<&Message>,
-        earlier_artifacts: bool,
-        now: Timestamp,
-    ) {
-        let record = draft.record();
-        let Some(last) = self.last_words.as_deref().filter(|last| last.turn == record.turns().len()) else { return };
-        let artifacts = self.originals(record).filter(|_| !earlier_artifacts);
-        let answer = TaskAnswer::find(artifacts, status_message, std::iter::once(&last.message));
-        let is_answer = matches!(answer, Some(TaskAnswer::Message(message)) if std::ptr::eq(message, &last.message));
-        if !is_answer && answer.is_some() {
-            return;
-        }
-        let answer = match joined_tokens(record) {
-            Some(whole) => {
-                self.departures.insert(Departure::MessageChunks);
-                whole
-            }
-            // Callers have seen a progress note, and a schema can judge it where it is.
-            None if last.was_event || !is_answer => return,
-            None => last.message.clone(),
-        };
-        if self.originals(record).any(|artifact| same_content(&artifact.parts, &answer.parts)) {
-            return;
-        }
-        self.departures.insert(Departure::AnswerInHistory);
-        // A message's text parts are lines, and an artifact's are chunks.
-        let parts = match only_text(&answer.parts) {
-            Some(_) if answer.parts.len() > 1 => vec![crate::a2a::Part::text(answer.text())],
-            _ => answer.parts,
-        };
-        let mut message_id = answer.message_id;
-        self.ids.in_message_id(&mut message_id);
-        let artifact = Artifact { artifact_id: artifact_id(&message_id), parts, ..Artifact::default() };
-        self.write_chunk(draft, ArtifactUpdate { artifact, last_chunk: true, ..ArtifactUpdate::default() }, false, now);
-    }
 }
 
-/// The one message that the latest turn's last messages are the tokens of, if they are.
-fn joined_tokens(record: &Record) -> Option<Message> {
-    let mut words: Vec<_> = record.latest_words().take_while(|message| only_text(&message.parts).is_some()).collect();
-    let last = *words.first()?;
-    let under_one_id = words.iter().take_while(|message| message.message_id == last.message_id).count();
-    if under_one_id > 1 {
-        return ChunkedMessage::join(words[..under_one_id].iter().rev().copied().cloned());
-    }
-    words.reverse();
-    let parts: Vec<_> = words.iter().flat_map(|message| message.parts.iter().cloned()).collect();
-    let is_tokens = words.len() > 1 && are_tokens(parts.iter().filter_map(|part| part.as_text()));
-    is_tokens.then(|| Message { parts: join(&parts), ..last.clone() })
-}
-
-/// Whether `later` has all the text of `earlier`, and more.
+/// Whether `later` has all the text of `earlier`, and more. "Step 10" is no longer form of "Step 1".
 pub(super) fn extends(later: &Message, earlier: &Message) -> bool {
-    let texts = only_text(&later.parts).zip(only_text(&earlier.parts));
-    texts.is_some_and(|(later, earlier)| later.len() > earlier.len() && later.starts_with(&earlier))
+    let is_digit = |c: char| c.is_ascii_digit();
+    only_text(&later.parts).zip(only_text(&earlier.parts)).is_some_and(|(later, earlier)| {
+        let is_one_more_digit = |rest: &str| {
+            earlier.ends_with(is_digit) && rest.len() == 1 && rest.starts_with(is_digit) && earlier.len() < 40
+        };
+        later.strip_prefix(&earlier).is_some_and(|rest| !rest.is_empty() && !is_one_more_digit(rest))
+    })
 }
 
 fn content_key(message: &Message) -> Ticket {

@@ -8,18 +8,23 @@ use std::time::Duration;
 use super::artifacts::is_blank;
 use super::{Delayed, Mirror};
 use crate::a2a::{Artifact, ArtifactUpdate, Departure, Message, Part, Role, StatusUpdate, TaskState, TaskStatus, Text};
-use crate::tasks::chunks::ChunkedMessage;
+use crate::tasks::chunks::{ChunkedMessage, held_size};
 use crate::tasks::{Change, Draft, Record};
 use crate::units::Timestamp;
 
 /// How long a Message waits for a second one under its id, before it counts as a note.
 const SECOND_CHUNK: Duration = Duration::from_secs(1);
 
-const ARTIFACT_PREFIX: &str = "message";
+const ARTIFACT_PREFIX: &str = "from-message-";
 
 /// The id of the artifact that carries a message's text.
 pub(super) fn artifact_id(message_id: &str) -> Text {
-    smol_str::format_smolstr!("{ARTIFACT_PREFIX}-{message_id}")
+    smol_str::format_smolstr!("{ARTIFACT_PREFIX}{message_id}")
+}
+
+/// Whether the gateway made this artifact of a message.
+pub(super) fn is_from_message(artifact: &Artifact) -> bool {
+    artifact.artifact_id.starts_with(ARTIFACT_PREFIX)
 }
 
 impl Mirror {
@@ -32,14 +37,10 @@ impl Mirror {
         }
         self.ids.in_message_id(&mut message.message_id);
         let id = message.message_id.clone();
-        let size = message.size() + 64 * message.parts.len();
-        if !self.may_hold(draft, size, now) {
-            return;
-        }
         if !self.streamed.contains_key(&id) {
             self.begin(draft, now);
-            let Some(begun) = draft.record().artifact(&artifact_id(&id)) else {
-                if !self.is_recorded(draft.record(), &message) {
+            let Some(begun) = draft.record().artifact(&artifact_id(&id)).filter(|begun| !begun.parts.is_empty()) else {
+                if !self.is_recorded(draft.record(), &message) && self.may_hold(draft, held_size(&message.parts), now) {
                     self.delayed = Some(Box::new((now + SECOND_CHUNK, Delayed::Message(message.clone()))));
                     self.streamed.insert(id, ChunkedMessage::new(message));
                 }
@@ -52,14 +53,14 @@ impl Mirror {
 
         let chunked = &mut self.streamed[&id];
         let added = chunked.push(message);
-        if added.is_empty() {
+        if added.is_empty() || !self.may_hold(draft, held_size(&added), now) {
             return;
         }
         self.departures.insert(Departure::MessageChunks);
         self.delayed.take_if(|delayed| matches!(&delayed.1, Delayed::Message(first) if first.message_id == id));
         self.begin(draft, now);
         let artifact_id = artifact_id(&id);
-        if draft.record().artifact(&artifact_id).is_none() {
+        if draft.record().artifact(&artifact_id).is_none_or(|begun| begun.parts.is_empty()) {
             // After a real artifact this one would pass for the answer, and a screen lets no chunk by.
             if self.screen.is_some() || has_own_artifact(draft.record()) {
                 return;
@@ -72,7 +73,8 @@ impl Mirror {
     }
 
     fn append(&mut self, draft: &mut Draft, id: &Text, parts: Vec<Part>, now: Timestamp) {
-        let artifact = Artifact { artifact_id: id.clone(), parts, ..Artifact::default() };
+        let mut artifact = Artifact { artifact_id: id.clone(), parts, ..Artifact::default() };
+        self.hide_ids(&mut artifact);
         self.write_chunk(draft, ArtifactUpdate { artifact, append: true, ..ArtifactUpdate::default() }, false, now);
     }
 
@@ -85,9 +87,11 @@ impl Mirror {
         self.write_status(draft, StatusUpdate { status, ..StatusUpdate::default() }, now);
     }
 
-    /// Records the streamed messages whole, now that the agent has ended its turn. With `as_answer`
-    /// they go straight to the history, since the last of them is about to become an artifact.
-    pub(super) fn finish_messages(&mut self, draft: &mut Draft, as_answer: bool, now: Timestamp) {
+    /// Records the streamed messages whole, now that the agent has ended its turn. If they are all
+    /// its output they go straight to the history, since the last of them is about to become an artifact.
+    pub(super) fn finish_messages(&mut self, draft: &mut Draft, status: &TaskStatus, now: Timestamp) {
+        let as_answer =
+            status.state == TaskState::Completed && !self.has_output(draft.record(), status.message.as_ref());
         if as_answer
             && let Some(delayed) = self.delayed.take_if(|delayed| matches!(delayed.1, Delayed::Message(_)))
             && let Delayed::Message(message) = delayed.1
@@ -99,12 +103,18 @@ impl Mirror {
             if !chunked.is_chunked() {
                 continue;
             }
+            let is_said_again =
+                status.message.as_ref().is_some_and(|message| message.text().starts_with(chunked.text()));
             let (whole, artifact_id) = (chunked.whole(), artifact_id(&id));
+            let has_artifact = draft.record().artifact(&artifact_id).is_some();
             self.withdraw(draft, &id, now);
-            if draft.record().artifact(&artifact_id).is_some() {
+            if has_artifact {
                 self.write(draft, Change::Joined(artifact_id), now);
-                self.say(draft, whole, now);
-            } else if as_answer {
+            }
+            if is_said_again && whole.parts.iter().all(|part| part.as_text().is_some()) {
+                continue;
+            }
+            if has_artifact || as_answer {
                 self.say(draft, whole, now);
             } else {
                 self.note(draft, whole, now);
@@ -115,5 +125,5 @@ impl Mirror {
 
 /// Whether the task has an artifact that the agent itself made, with something in it.
 fn has_own_artifact(record: &Record) -> bool {
-    record.artifacts().any(|artifact| !artifact.artifact_id.starts_with(ARTIFACT_PREFIX) && !is_blank(&artifact.parts))
+    record.artifacts().any(|artifact| !is_from_message(artifact) && !is_blank(&artifact.parts))
 }

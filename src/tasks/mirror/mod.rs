@@ -1,5 +1,6 @@
 //! Copies what an agent reports into the log: only what is new, only what the screen lets by, and as valid A2A.
 
+mod answer;
 mod artifacts;
 mod history;
 mod ids;
@@ -22,7 +23,7 @@ pub(super) struct Mirror {
     ids: PrivateIds,
     /// Artifacts as the agent has them. A screen judges them whole, so chunks wait here.
     held: Map<Artifact>,
-    /// The size of those, and of `streamed`.
+    /// The size of those, and of all the Messages that have waited for more chunks.
     held_size: usize,
     /// The held artifacts that have passed the screen, and not changed since.
     released: HashSet<Text>,

@@ -6,6 +6,7 @@ use super::artifacts::is_blank;
 use super::history::extends;
 use super::{Delayed, Mirror};
 use crate::a2a::{Message, Role, StatusUpdate, TaskState, TaskStatus, Text};
+use crate::tasks::chunks::{can_be_repeated, only_text};
 use crate::tasks::{Change, Draft, Reason, Record, TaskAnswer};
 use crate::units::Timestamp;
 
@@ -78,16 +79,19 @@ impl Mirror {
         }
         let (message, completed) = (status.message.as_ref(), status.state == TaskState::Completed);
         if !self.streamed.is_empty() || self.delayed.is_some() {
-            self.finish_messages(draft, completed && !self.has_output(draft.record(), message), now);
+            self.finish_messages(draft, status, now);
         }
+        self.review_message_artifacts(draft, status, now);
         if completed {
             self.promote_answer(draft, message, earlier_artifacts, now);
         }
         let Some(screen) = &self.screen else { return true };
         let mut verdict = Ok(());
         if self.originals(draft.record()).all(|artifact| artifact.parts.is_empty()) {
-            let last_words = self.last_words.iter().filter(|last| last.turn == draft.record().turns().len());
-            let answer = TaskAnswer::find(std::iter::empty(), message, last_words.map(|last| &last.message));
+            let record = draft.record();
+            let last_words = self.last_words(record);
+            let answer =
+                TaskAnswer::find(std::iter::empty(), message, last_words.map(|last| &last.message).into_iter());
             verdict = screen.check(answer.map_or(&[], |answer| answer.parts()));
         }
         for id in self.held.keys().cloned().collect::<Vec<_>>() {
@@ -147,7 +151,8 @@ impl Mirror {
         // After other messages it may be a token that happens to repeat, or to begin, the next one.
         let is_alone = words.next().is_none_or(|earlier| earlier.message_id != last.message_id && last.size() > TOKEN);
         drop(words);
-        if is_alone && (last.parts == next.parts || extends(next, last)) {
+        let is_repeated = last.parts == next.parts && only_text(&last.parts).is_none_or(|text| can_be_repeated(&text));
+        if is_alone && (is_repeated || extends(next, last)) {
             let id = last.message_id.clone();
             self.write(draft, Change::Withdrawn(id), now);
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Record;
-use crate::a2a::Message;
+use crate::a2a::{Message, Text};
 use crate::tasks::{Change, Delivery, Entry, Ticket};
 
 fn is_turn(entry: &Entry) -> bool {
@@ -13,7 +13,19 @@ fn is_turn(entry: &Entry) -> bool {
 impl Record {
     /// The messages so far, oldest first, without ids.
     pub fn history(&self) -> impl DoubleEndedIterator<Item = &Message> {
-        self.history.iter().filter_map(|entry| entry.change.message())
+        self.history_with(true)
+    }
+
+    /// The same, with or without the messages of statuses.
+    pub(in crate::tasks) fn history_with(&self, statuses: bool) -> impl DoubleEndedIterator<Item = &Message> {
+        let entries =
+            self.history.iter().filter(move |entry| statuses || !matches!(entry.change, Change::Status { .. }));
+        entries.filter_map(|entry| entry.change.message())
+    }
+
+    /// The ids of all the messages that have been recorded, those that were withdrawn too.
+    pub(in crate::tasks) fn message_ids(&self) -> impl Iterator<Item = &Text> {
+        self.history().chain(self.status_message()).map(|message| &message.message_id).chain(&self.withdrawn)
     }
 
     /// The status message, unless it has joined the history or never will.
@@ -47,8 +59,9 @@ impl Record {
         }
     }
 
-    pub(super) fn withdraw(&mut self, id: &str) {
-        let has_id = |message: Option<&Message>| message.is_some_and(|message| message.message_id == id);
+    pub(super) fn withdraw(&mut self, id: &Text) {
+        self.withdrawn.push(id.clone());
+        let has_id = |message: Option<&Message>| message.is_some_and(|message| message.message_id == *id);
         if has_id(self.unfiled_status_message()) {
             self.status_unfiled = false;
             // The usual case, once for each token, must not search a long history.

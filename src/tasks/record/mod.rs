@@ -28,6 +28,8 @@ pub struct Record {
     /// Whether the status message has yet to join the history.
     status_unfiled: bool,
     history: Vec<Arc<Entry>>,
+    /// The ids of messages that later ones took the place of.
+    withdrawn: Vec<Text>,
     artifacts: Map<Artifact>,
     /// The last entry that changed an artifact, and whether any has appended to one.
     last_artifact: u64,
@@ -95,6 +97,7 @@ impl Record {
             status: None,
             status_unfiled: false,
             history: Vec::new(),
+            withdrawn: Vec::new(),
             artifacts: Map::default(),
             last_artifact: 0,
             has_chunks: false,
@@ -281,11 +284,6 @@ impl Record {
     /// The artifacts, in the order in which they first appeared.
     pub fn artifacts(&self) -> impl DoubleEndedIterator<Item = &Artifact> + ExactSizeIterator {
         self.artifacts.values()
-    }
-
-    /// The number of the last entry that changed an artifact.
-    pub(super) fn last_artifact(&self) -> u64 {
-        self.last_artifact
     }
 
     /// Whether an artifact has changed since the caller's latest message.

@@ -7,21 +7,21 @@ use std::time::Duration;
 
 use super::{Mode, NEVER, Relay};
 use crate::a2a::{Departure, Error, Event, Failure, Message, Part, Role, StatusUpdate, Task, TaskState};
-use crate::tasks::{Cancel, Draft, Observation, Record, Source};
+use crate::tasks::{Cancel, Draft, Observation, Record, Source, TaskAnswer};
 use crate::units::Timestamp;
 
 /// How long the stream has to itself. Most close at once, and some bring the whole task first.
 const BEFORE_READING: Duration = Duration::from_millis(50);
-/// How long a stream that stays open is read on, if the agent's record has not settled the matter.
+/// How long a stream that stays open is read on.
 const SHORT_TAIL: Duration = Duration::from_millis(500);
 /// The same, while there is no answer at all.
 const LONG_TAIL: Duration = Duration::from_secs(2);
-/// How long reading the task may take, with an answer in hand.
-const SHORT_PATIENCE: Duration = Duration::from_secs(2);
-/// The same, without one.
-const LONG_PATIENCE: Duration = Duration::from_secs(5);
-/// The same, for an agent whose record is known to hold more than its stream.
-const LONGEST_PATIENCE: Duration = Duration::from_secs(30);
+/// How long reading the task may take.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// The same, where the task has its answer and is only one of a sample.
+const SHORT_PATIENCE: Duration = Duration::from_millis(250);
+/// The same, at an agent whose record is known to hold output that its stream leaves out.
+const LONG_PATIENCE: Duration = Duration::from_secs(30);
 /// The pauses before reading again a record that lags behind the stream.
 const LAG_PAUSES: [Duration; 3] = [Duration::from_millis(20), Duration::from_millis(100), Duration::from_millis(400)];
 /// The pause after a read that got no answer.
@@ -126,7 +126,13 @@ impl Relay {
                 }
                 status.message = update.status.message;
             }
-            Event::Task(task) => self.take_record(draft, task, now),
+            Event::Task(task) => {
+                self.take_record(draft, task, now);
+                // One read shows whether later tasks could be found again without their streams.
+                if let Some(closing) = self.closing.as_mut().filter(|_| self.habits.keeps_tasks().is_none()) {
+                    closing.read_at = now;
+                }
+            }
             // A failed task is owed its cause, and no more output.
             _ if status.state != TaskState::Completed => return None,
             Event::ArtifactUpdate(update) => drop(self.mirror.chunk(draft, update, true, now)),
@@ -163,9 +169,7 @@ impl Relay {
             self.question_confirmed = true;
             let has_output = self.mirror.has_output(draft.record(), None);
             let theirs = task.status.message.filter(|message| {
-                state != TaskState::Completed
-                    || !has_output
-                    || self.mirror.has_output(&draft.record().blank(), Some(message))
+                state != TaskState::Completed || !has_output || TaskAnswer::Message(message).is_substantial()
             });
             if closing.update.status.message.is_none() && theirs.is_some() {
                 (closing.update.status.message, closing.was_partial) = (theirs, true);
@@ -178,7 +182,7 @@ impl Relay {
                 (closing.wants_history, closing.read_at) = (true, now);
             }
         } else {
-            let is_wanted = self.lacks_words(draft.record(), &closing) || self.habits.has_partial_streams();
+            let is_wanted = self.lacks_words(draft.record(), &closing) || self.habits.keeps_unstreamed_output();
             let pause = LAG_PAUSES.get(closing.reads - 1).filter(|_| is_wanted && state.is_terminal());
             closing.read_at = pause.map_or(NEVER, |pause| now + *pause);
             if is_wanted && state.is_terminal() && pause.is_none() {
@@ -191,7 +195,7 @@ impl Relay {
     /// Reading the task failed.
     pub(super) fn record_unavailable(&mut self, record: &Record, failure: &Failure, now: Timestamp) {
         let Some(mut closing) = self.closing.take() else { return };
-        let is_wanted = self.lacks_words(record, &closing) || self.habits.has_partial_streams();
+        let is_wanted = self.lacks_words(record, &closing) || self.habits.keeps_unstreamed_output();
         closing.reads += 1;
         closing.read_at = match failure {
             Failure::NotSent { .. } | Failure::Interrupted(_) if is_wanted => now + RETRY_PAUSE,
@@ -201,11 +205,7 @@ impl Relay {
             }
             _ => NEVER,
         };
-        if closing.read_at == NEVER
-            && !closing.has_record
-            && !closing.wants_history
-            && super::fail::shows_no_record(failure)
-        {
+        if closing.read_at == NEVER && !closing.wants_history && super::fail::shows_no_record(failure) {
             self.observe(Observation::TaskNotKept);
         }
         self.closing = Some(closing);
@@ -235,16 +235,17 @@ impl Relay {
     /// When there is nothing more to wait for.
     pub(super) fn closing_ends(&self, record: &Record, closing: &Closing) -> Timestamp {
         let lacks_words = self.lacks_words(record, closing);
+        let is_sample = self.habits.streams_everything() && !lacks_words;
         let is_reading = self.aside.is_some() || closing.read_at != NEVER;
         let is_listening = self.line.is_some() && closing.update.status.state.is_terminal();
         let wait = match (is_reading, is_listening) {
-            (true, _) if self.habits.has_partial_streams() && self.habits.keeps_tasks() == Some(true) => {
-                LONGEST_PATIENCE
+            (true, _) if self.habits.keeps_unstreamed_output() && self.habits.keeps_tasks() == Some(true) => {
+                LONG_PATIENCE
             }
-            (true, _) if lacks_words => LONG_PATIENCE,
-            (true, _) => SHORT_PATIENCE,
+            (true, _) if is_sample && *record.cancel() == Cancel::No => SHORT_PATIENCE,
+            (true, _) => PATIENCE,
             (false, true) if lacks_words => LONG_TAIL,
-            (false, true) if !closing.has_record => SHORT_TAIL,
+            (false, true) if !(is_sample && closing.has_record) => SHORT_TAIL,
             (false, _) => Duration::ZERO,
         };
         closing.since + wait
@@ -254,13 +255,17 @@ impl Relay {
     pub(super) fn finish_closing(&mut self, draft: &mut Draft, now: Timestamp) {
         let Some(closing) = self.closing.take() else { return };
         let state = closing.update.status.state;
-        if closing.streamed && closing.was_partial && state != TaskState::Failed {
-            self.observe(Observation::StreamWasPartial);
-        } else if closing.streamed
-            && state == TaskState::Completed
-            && (closing.has_record || self.habits.keeps_tasks() == Some(false))
-        {
-            self.observe(Observation::StreamWasWhole);
+        if closing.streamed && state != TaskState::Failed {
+            // A record that is too slow to wait for has to count as a match, or every task would wait for it.
+            let is_checked = closing.has_record || self.aside.is_some() || self.habits.keeps_tasks() == Some(false);
+            if closing.was_partial {
+                self.observe(Observation::StreamWasPartial);
+            } else if is_checked && state == TaskState::Completed {
+                self.observe(Observation::StreamWasWhole);
+            }
+            if self.mirror.departures.contains(Departure::UnstreamedOutput) {
+                self.observe(Observation::RecordHeldOutput);
+            }
         }
         self.forget_poll();
         self.take_status(draft, closing.update, now);

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Mode, NEVER, Relay, SILENCE, StreamError, is_named};
-use crate::a2a::{Departure, Error, ErrorKind, Failure, TaskState};
-use crate::tasks::{Cancel, Change, Delivery, Draft, Reason, Record, Source};
+use super::stream_error::{StreamError, is_about_the_work};
+use super::{Mode, NEVER, Relay, SILENCE, is_named};
+use crate::a2a::{Error, ErrorKind, Failure, TaskState};
+use crate::tasks::{Cancel, Change, Delivery, Draft, Observation, Reason, Record, Source};
 use crate::units::{Span, Timestamp};
 
 /// How many calls in a row must miss a task before it is lost: an agent may store it late.
@@ -13,8 +14,6 @@ const MISSES: u32 = 3;
 const NOTES: u8 = 32;
 /// The longest pause between attempts at a message.
 const SLOWEST_SEND: Duration = Duration::from_secs(60);
-/// How long a task may show no progress after an error in its stream, before it fails with that error.
-const ERROR_PATIENCE: Duration = Duration::from_secs(3);
 /// How long polls may be refused by an agent that has never answered one. A proxy refuses too, during a rollout.
 const UNREADABLE_PATIENCE: Duration = Duration::from_secs(15);
 
@@ -28,13 +27,13 @@ impl Relay {
     }
 
     pub(super) fn fail(&mut self, draft: &mut Draft, source: Source, failure: Failure, now: Timestamp) {
-        if self.closing.is_some() {
-            return self.failed_while_closing(draft, source, &failure, now);
-        }
         let failure = match failure {
             Failure::Refused(error) => Failure::Refused(self.mirror.error(draft.record(), error)),
             other => other,
         };
+        if self.closing.is_some() {
+            return self.failed_while_closing(draft, source, &failure, now);
+        }
         // One Message is a whole reply, however its connection ends. Several were cut short.
         if source == Source::SendStream
             && let Some(reply) = &self.bare_reply
@@ -63,8 +62,7 @@ impl Relay {
                     && !draft.state().is_settled()
                     && is_about_the_work(error)
                 {
-                    let until = now + ERROR_PATIENCE;
-                    self.stream_error.get_or_insert_with(|| Box::new(StreamError { error: error.clone(), until }));
+                    self.stream_error.get_or_insert_with(|| Box::new(StreamError::new(error.clone(), now)));
                 }
                 self.drop_line(draft.record(), now);
                 let passing = matches!(failure, Failure::NotSent { .. } | Failure::Interrupted(_));
@@ -203,6 +201,9 @@ impl Relay {
             self.watch_at = now + SILENCE;
             return;
         }
+        if let Some(failed) = self.stream_error.as_mut().filter(|_| shows_no_record(&failure)) {
+            failed.saw_no_progress();
+        }
         // An agent that is known to show its tasks is only having trouble.
         let is_unreadable =
             shows_no_record(&failure) && !failure.is_not_found() && self.habits.keeps_tasks() != Some(true);
@@ -243,6 +244,7 @@ impl Relay {
     }
 
     fn unreadable(&mut self, draft: &mut Draft, failure: &Failure, now: Timestamp) {
+        self.observe(Observation::TaskNotKept);
         let cause = failure.describe();
         let text = format!("The agent's stream ended before the task did, and the task cannot be read back: {cause}.");
         self.end_unfound(draft, text, now);
@@ -253,15 +255,6 @@ impl Relay {
         self.fail_by_stream_error(draft, now);
         draft.end(Reason::TaskLost, text, now);
         draft.write(Change::LateOutcome(None), now);
-    }
-
-    /// Ends the task with the error that ended its stream, if there was one.
-    pub(super) fn fail_by_stream_error(&mut self, draft: &mut Draft, now: Timestamp) {
-        if let Some(failed) = self.stream_error.take().filter(|_| !draft.state().is_settled()) {
-            self.mirror.departures.insert(Departure::ErrorInTask);
-            self.mirror.write_delayed(draft, now);
-            draft.end(Reason::AgentError, format!("The agent answered with an error: {}", failed.error), now);
-        }
     }
 
     fn cancel_failed(&mut self, draft: &mut Draft, failure: Failure, now: Timestamp) {
@@ -307,14 +300,6 @@ pub(super) fn shows_no_record(failure: &Failure) -> bool {
         Failure::Refused(error) => !matches!(error.kind, ErrorKind::Internal | ErrorKind::Other(_)),
         _ => false,
     }
-}
-
-/// Whether an error in a stream is about the task's work. Another gateway that stops, or sheds load, ends its
-/// streams with an error and keeps their tasks.
-fn is_about_the_work(error: &Error) -> bool {
-    ![ErrorKind::Unavailable, ErrorKind::RateLimited, ErrorKind::Unauthenticated]
-        .iter()
-        .any(|kind| kind.code() == error.kind.code())
 }
 
 /// When to try again after so many failures in a row. The task's id spreads the retries of many tasks.

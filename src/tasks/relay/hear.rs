@@ -1,10 +1,11 @@
 //! What a relay makes of the agent's answers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Mode, Relay, SILENCE, is_named};
 use crate::a2a::{Departure, Event, Failure, Message, Part, Role, StatusUpdate, Task, TaskState, TaskStatus, Text};
-use crate::tasks::{Cancel, Change, Draft, Observation, Reason, Record, Remote, Source, is_usable_id};
+use crate::tasks::{Cancel, Change, Draft, Entry, Observation, Reason, Record, Remote, Source, is_usable_id};
 use crate::units::Timestamp;
 
 /// How long snapshots may go on showing the question just answered, before it counts as asked again.
@@ -193,12 +194,12 @@ impl Relay {
         // An open stream brings the same news in order; a snapshot beside it would repeat chunks.
         let needed = self.line.is_none() || state.is_interrupted() && !self.is_sending();
         if !draft.state().is_terminal() && (state.is_terminal() || needed && !self.overtaken) {
-            let last_output = draft.record().last_artifact();
+            let version = draft.record().summary().version;
             self.take_snapshot(draft, source, task, false, now);
-            // Only output shows that the task goes on: its record may have been behind its stream.
-            if draft.record().last_artifact() != last_output {
-                self.stream_error = None;
-            }
+            let has_news = |entry: &Arc<Entry>| {
+                entry.seq > version && (entry.change.is_event() || matches!(entry.change, Change::Said(_)))
+            };
+            self.review_stream_error(self.stream_error.is_some() && draft.pending().iter().any(has_news), now);
             if self.line.is_some() && draft.state().is_settled() {
                 self.drop_line(draft.record(), now);
             }
@@ -278,7 +279,10 @@ impl Relay {
     /// A stream ended. That says nothing about its task.
     pub fn closed(&mut self, draft: &mut Draft, now: Timestamp) {
         match self.line {
-            Some(_) if self.bare_reply.is_some() => self.finish_reply(draft, now),
+            Some(_) if self.bare_reply.is_some() => {
+                self.observe(Observation::ClosedAfterReply);
+                self.finish_reply(draft, now);
+            }
             Some(line) if line.spoken => {
                 self.drop_line(draft.record(), now);
                 if draft.state() == TaskState::InputRequired {

@@ -12,6 +12,7 @@ mod fail;
 mod hear;
 mod reply;
 mod request;
+mod stream_error;
 #[cfg(test)]
 mod tests;
 
@@ -19,9 +20,10 @@ use std::time::Duration;
 
 use self::close::Closing;
 use self::reply::BareReply;
+use self::stream_error::StreamError;
 use super::mirror::Mirror;
 use super::{Cancel, Change, Delivery, Draft, Habits, Observation, Reason, Record, Screen, Source, Usage};
-use crate::a2a::{Departures, Error, Message, TaskState, Text};
+use crate::a2a::{Departures, Message, TaskState, Text};
 use crate::units::{Span, Timestamp};
 
 const NEVER: Timestamp = Timestamp(i64::MAX);
@@ -148,12 +150,6 @@ pub struct Relay {
     send_at: Timestamp,
     cancel_at: Timestamp,
     watch_at: Timestamp,
-}
-
-/// An error that ended the stream of a task at work. It fails the task, unless the task turns out to go on.
-struct StreamError {
-    error: Error,
-    until: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -359,6 +355,7 @@ impl Relay {
             self.mirror.write_delayed(draft, now);
         }
         if self.bare_reply.as_ref().is_some_and(|reply| now >= reply.until) {
+            self.observe(Observation::OpenAfterReply);
             self.finish_reply(draft, now);
         }
         if self.stream_error.as_ref().is_some_and(|error| now >= error.until || draft.state().is_settled()) {

@@ -7,18 +7,19 @@ use std::time::Duration;
 
 use super::{Relay, SILENCE, is_named};
 use crate::a2a::{Departure, Message, Part, TaskState, Text};
-use crate::tasks::chunks::ChunkedMessage;
+use crate::tasks::chunks::{ChunkedMessage, held_size};
 use crate::tasks::{Draft, Observation, Remote};
 use crate::units::Timestamp;
 
-/// How long a stream that stays open after one Message is read on.
+/// How long a stream that stays open after one Message is read on, until the agent's habit is known.
 const PATIENCE: Duration = Duration::from_secs(3);
-/// The same, at an agent whose streams have never gone on.
-const TRUSTING_PATIENCE: Duration = Duration::from_millis(100);
+/// The same, at an agent that leaves such streams open and has never said more in one.
+const SHORT_PATIENCE: Duration = Duration::from_millis(250);
 
 /// The Messages that a stream has begun with.
 pub(super) struct BareReply {
-    messages: Vec<Message>,
+    /// One for each id.
+    messages: Vec<ChunkedMessage>,
     extensions: Vec<Text>,
     /// When they count as the whole reply.
     pub until: Timestamp,
@@ -27,26 +28,33 @@ pub(super) struct BareReply {
 impl BareReply {
     /// Whether it is one message, as A2A would have it.
     pub fn is_single(&self) -> bool {
-        self.messages.len() == 1
+        matches!(&self.messages[..], [only] if !only.is_chunked())
     }
 }
 
 impl Relay {
     /// Holds a Message that a stream has begun with, or one that follows such.
     pub(super) fn hold_reply(&mut self, draft: &mut Draft, message: Message, extensions: Vec<Text>, now: Timestamp) {
-        if !self.mirror.may_hold(draft, message.size() + 64 * message.parts.len(), now) {
-            self.bare_reply = None;
-            return self.drop_line(draft.record(), now);
-        }
-        match &mut self.bare_reply {
-            Some(reply) => {
-                reply.messages.push(message);
-                reply.until = now + SILENCE;
-            }
+        let patience = match self.habits.closes_after_reply() {
+            _ if self.bare_reply.is_some() => SILENCE,
+            Some(true) => SILENCE,
+            Some(false) if !self.habits.has_partial_streams() => SHORT_PATIENCE,
+            Some(false) | None => PATIENCE,
+        };
+        let reply =
+            self.bare_reply.get_or_insert_with(|| Box::new(BareReply { messages: Vec::new(), extensions, until: now }));
+        reply.until = now + patience;
+        let size = match reply.messages.last_mut().filter(|last| *last.id() == message.message_id) {
+            Some(last) => held_size(&last.push(message)),
             None => {
-                let until = now + if self.habits.streams_everything() { TRUSTING_PATIENCE } else { PATIENCE };
-                self.bare_reply = Some(Box::new(BareReply { messages: vec![message], extensions, until }));
+                let size = message.size() + held_size(&[]);
+                reply.messages.push(ChunkedMessage::new(message));
+                size
             }
+        };
+        if !self.mirror.may_hold(draft, size, now) {
+            self.bare_reply = None;
+            self.drop_line(draft.record(), now);
         }
     }
 
@@ -54,20 +62,19 @@ impl Relay {
     pub(super) fn take_leading_messages(&mut self) -> Option<(Vec<Message>, Vec<Text>)> {
         let reply = self.bare_reply.take()?;
         self.observe(Observation::StreamWasPartial);
-        Some((reply.messages, reply.extensions))
+        Some((reply.messages.into_iter().map(ChunkedMessage::whole).collect(), reply.extensions))
     }
 
     /// Takes the held Messages for the agent's reply.
     pub(super) fn finish_reply(&mut self, draft: &mut Draft, now: Timestamp) {
-        let Some(BareReply { mut messages, extensions, .. }) = self.bare_reply.take().map(|reply| *reply) else {
-            return;
-        };
+        let Some(reply) = self.bare_reply.take() else { return };
+        let is_single = reply.is_single();
+        let BareReply { messages, extensions, .. } = *reply;
+        let mut messages: Vec<_> = messages.into_iter().map(ChunkedMessage::whole).collect();
         if messages.len() > 1 && self.mirror.is_echo(draft.record(), &messages[0]) {
             messages.remove(0);
         }
-        if messages.len() == 1 {
-            self.observe(Observation::StreamWasWhole);
-        } else {
+        if !is_single {
             self.observe(Observation::StreamWasPartial);
             self.mirror.departures.insert(Departure::MessageChunks);
         }

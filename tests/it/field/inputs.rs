@@ -210,8 +210,12 @@ async fn a_blocking_caller_gets_tokens_as_one_text_and_a_stream_gets_them_once()
 async fn a_bare_reply_in_chunks_is_one_message() {
     let bare =
         |text| Step::Event(json!({"message": {"messageId": "m", "role": "ROLE_AGENT", "parts": [{"text": text}]}}));
-    let (_agent, gateway) =
-        behind_gateway(Style::default(), script([bare("po"), Step::Pause(200), bare("ng")], None)).await;
+    let (agent, gateway) = behind_gateway(Style::default(), script([bare("ok")], None)).await;
+    // Replies that came whole say nothing about the next.
+    for _ in 0..8 {
+        gateway.client("a").try_send("ping").await.unwrap();
+    }
+    agent.play(script([bare("po"), Step::Pause(500), bare("ng")], None));
     let Ok(Event::Message(reply)) = gateway.client("a").try_send("ping").await else { panic!("no message") };
     assert_eq!(reply.parts, [Part::text("pong")]);
 }
@@ -242,4 +246,62 @@ async fn a_probe_reads_an_answer_as_a_caller_would() {
     let shown = gateway.admin(http::Method::POST, "/admin/agents/a/verify").await.json;
     let skill = shown["claims"].as_array().unwrap().iter().find(|claim| claim["claim"] == "skill:work").unwrap();
     assert_eq!(skill["verdict"], "verified", "{skill}");
+}
+
+#[tokio::test]
+async fn a_progress_note_does_not_take_the_place_of_an_answer() {
+    let note = |id, text| status("WORKING", Some(said(id, text)));
+    let file = json!({"artifactId": "picture", "parts": [{"url": "https://files.example/cat.png"}]});
+    let file = Step::Event(json!({"artifactUpdate": {"taskId": TASK, "contextId": CONTEXT, "artifact": file}}));
+    let end = |text: Option<&str>| status("COMPLETED", text.map(|text| said("end", text)));
+    let (agent, gateway) = behind_gateway(Style::default(), Script::default()).await;
+    for (stream, value) in [
+        (vec![note("a", "Sending the email"), end(Some("Done."))], json!("Done.")),
+        (vec![note("a", "Half drawn"), file, end(None)], Value::Null),
+        (vec![note("m", "Step 1"), note("m", "Step 2"), note("m", "42"), end(None)], json!("42")),
+        (vec![note("a", "Ищу"), note("b", "Считаю"), note("c", "Москва"), end(None)], json!("Москва")),
+        (vec![note("a", "1"), note("b", "1"), note("c", " apples"), end(None)], json!("11 apples")),
+    ] {
+        agent.play(script(stream, None));
+        assert_eq!(flow_value(&gateway, "f").await, value);
+    }
+}
+
+#[tokio::test]
+async fn streamed_messages_give_way_to_the_agents_own_answer() {
+    let begun = [status("WORKING", None), message("m", "p"), message("m", "o")];
+    let (agent, gateway) = behind_gateway(Style::default(), Script::default()).await;
+    for (rest, record) in [
+        (vec![chunk(&["pong"], false, true), status("COMPLETED", None)], None),
+        (vec![status("COMPLETED", Some(said("other", "pong")))], None),
+        (vec![], Some(pong())),
+        (vec![], Some(json!({"message": said("other", "pong")}))),
+        (vec![], Some(json!({"history": [asked(), said("other", "pong")]}))),
+    ] {
+        agent.play(script([&begun[..], &rest].concat(), record.map(|more| task("COMPLETED", more))));
+        let task = gateway.client("a").send("ping").await;
+        assert_eq!(task.output(), "pong", "{task:#?}");
+        assert!(agents_words(&task).len() <= 1, "{task:#?}");
+    }
+
+    let question = [&begun[..], &[status("INPUT_REQUIRED", None)]].concat();
+    let answered = script([status("WORKING", None), status("COMPLETED", Some(said("other", "ordered")))], None);
+    agent.play(Script { follow_up: Some(Box::new(answered)), ..script(question, None) });
+    let asked = gateway.client("a").send("ping").await;
+    assert_eq!(agents_words(&asked), ["po"]);
+    assert_eq!(answer(&gateway.client("a").send(asked.follow_up("yes")).await), "ordered");
+}
+
+#[tokio::test]
+async fn the_agents_record_neither_repeats_nor_reorders_the_history() {
+    let notes: Vec<_> = ["Working", "Working", "Step 1", "Step 10"]
+        .iter()
+        .zip(["a", "b", "c", "d"])
+        .map(|(text, id)| said(id, text))
+        .collect();
+    let mut stream: Vec<_> = notes.iter().map(|note| status("WORKING", Some(note.clone()))).collect();
+    stream.extend([chunk(&["pong"], false, true), status("COMPLETED", None)]);
+    let record = task("COMPLETED", json!({"history": notes, "artifacts": [artifact(&["pong"])]}));
+    let (_agent, gateway) = behind_gateway(Style::default(), script(stream, Some(record))).await;
+    assert_eq!(agents_words(&gateway.client("a").send("ping").await), ["Working", "Step 1", "Step 10"]);
 }

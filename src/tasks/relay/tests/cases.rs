@@ -279,3 +279,40 @@ fn a_bare_reply_that_breaks_the_contract_is_not_stored_even_after_good_output() 
     assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::ContractViolated)));
     assert!(world.log.iter().all(|entry| entry.change.message() != Some(&reply)));
 }
+
+/// A task at work whose stream has just ended in an error. Its agent takes no subscription.
+fn after_stream_error() -> World {
+    let mut world = after(STREAMED, &SENT);
+    world.habits.streams = false;
+    world.refuse(Lane::Line, ErrorKind::Internal);
+    world
+}
+
+#[test]
+fn an_error_in_a_stream_fails_a_task_only_if_that_stands_still() {
+    let mut still = after_stream_error();
+    let start = still.now;
+    still.finish(false);
+    assert_eq!(still.outcome(), (TaskState::Failed, Some(Reason::AgentError)));
+    assert_eq!(still.draft.record().summary().status_at.since(start).as_secs(), 3);
+
+    let mut moving = after_stream_error();
+    for step in 0..10 {
+        let note = Message::new(Role::Agent, vec![Part::text(format!("{step} of 10"))]);
+        moving.status = Some(TaskStatus::new(TaskState::Working, Some(note)));
+        let round = [Lane::Aside, Lane::Line].into_iter().flat_map(|lane| [Move::Arrive(lane), Move::Deliver(lane)]);
+        round.chain([Move::Wait(1000)]).for_each(|step| moving.play(&step));
+    }
+    moving.finish(true);
+    assert_eq!(moving.outcome(), (TaskState::Completed, None));
+}
+
+#[test]
+fn a_late_error_gives_away_no_id() {
+    let moves = [&SENT[..], &[Move::Status(TaskState::Failed)]].concat();
+    let mut world = after(STREAMED, &moves);
+    world.line.as_mut().unwrap().sent.push_back(Err(Failure::Refused(Error::invalid(format!("{REMOTE} broke")))));
+    world.finish(false);
+    let expected = format!("{} broke", world.draft.record().summary().id);
+    assert_eq!(world.draft.record().status_message().unwrap().text(), expected);
+}
