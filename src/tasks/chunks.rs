@@ -72,8 +72,24 @@ impl ChunkedMessage {
         Self { message: first, text, chunks: 1, cumulative: false, repeats: 0 }
     }
 
+    /// Whether `next` shows that the second event only happened to begin with the first, as in "1", "10", "0".
+    /// If so, the first is put back, and the parts that were given before no longer hold.
+    pub fn correct(&mut self, next: &Message) -> bool {
+        let was_chunk = self.cumulative
+            && self.chunks == 2
+            && only_text(&next.parts).is_some_and(|text| !text.starts_with(&self.text));
+        if was_chunk {
+            let first = self.message.parts[..self.message.parts.len() - 1].to_vec();
+            self.text.insert_str(0, &first.iter().filter_map(Part::as_text).collect::<String>());
+            self.message.parts.splice(..0, first);
+            self.cumulative = false;
+        }
+        was_chunk
+    }
+
     /// Takes in the next event, and gives the parts that it adds.
     pub fn push(&mut self, next: Message) -> Vec<Part> {
+        self.correct(&next);
         let text = only_text(&next.parts);
         if next.metadata.is_some() {
             self.message.metadata = next.metadata;
@@ -164,6 +180,7 @@ mod tests {
             (&["po", "n", "g", "pong"], "pong"),
             (&["pong", "pong"], "pong"),
             (&["1", "1"], "11"),
+            (&["1", "10", "0"], "1100"),
             (&["ha", "ha", "!"], "haha!"),
             (&["", "b", "o", "o", "k"], "book"),
         ] {

@@ -34,6 +34,10 @@ impl Mirror {
                 let artifact = Artifact { artifact_id, parts: vec![Part::text(whole)], ..Artifact::default() };
                 self.reconcile(draft, artifact, Snapshot { state: status.state, closes_stream: true }, now);
             } else if is_superseded {
+                // A stream cannot take an artifact back, only empty it.
+                if status.state.is_terminal() {
+                    self.write_parts(draft, &artifact_id, vec![Part::text("")], false, now);
+                }
                 let artifact = Artifact { artifact_id, ..Artifact::default() };
                 self.write(draft, Change::Artifact(ArtifactUpdate { artifact, ..ArtifactUpdate::default() }), now);
             }

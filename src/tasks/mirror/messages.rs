@@ -52,6 +52,7 @@ impl Mirror {
         }
 
         let chunked = &mut self.streamed[&id];
+        let starts_again = chunked.correct(&message);
         let added = chunked.push(message);
         if added.is_empty() || !self.may_hold(draft, held_size(&added), now) {
             return;
@@ -60,22 +61,24 @@ impl Mirror {
         self.delayed.take_if(|delayed| matches!(&delayed.1, Delayed::Message(first) if first.message_id == id));
         self.begin(draft, now);
         let artifact_id = artifact_id(&id);
-        if draft.record().artifact(&artifact_id).is_none_or(|begun| begun.parts.is_empty()) {
-            // After a real artifact this one would pass for the answer, and a screen lets no chunk by.
-            if self.screen.is_some() || has_own_artifact(draft.record()) {
-                return;
-            }
+        let is_new = draft.record().artifact(&artifact_id).is_none_or(|begun| begun.parts.is_empty());
+        // After a real artifact this one would pass for the answer, and a screen lets no chunk by.
+        if is_new && (self.screen.is_some() || has_own_artifact(draft.record())) {
+            return;
+        }
+        if is_new || starts_again {
             let parts = self.streamed[&id].parts();
             let earlier = parts[..parts.len() - added.len()].to_vec();
-            self.append(draft, &artifact_id, earlier, now);
+            self.write_parts(draft, &artifact_id, earlier, false, now);
         }
-        self.append(draft, &artifact_id, added, now);
+        self.write_parts(draft, &artifact_id, added, true, now);
     }
 
-    fn append(&mut self, draft: &mut Draft, id: &Text, parts: Vec<Part>, now: Timestamp) {
+    /// Writes a chunk of an artifact that carries a message.
+    pub(super) fn write_parts(&mut self, draft: &mut Draft, id: &Text, parts: Vec<Part>, append: bool, now: Timestamp) {
         let mut artifact = Artifact { artifact_id: id.clone(), parts, ..Artifact::default() };
         self.hide_ids(&mut artifact);
-        self.write_chunk(draft, ArtifactUpdate { artifact, append: true, ..ArtifactUpdate::default() }, false, now);
+        self.write_chunk(draft, ArtifactUpdate { artifact, append, ..ArtifactUpdate::default() }, false, now);
     }
 
     /// Shows callers a message as a progress note. A task that waits for its caller keeps its question.

@@ -282,6 +282,7 @@ async fn streamed_messages_give_way_to_the_agents_own_answer() {
         let task = gateway.client("a").send("ping").await;
         assert_eq!(task.output(), "pong", "{task:#?}");
         assert!(agents_words(&task).len() <= 1, "{task:#?}");
+        assert_eq!(gateway.client("a").stream("ping").await.finish().await.output(), "pong");
     }
 
     let question = [&begun[..], &[status("INPUT_REQUIRED", None)]].concat();
