@@ -7,6 +7,7 @@ mod step;
 mod text;
 mod value;
 
+use foldhash::HashSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -86,12 +87,25 @@ impl View {
     pub fn result(&self, whole: Value) -> Value {
         let value = whole.get("value").map(|value| value.opened(Value::decoded)).unwrap_or_default();
         let shown = self.cut(&whole.with("value", value.clone())).unwrap_or_default();
+        let names_value = self.keep.iter().any(|path| path.starts_with("value"));
+        let cut = |value: &Value| {
+            if !names_value {
+                return self.cut(value);
+            }
+            self.cut(&whole.with("value", value.clone()))?.get("value").cloned().or_else(|| emptied(value))
+        };
         let value = match &value {
             Value::String(text) if self.text && shown.get("value").is_none() => {
-                self.sentence(text).as_deref().map(Value::from)
+                Some(cut_text(text, true, cut).0.as_str().into())
             }
-            _ if self.keep.iter().any(|path| path.starts_with("value")) => None,
-            _ => self.cut(&value.opened(Value::embedded)),
+            _ => {
+                // A sentence that is kept whole keeps its words. In any other, the paths reach into its JSON.
+                let kept = cut(&value);
+                let kept = kept.iter().chain(shown.get("value")).flat_map(|kept| kept.items().iter().chain([kept]));
+                let sentences: HashSet<_> = kept.filter_map(as_text).collect();
+                let is_kept = |item: &Value| as_text(item).is_some_and(|text| sentences.contains(text));
+                cut(&value.opened(|item| if is_kept(item) { item.clone() } else { item.embedded() }))
+            }
         };
         value.map_or_else(|| shown.clone(), |value| shown.with("value", value))
     }
@@ -129,7 +143,7 @@ impl View {
 
     fn text_run(&self, run: &[Part], prose: bool, shown: &mut Vec<Part>) {
         let joined: String = run.iter().filter_map(Part::as_text).collect();
-        let (text, withheld) = self.cut_text(&joined, prose);
+        let (text, withheld) = cut_text(&joined, prose, |json| self.cut(json));
         if text == joined {
             shown.extend(run.iter().map(|part| self.refill(part, part.content.clone())));
         } else if !text.is_empty() || !withheld {
@@ -140,35 +154,13 @@ impl View {
         }
     }
 
-    /// What may be shown of `text`, and whether any of it was withheld unread.
-    fn cut_text(&self, text: &str, prose: bool) -> (String, bool) {
-        let (mut shown, mut withheld) = (String::new(), false);
-        for piece in text::split(text) {
-            match piece {
-                Piece::Prose(words) if prose => shown.push_str(words),
-                Piece::Prose(words) => withheld |= !words.trim().is_empty(),
-                Piece::Json(json) => {
-                    shown.extend((!prose && !shown.is_empty()).then_some('\n'));
-                    shown.push_str(&self.cut(&json).unwrap_or_default().to_string());
-                }
-                Piece::Broken => withheld = true,
-            }
-        }
-        (shown, withheld)
-    }
-
     /// What may be shown of a description or an error's message.
     fn sentence(&self, text: &str) -> Option<String> {
-        self.text.then(|| self.cut_text(text, true).0)
+        self.text.then(|| cut_text(text, true, |json| self.cut(json)).0)
     }
 
-    /// An object or a list stays one, even if empty. A bare scalar has no field to keep.
     fn cut(&self, value: &Value) -> Option<Value> {
-        path::retain(&self.keep, value).or_else(|| match value {
-            Value::Object(_) => Some(Value::Object(Default::default())),
-            Value::List(_) => Some(Value::List(Default::default())),
-            _ => None,
-        })
+        path::retain(&self.keep, value).or_else(|| emptied(value))
     }
 
     /// `part` with other content, and its description cut.
@@ -181,6 +173,36 @@ impl View {
             extra: Extra::default(),
         }
     }
+}
+
+/// What may be shown of `text`, with its JSON `cut`, and whether any of it was withheld unread.
+fn cut_text(text: &str, prose: bool, cut: impl Fn(&Value) -> Option<Value>) -> (String, bool) {
+    let (mut shown, mut withheld) = (String::new(), false);
+    for piece in text::split(text) {
+        match piece {
+            Piece::Prose(words) if prose => shown.push_str(words),
+            Piece::Prose(words) => withheld |= !words.trim().is_empty(),
+            Piece::Json(json) => {
+                shown.extend((!prose && !shown.is_empty()).then_some('\n'));
+                shown.push_str(&cut(&json).unwrap_or_default().to_string());
+            }
+            Piece::Broken => withheld = true,
+        }
+    }
+    (shown, withheld)
+}
+
+/// An object or a list stays one, even if nothing in it is kept. A bare scalar has no field to keep.
+fn emptied(value: &Value) -> Option<Value> {
+    match value {
+        Value::Object(_) => Some(Value::Object(Default::default())),
+        Value::List(_) => Some(Value::List(Default::default())),
+        _ => None,
+    }
+}
+
+fn as_text(value: &Value) -> Option<&str> {
+    if let Value::String(text) = value { Some(text) } else { None }
 }
 
 #[cfg(test)]

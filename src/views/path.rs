@@ -68,12 +68,11 @@ impl Path {
         if self.plain {
             return step::misses_some(&self.steps, root);
         }
-        // The library does not show a path's segments, but a prefix parses only if it ends between two.
-        self.source.match_indices(['.', '[']).any(|(at, _)| {
-            let (head, tail) = self.source.split_at(at);
-            let (steps, _) = step::read(&format!("${tail}"));
-            let misses = |head: Self| head.select(root).into_iter().any(|item| step::misses_some(&steps, item));
-            !steps.is_empty() && head.parse().is_ok_and(misses)
+        let mut head = String::from("$");
+        split(&self.source[1..], &['.', '['], |segment| format!("${segment}")).into_iter().any(|segment| {
+            let items = head.parse::<Self>().map(|head| head.select(root)).unwrap_or_default();
+            head.push_str(segment);
+            segment_misses_some(segment, &items)
         })
     }
 
@@ -85,6 +84,43 @@ impl Path {
     fn nodes<'a>(&self, shadow: &'a serde_json::Value) -> impl Iterator<Item = Node> + 'a {
         self.query.query(shadow).into_iter().map(ptr::from_ref)
     }
+}
+
+/// Whether one of `items` lacks something that `segment` names. A filter is meant to pass over items.
+fn segment_misses_some(segment: &str, items: &[&Value]) -> bool {
+    let finds_nothing = |path: String| {
+        path.parse::<Path>().is_ok_and(|path| {
+            let misses = |item| if path.plain { path.misses_some(item) } else { path.first(1, item).is_empty() };
+            items.iter().copied().any(misses)
+        })
+    };
+    let Some(list) = segment.trim_start_matches('.').strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) else {
+        return finds_nothing(format!("${segment}"));
+    };
+    let descent = if segment.starts_with("..") { ".." } else { "" };
+    let bare = |selector: &str| selector.trim_start_matches(',').trim().to_owned();
+    split(list, &[','], |selector| format!("$[{}]", bare(selector))).into_iter().map(bare).any(|selector| {
+        let is_slice = selector.contains(':') && !selector.starts_with(['\'', '"']);
+        match selector.starts_with('?') {
+            true => false,
+            false if is_slice && descent.is_empty() => items.iter().any(|item| !matches!(item, Value::List(_))),
+            false => finds_nothing(format!("${descent}[{selector}]")),
+        }
+    })
+}
+
+/// Cuts `source` before each of the `marks` that is not inside a name or a filter. The library does not
+/// show the parts of a path, but a part parses `as_path` only if it is whole.
+fn split<'a>(source: &'a str, marks: &[char], as_path: impl Fn(&str) -> String) -> Vec<&'a str> {
+    let (mut parts, mut start) = (Vec::new(), 0);
+    for end in source.match_indices(marks).map(|(at, _)| at).chain([source.len()]) {
+        let part = source[start..end].trim();
+        if !part.is_empty() && JsonPath::parse(&as_path(part)).is_ok() {
+            parts.push(part);
+            start = end;
+        }
+    }
+    parts
 }
 
 /// `root` cut down to what `paths` select and the containers that lead there; `None` if that is nothing.

@@ -91,6 +91,27 @@ fn paths_into_a_result_start_at_its_value_unless_one_names_it() {
 }
 
 #[test]
+fn a_path_into_a_sentence_means_the_same_from_the_result_and_from_its_value() {
+    let sentence = r#""Here: {\"price\":1,\"cost\":2} ok""#;
+    let list = format!("[{sentence}]");
+    for (path, text, value, shown) in [
+        (".price", false, sentence, r#"{"price":1}"#),
+        (".price", true, sentence, r#""Here: {\"price\":1} ok""#),
+        (".other", false, sentence, "{}"),
+        ("[*].price", false, &list, r#"[{"price":1}]"#),
+        ("[*].price", true, &list, r#"[{"price":1}]"#),
+        ("", false, sentence, sentence),
+        ("[0]", false, &list, &list),
+    ] {
+        for root in ["$", "$.value"] {
+            let result = Value::object([("value", Value::parse(value).unwrap())]);
+            let result = view(&format!("keep = ['{root}{path}']\ntext = {text}")).result(result);
+            assert_eq!(result.to_string(), format!(r#"{{"value":{shown}}}"#), "{root}{path}");
+        }
+    }
+}
+
+#[test]
 fn text_full_of_brackets_is_read_once() {
     for unit in ["[", "{\"", "[ ", "{\"a\":1} x "] {
         let shown = texts(&view("keep = []"), &[&unit.repeat(50_000)]);

@@ -57,6 +57,12 @@ fn without_language(fenced: &str) -> &str {
 }
 
 impl Value {
+    /// The JSON that is all of a string, bare or in a code fence; any other value as it is.
+    pub fn parsed(&self) -> Self {
+        let Self::String(text) = self else { return self.clone() };
+        Self::parse(unfenced(text)).unwrap_or_else(|| self.clone())
+    }
+
     /// The JSON that a string holds, as all of its text or in its only JSON code fence; any other value as it is.
     pub fn decoded(&self) -> Self {
         let Self::String(text) = self else { return self.clone() };
@@ -85,7 +91,7 @@ impl Value {
     }
 
     /// This value, or each item of this list, with text in which `read` finds an object or a list as that JSON.
-    pub(super) fn opened(&self, read: fn(&Self) -> Self) -> Self {
+    pub(super) fn opened(&self, read: impl Fn(&Self) -> Self) -> Self {
         let open = |value: &Self| match read(value) {
             json @ (Self::Object(_) | Self::List(_)) => json,
             _ => value.clone(),
