@@ -26,9 +26,30 @@ pub(super) fn ballot(vote: &Value) -> String {
     number::canonical(&map_text(vote, &fold)).to_string()
 }
 
-/// Equal for values that differ only in the order of keys and in how numbers are written.
-pub(super) fn merge_key(value: &Value) -> Value {
-    number::canonical(&map_text(value, &number_or_text))
+/// Whether values differ only in the order of keys and in how numbers are written. A decimal string
+/// equals a number, but not another string: `"1.10"` and `"1.1"` may be versions.
+pub(super) fn are_same(values: &[&Value]) -> bool {
+    let Some((&first, others)) = values.split_first() else { return true };
+    if others.iter().all(|&other| other == first) {
+        return true;
+    }
+    match first {
+        Value::List(items) => {
+            others.iter().all(|other| matches!(other, Value::List(theirs) if theirs.len() == items.len()))
+                && (0..items.len()).all(|at| are_same(&Vec::from_iter(values.iter().map(|list| &list.items()[at]))))
+        }
+        Value::Object(fields) => {
+            let column = |key: &str| values.iter().map(|object| object.get(key)).collect::<Option<Vec<_>>>();
+            others.iter().all(|other| matches!(other, Value::Object(theirs) if theirs.len() == fields.len()))
+                && fields.keys().all(|key| column(key).is_some_and(|column| are_same(&column)))
+        }
+        _ => {
+            let strings = Vec::from_iter(values.iter().filter(|value| matches!(value, Value::String(_))));
+            let as_number = |value| number::canonical(&map_text(value, &number_or_text));
+            let expected = as_number(first);
+            strings.windows(2).all(|pair| pair[0] == pair[1]) && others.iter().all(|other| as_number(other) == expected)
+        }
+    }
 }
 
 fn map_text(value: &Value, map: &impl Fn(&str) -> Value) -> Value {

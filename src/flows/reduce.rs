@@ -1,6 +1,5 @@
 //! Reducers: branch values in, one value out, as early as that is certain.
 
-use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
@@ -8,7 +7,7 @@ use bigdecimal::BigDecimal;
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use super::agreement::{ballot, is_empty, merge_key};
+use super::agreement::{are_same, ballot, is_empty};
 use super::number;
 use super::place::Place;
 use super::spec::{Kind, Reduce};
@@ -48,21 +47,28 @@ pub(super) struct Share {
     numbers: Vec<BigDecimal>,
     /// Equal for votes that agree.
     ballot: Option<String>,
+    /// An answer for `first` that says nothing, and so yields to any other.
+    is_empty: bool,
 }
 
 impl Reduce {
     /// Takes from a branch's value what this reducer needs, or says why the branch has failed.
-    /// `first` takes an empty value only if it `may_be_empty`.
-    pub(super) fn share(&self, whole: Option<&Value>, may_be_empty: bool) -> Result<Share, String> {
-        let share = |value| Share { value, numbers: Vec::new(), ballot: None };
+    pub(super) fn share(&self, whole: Option<&Value>, has_files: bool) -> Result<Share, String> {
+        let share = |value| Share { value, numbers: Vec::new(), ballot: None, is_empty: false };
         let as_written = self.path.is_none();
-        let competes =
-            matches!(self.kind, Kind::Majority | Kind::Quorum) || (self.kind == Kind::First && !may_be_empty);
-        if as_written && !competes && matches!(self.kind, Kind::Collect | Kind::First | Kind::Expr) {
-            return Ok(share(whole.cloned().unwrap_or_default()));
+        // `{}` is also what a view leaves of an answer that it cuts entirely.
+        let says_nothing = |value: &Value| {
+            is_empty(value) || (as_written && matches!(value, Value::Object(fields) if fields.is_empty()))
+        };
+        if as_written && matches!(self.kind, Kind::Collect | Kind::First | Kind::Expr) {
+            let value = whole.cloned().unwrap_or_default();
+            let is_empty = self.kind == Kind::First && !has_files && says_nothing(&value.parsed());
+            return Ok(Share { is_empty, ..share(value) });
         }
         let whole = whole.ok_or("it gave no value")?;
-        let decoded = whole.embedded();
+        let is_vote = matches!(self.kind, Kind::Majority | Kind::Quorum);
+        // Opposite votes may quote the same JSON, so the words around it count unless a path picks the vote.
+        let decoded = if is_vote && as_written { whole.parsed() } else { whole.embedded() };
         let found = self.path.as_ref().map_or_else(|| vec![&decoded], |path| path.select(&decoded));
         let place = || self.path.as_ref().map_or_else(|| "its value".to_owned(), |path| format!("`{path}`"));
         let numbers = || {
@@ -72,14 +78,14 @@ impl Reduce {
             let numbers: Option<_> = found.iter().copied().map(number::decimal).collect();
             numbers.ok_or_else(|| format!("{} is not a number", place()))
         };
-        // `{}` is also what a view leaves of an answer that it cuts entirely.
-        let has_no_fields = as_written && matches!(&decoded, Value::Object(fields) if fields.is_empty());
         match (self.kind, found.as_slice()) {
             (_, []) => Err(format!("its value has nothing at {}", place())),
             (Kind::Sum | Kind::Mean | Kind::Median, _) => Ok(Share { numbers: numbers()?, ..share(Value::Null) }),
             (_, [_, _, ..]) => Err(format!("{} matches {} values, not one", place(), found.len())),
-            (_, [value]) if competes && (has_no_fields || is_empty(value)) => Err(format!("{} is empty", place())),
-            (Kind::First, _) if as_written => Ok(share(whole.clone())),
+            (_, [value]) if is_vote && says_nothing(value) => Err(format!("{} is empty", place())),
+            (Kind::First, &[value]) => {
+                Ok(Share { is_empty: !has_files && says_nothing(value), ..share(value.clone()) })
+            }
             (Kind::Min | Kind::Max, _) => Ok(Share { numbers: numbers()?, ..share(decoded.clone()) }),
             (Kind::Majority | Kind::Quorum, &[vote]) => {
                 let spelled = if as_written { whole } else { vote };
@@ -109,7 +115,9 @@ pub(super) struct Tally {
     shares: Vec<Option<Share>>,
     pending: usize,
     succeeded: usize,
+    /// The first branch to succeed, and the first whose answer is not empty.
     first: Option<usize>,
+    first_real: Option<usize>,
     blocs: HashMap<String, Bloc>,
     /// The votes of the largest bloc, and of the next.
     lead: usize,
@@ -128,6 +136,9 @@ impl Tally {
         let Some(share) = share else { return };
         self.succeeded += 1;
         self.first.get_or_insert(branch);
+        if !share.is_empty {
+            self.first_real.get_or_insert(branch);
+        }
         if let Some(ballot) = share.ballot.clone() {
             let bloc = self.blocs.entry(ballot).or_insert(Bloc { votes: 0, speaker: branch });
             *bloc = Bloc { votes: bloc.votes + 1, speaker: bloc.speaker.min(branch) };
@@ -162,7 +173,9 @@ impl Tally {
                     };
                     return Some(Err(Failure::new(Reason::BranchesFailed, summary)));
                 }
-                let done = self.pending == 0 || (kind == Kind::First && self.succeeded >= floor);
+                // A failover would have the next branch repeat the work of one that completed with nothing to say.
+                let has_winner = kind == Kind::First && (self.first_real.is_some() || place.stage.is_failover());
+                let done = self.pending == 0 || (has_winner && self.succeeded >= floor);
                 done.then(|| self.combine(place, scope))
             }
         }
@@ -213,7 +226,7 @@ impl Tally {
         let exact = |number: Option<BigDecimal>| number.as_ref().map(number::value).unwrap_or_default();
         // `min_by_key` keeps the earliest of equals, so a tie goes to the first branch.
         let winner = match reduce.kind {
-            Kind::First => self.first,
+            Kind::First => self.first_real.or(self.first),
             Kind::Min => shares().min_by_key(|(_, share)| &share.numbers).map(|(branch, _)| branch),
             Kind::Max => shares().min_by_key(|(_, share)| Reverse(&share.numbers)).map(|(branch, _)| branch),
             _ => None,
@@ -243,9 +256,7 @@ fn merge(mut values: Vec<Value>) -> Result<Value, Vec<Text>> {
     let mut by_key: IndexMap<&Text, Vec<Value>> = IndexMap::new();
     for value in &values {
         let Value::Object(fields) = value else {
-            let expected = LazyCell::new(|| merge_key(value));
-            let agreed = values.iter().all(|other| other == value || merge_key(other) == *expected);
-            return if agreed { Ok(value.clone()) } else { Err(Vec::new()) };
+            return if are_same(&Vec::from_iter(&values)) { Ok(value.clone()) } else { Err(Vec::new()) };
         };
         for (key, field) in fields.iter() {
             by_key.entry(key).or_default().push(field.clone());

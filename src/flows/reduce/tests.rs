@@ -133,10 +133,36 @@ fn votes_agree_however_they_are_spelled_at_any_level() {
 }
 
 #[test]
+fn the_words_around_json_count_in_a_vote_without_a_path() {
+    for json in [r#"{"order": 42}"#, "```json\n{\"order\": 42}\n```"] {
+        let [approve, deny] = ["Approve", "Deny"].map(|word| Value::from(&*format!("{word} {json}.")).to_string());
+        let votes = [approve.as_str(), &deny, &deny];
+        assert_eq!(reduced("reduce.kind = 'majority'", &votes), Ok(deny.clone()));
+        assert_eq!(reduced("reduce = { kind = 'quorum', count = 3 }", &votes), Err(Reason::NoAgreement));
+        assert_eq!(reduced("reduce = { kind = 'quorum', count = 3, path = '$.order' }", &votes).unwrap(), "42");
+        assert!(reduced("reduce.kind = 'majority'", &[r#"{"order":42}"#, &Value::from(json).to_string()]).is_ok());
+    }
+}
+
+#[test]
+fn a_merge_equates_a_string_only_with_a_real_number() {
+    for frame in [r#"{"v":@}"#, r#"{"v":[{"w":@}]}"#] {
+        let merges = |values: &[&str]| {
+            let answers = Vec::from_iter(values.iter().map(|value| frame.replace('@', value)));
+            reduced("reduce.kind = 'merge'", &Vec::from_iter(answers.iter().map(String::as_str))).is_ok()
+        };
+        assert!(merges(&[r#""1.10""#, "1.1", r#""1.10""#, "1.100"]));
+        assert!(!merges(&[r#""1.10""#, r#""1.1""#]));
+        assert!(!merges(&["1.1", r#""1.10""#, r#""1.1""#]));
+        assert!(!merges(&["[1]", "[1,2]"]) && !merges(&["[{}]", r#"[{"a":1}]"#]));
+    }
+}
+
+#[test]
 fn an_empty_answer_never_wins_or_beats_a_real_one() {
     for empty in ["null", r#""""#, r#"" \n""#, r#""...""#, r#""null""#, "{}"] {
         assert_eq!(reduced("reduce.kind = 'majority'", &[empty, empty, "7"]), Err(Reason::NoAgreement), "{empty}");
-        assert_eq!(reduced("reduce.kind = 'first'", &[empty, empty]), Err(Reason::BranchesFailed), "{empty}");
+        assert_eq!(reduced("reduce.kind = 'first'", &[FAILS, empty, "null"]).as_deref(), Ok(empty));
         for reduce in ["kind = 'first'", "kind = 'quorum', count = 1", "kind = 'min'", "kind = 'max'", "kind = 'mean'"]
         {
             let settings = format!("min_success = 1\nreduce = {{ {reduce} }}");
@@ -154,7 +180,7 @@ fn an_empty_answer_never_wins_or_beats_a_real_one() {
 #[test]
 fn no_item_is_skipped() {
     let whole = r#"{"a":[{"q":1,"p":2},{"q":1,"p":"3"}]}"#;
-    for path in ["$.a[*].p", "$.*.*.p", "$.a[0:9].p", "$.a[?@.q == 1].p", "$..a[*].p"] {
+    for path in ["$.a[*].p", "$.*.*.p", "$.a[0:9].p", "$.a[?@.q == 1].p", "$..a[*].p", "$.a[*]..p", "$.a[0, 1] .p"] {
         let settings = |kind| format!("reduce = {{ kind = '{kind}', path = '{path}' }}");
         assert_eq!(reduced(&settings("sum"), &[whole]).as_deref(), Ok("5"), "{path}");
         for flaw in [r#""P":3"#, r#""p":null"#, r#""p":"""#, r#""p":".-5""#, r#""p":"1,000""#, r#""p":"1e+-2""#] {
@@ -168,8 +194,14 @@ fn no_item_is_skipped() {
             }
         }
     }
-    let sum = |path: &str, answer| reduced(&format!("reduce = {{ kind = 'sum', path = '{path}' }}"), &[answer]);
+    let sum = |path: &str, answer| reduced(&format!("reduce = {{ kind = 'sum', path = \"{path}\" }}"), &[answer]);
     assert_eq!(sum("$[?@.p].p", r#"[{"p":1},{}]"#).unwrap(), "1");
+    assert_eq!(sum("$..p", r#"[{"p":1},{}]"#).unwrap(), "1");
+    assert_eq!(sum("$[*]['p','t,]']", r#"[{"p":1,"t,]":2},{"p":3,"t,]":4}]"#).unwrap(), "10");
+    assert!(sum("$[*]['p','t']", r#"[{"p":1,"t":1},{"q":1}]"#).is_err());
+    assert!(sum("$[*]['p','t']", r#"[{"p":1,"t":1},{"p":1}]"#).is_err());
+    assert_eq!(sum("$[*].a[0:2]", r#"[{"a":[1]},{"a":[]}]"#).unwrap(), "1");
+    assert!(sum("$[*].a[0:2]", r#"[{"a":[1]},{"a":2}]"#).is_err());
     assert_eq!(sum("$[*].a[*]", r#"[{"a":[1]},{"a":[]}]"#).unwrap(), "1");
     assert!(sum("$[*].a[*]", r#"[{"a":[1]},{"a":null}]"#).is_err());
 }
@@ -225,7 +257,7 @@ proptest! {
     #[test]
     fn an_early_decision_equals_the_full_one((stage, answers, order) in rounds()) {
         // A vote may be spelled as any of the branches that agree spelled it.
-        let meaning = |verdict: Verdict| verdict.map(|won| (ballot(&won.value.embedded()), won.winner)).map_err(|failure| failure.reason);
+        let meaning = |verdict: Verdict| verdict.map(|won| (ballot(&won.value.parsed()), won.winner)).map_err(|failure| failure.reason);
         let full = meaning(in_order(&stage, &answers));
         for early in verdicts(&stage, &answers, &order).into_iter().flatten() {
             prop_assert_eq!(&meaning(early), &full);

@@ -168,15 +168,15 @@ impl Run {
         let held = self.round.held + payload.size();
         let Payload { value, files, left_out } = payload;
         let Some(value) = value.transpose().ok().filter(|_| held <= MAX_HELD) else {
+            // The work is done, so a failover must not have it done again.
+            self.slots[branch].in_doubt = true;
             return Err(Fault {
                 reason: Some(Reason::TooLarge),
                 cause: "its value is too large for the stage".to_owned(),
             });
         };
         self.round.held = held;
-        // Files are an answer too, and a lone branch has no other to beat.
-        let may_be_empty = !files.is_empty() || self.slots.len() - self.round.base == 1;
-        let share = self.stage().reduce.share(value.as_ref(), may_be_empty);
+        let share = self.stage().reduce.share(value.as_ref(), !files.is_empty());
         let slot = &mut self.slots[branch];
         (slot.files, slot.left_out, slot.context_id) = (files, left_out, task.summary().context_id.clone());
         share.map_err(|cause| Fault { reason: None, cause })

@@ -61,3 +61,17 @@ async fn failover_moves_on_from_an_agent_that_never_got_the_message() {
     assert_eq!(value(&task), "pay");
     assert_eq!(task.data("result")["leftOut"], json!([{ "agent": "locked", "reason": "unreachable" }]));
 }
+
+#[tokio::test]
+async fn failover_stops_at_a_branch_that_completed_with_nothing_to_say() {
+    let mute = Agent::new("mute", |job| async move { job.emit(job.status_event(TaskState::Completed, Vec::new())) });
+    let (mute, spare) = (mute.run().await, Agent::echo("spare").run().await);
+    let races = "flows.mixed.stages = [{ branches = [{ agent = 'mute', repeat = 2 }, { agent = 'spare' }], max_parallel = 2, reduce.kind = 'first' }]
+        flows.empty.stages = [{ branches = [{ agent = 'mute', repeat = 2 }], reduce.kind = 'first' }]";
+    let gateway = with(&[&mute, &spare], &failover("f", "mute")).toml(races).start().await;
+    assert_eq!(value(&gateway.client("f").send("pay").await), json!(null));
+    assert!(spare.messages().is_empty());
+
+    assert_eq!(value(&gateway.client("mixed").send("quote").await), "quote");
+    assert_eq!(value(&gateway.client("empty").send("quote").await), json!(null));
+}
