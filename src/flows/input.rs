@@ -91,7 +91,7 @@ impl Input {
 
     /// What `branch` is sent.
     pub fn parts_for(&self, branch: &Branch, item: Option<&Value>) -> Result<Vec<Part>, TemplateError> {
-        let rendered = branch.text.as_ref().map(|text| text.text(&self.scope_for(item))).transpose()?;
+        let rendered = branch.text.as_ref().map(|text| text.render(&self.scope_for(item))).transpose()?;
         let text = rendered.map(Text::from).or_else(|| branch.literal.clone());
         let mut parts = Vec::from_iter(text.map(Part::text).into_iter().chain(branch.data.as_ref().map(Part::data)));
         if parts.is_empty() {

@@ -90,12 +90,7 @@ pub struct Template(String);
 
 impl Template {
     /// The text for the names in `scope`, an object.
-    pub(crate) fn render(&self, scope: &Value) -> Result<String, String> {
-        self.text(scope).map_err(|error| error.to_string())
-    }
-
-    /// The same, with an error that has the line at fault.
-    pub(super) fn text(&self, scope: &Value) -> Result<String, TemplateError> {
+    pub(crate) fn render(&self, scope: &Value) -> Result<String, TemplateError> {
         let mut text = Bounded(Vec::new());
         let rendered = compilable(&self.0, Syntax::Template).and_then(|source| {
             JINJA.template_from_str(&source)?.render_captured_to(import(scope), &mut text)?;

@@ -136,7 +136,7 @@ impl Probe {
 }
 
 fn render(source: &str, scope: &Value) -> Result<String, String> {
-    Template::try_from(source.to_owned())?.render(scope)
+    Template::try_from(source.to_owned())?.render(scope).map_err(|error| error.to_string())
 }
 
 /// `value` with each of its strings rendered.

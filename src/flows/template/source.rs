@@ -6,6 +6,7 @@
 use minijinja::Error;
 use minijinja::machinery::{Token, tokenize};
 
+use super::strict::NUMBER_LITERAL;
 use crate::flows::number;
 
 /// Whether a source is a template or a bare expression.
@@ -196,11 +197,11 @@ impl Chain {
     }
 }
 
-/// A number literal as a decimal string, which keeps the digits that a float would round.
+/// A number literal by way of a string, which keeps the digits that a float would round.
 fn unrounded(operand: &str) -> String {
     let literal = operand.trim();
     match number::decimal(&literal.into()) {
-        Some(_) => operand.replace(literal, &format!("'{literal}'")),
+        Some(_) => operand.replace(literal, &format!("'{literal}'|{NUMBER_LITERAL}")),
         None => operand.to_owned(),
     }
 }

@@ -7,17 +7,22 @@ use bigdecimal::{BigDecimal, ToPrimitive};
 use minijinja::value::Kwargs;
 use minijinja::{Environment, Error, State, filters};
 
-use super::{export, fault, import};
+use super::{Lent, export, fault, import};
 use crate::flows::number;
 use crate::views::Value;
 
 type Operand = minijinja::Value;
 
+/// The filter that marks a string as a number that the operator wrote.
+pub(super) const NUMBER_LITERAL: &str = "_number_literal";
+
 pub(super) fn install(jinja: &mut Environment<'static>) {
     let mut add_test = |names: &[&'static str], holds: fn(Ordering) -> bool| {
         for &name in names {
             jinja.add_test(name, move |left: &Operand, right: &Operand| {
-                Key::of(left, true)?.compare(&Key::of(right, true)?).map(holds)
+                let (mut left, mut right) = (Key::of(left, true)?, Key::of(right, true)?);
+                read_decimals(vec![&mut left, &mut right]);
+                left.compare(&right).map(holds)
             });
         }
     };
@@ -25,6 +30,10 @@ pub(super) fn install(jinja: &mut Environment<'static>) {
     add_test(&["le", "<="], Ordering::is_le);
     add_test(&["gt", "greaterthan", ">"], Ordering::is_gt);
     add_test(&["ge", ">="], Ordering::is_ge);
+    jinja.add_filter(NUMBER_LITERAL, |literal: &str| {
+        let number = number::decimal(&literal.into()).ok_or_else(|| fault("not a number"));
+        number.map(|number| Operand::from_object(Lent(Value::Number(number.to_string().into()))))
+    });
 
     jinja.add_filter("sort", |state: &State, list: &Operand, options: Kwargs| {
         let reverse = options.get::<Option<bool>>("reverse")?.unwrap_or(false);
@@ -61,9 +70,6 @@ impl Key {
     }
 
     fn of_value(value: &Value, case_sensitive: bool) -> Result<Self, Error> {
-        if let Some(number) = number::decimal(value) {
-            return Ok(Self::Number(number));
-        }
         match value {
             Value::Bool(flag) => Ok(Self::Bool(*flag)),
             Value::String(text) if case_sensitive => Ok(Self::Text(text.to_string())),
@@ -73,7 +79,9 @@ impl Key {
             }
             Value::Null => Err(fault("cannot compare null")),
             Value::Object(_) => Err(fault("cannot compare an object")),
-            Value::Number(_) => Err(fault("cannot compare a number with so many digits")),
+            Value::Number(_) => number::decimal(value)
+                .map(Self::Number)
+                .ok_or_else(|| fault("cannot compare a number with so many digits")),
         }
     }
 
@@ -98,6 +106,27 @@ impl Key {
     }
 }
 
+/// Makes numbers of the strings among `keys`, if all of them are decimal; in lists, place by place.
+/// Deciding pair by pair would give no order: `"9" < "10" < "1a" < "9"`.
+fn read_decimals(keys: Vec<&mut Key>) {
+    let (mut places, mut strings) = (Vec::<Vec<&mut Key>>::new(), Vec::new());
+    for key in keys {
+        match key {
+            Key::List(items) => {
+                places.resize_with(places.len().max(items.len()), Vec::new);
+                places.iter_mut().zip(items).for_each(|(place, item)| place.push(item));
+            }
+            Key::Text(text) => strings.push((number::decimal(&text.as_str().into()), key)),
+            Key::Bool(_) | Key::Number(_) => {}
+        }
+    }
+    let decimals: Option<Vec<_>> = strings.into_iter().map(|(number, key)| Some((number?, key))).collect();
+    for (number, key) in decimals.into_iter().flatten() {
+        *key = Key::Number(number);
+    }
+    places.into_iter().for_each(read_decimals);
+}
+
 /// The items in order, with equal ones as they came.
 fn sorted(state: &State, list: &Operand, options: &Kwargs, reverse: bool) -> Result<Vec<Operand>, Error> {
     let case_sensitive = options.get::<Option<bool>>("case_sensitive")?.unwrap_or(false);
@@ -108,6 +137,7 @@ fn sorted(state: &State, list: &Operand, options: &Kwargs, reverse: bool) -> Res
         let keys = attributes.split(',').map(|path| Key::of(&attribute(&item, path.trim())?, case_sensitive));
         keyed.push((Key::List(keys.collect::<Result<_, _>>()?), item));
     }
+    read_decimals(keyed.iter_mut().map(|(key, _)| key).collect());
     keyed.sort_by(|(a, _), (b, _)| if reverse { b.cmp(a) } else { a.cmp(b) });
     // Keys sort by their type first, so two types always meet in some pair of neighbours.
     for pair in keyed.windows(2) {

@@ -8,7 +8,7 @@ use super::*;
 
 fn render(source: &str, input: &str) -> Result<String, String> {
     let scope = Value::object([("input", Value::parse(input).unwrap())]);
-    Template::try_from(source.to_owned())?.render(&scope)
+    Template::try_from(source.to_owned())?.render(&scope).map_err(|error| error.to_string())
 }
 
 #[test]
@@ -64,6 +64,10 @@ fn decimal_strings_are_ordered_as_numbers_exactly() {
         ("99999999999999999999999999999999999999999", "100000000000000000000000000000000000000000"),
         (r#""2026-12-31""#, r#""2027-01-01""#),
         (r#"["9",2]"#, "[10]"),
+        (r#""2027""#, r#""2027-01-05""#),
+        (r#""2027-01-05""#, r#""2028""#),
+        (r#""10115""#, r#""A""#),
+        (r#"["9","10115"]"#, r#"["10","A"]"#),
         ("false", "true"),
     ] {
         let input = format!(r#"{{"a":{low},"b":{high}}}"#);
@@ -85,6 +89,17 @@ fn decimal_strings_are_ordered_as_numbers_exactly() {
 }
 
 #[test]
+fn strings_are_sorted_as_text_unless_all_are_decimal() {
+    assert_eq!(evaluate("input | sort", r#"["pear","42","apple"]"#).unwrap(), r#"["42","apple","pear"]"#);
+    assert_eq!(evaluate("input | max", r#"["pear","42","apple"]"#).unwrap(), r#""pear""#);
+    for input in [r#"["9","10","1a"]"#, r#"["1a","9","10"]"#, r#"["10","1a","9"]"#] {
+        assert_eq!(evaluate("input | sort", input).unwrap(), r#"["10","1a","9"]"#);
+    }
+    assert_eq!(evaluate("input >= '2027'", r#""2027-01-05""#).unwrap(), "true");
+    assert!(evaluate("input >= 2027", r#""2027-01-05""#).is_err());
+}
+
+#[test]
 fn null_and_unlike_types_have_no_order() {
     for (input, cause) in [
         ("null", "cannot compare null"),
@@ -97,7 +112,7 @@ fn null_and_unlike_types_have_no_order() {
     ] {
         for source in [
             "input <= 1000",
-            "'1000' > input",
+            "1000.5 > input",
             "0 < 1 < input < 9",
             "input is gt(1)",
             "[input] | select('lt', 5) | list",
@@ -148,7 +163,7 @@ fn sorting_keeps_its_options() {
 #[test]
 fn an_error_quotes_its_line_and_no_payload() {
     let template = Template::try_from("{{ 1 <\n 2 }}\n  {{ input > 1 }}\nend".to_owned()).unwrap();
-    let error = template.text(&Value::object([("input", "secret".into())])).unwrap_err();
+    let error = template.render(&Value::object([("input", "secret".into())])).unwrap_err();
     assert_eq!(error.to_string(), "cannot compare text with a number on line 3");
     assert_eq!(error.source, "{{ input > 1 }}");
 }
