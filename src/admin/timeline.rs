@@ -120,9 +120,11 @@ fn webhook(id: &str, change: &WebhookChange) -> (&'static str, String) {
 
 fn step(step: &Step) -> Option<String> {
     let (branch, what) = match step {
-        Step::Opened { stage } => return Some(format!("Stage {} begins", stage + 1)),
+        Step::Opened { stage } => return Some(format!("Stage {stage} begins")),
         Step::Expired => return Some("The flow is past its deadline".into()),
         Step::Started { branch, child } => (branch, format!("starts at {}", child.agent)),
+        // A template's error quotes no payload, and a view hides it from the caller.
+        Step::Refused { branch, reason: Reason::FlowError, cause } => (branch, format!("has no task: {cause}")),
         Step::Refused { branch, reason, .. } | Step::Lost { branch, reason, .. } => {
             (branch, format!("has no task: {reason}"))
         }

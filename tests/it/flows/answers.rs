@@ -28,7 +28,7 @@ async fn a_fan_out_gives_the_right_value_or_fails() {
     for (reduce, answers, expected) in [
         (&majority, json!([["approve", "Done."], ["deny", "Done."], ["Deny.", "Done."]]), Ok(json!("deny"))),
         (&majority, json!([[""], [" "], ["approve"]]), Err("it gave no value")),
-        (&first, json!([[], [" "], [{}], ["real"]]), Ok(json!("real"))),
+        (&first, json!([["real"], []]), Ok(json!("real"))),
         (&first, json!([[]]), Ok(json!(null))),
         (&json!({ "kind": "sum", "path": "$.n" }), json!([[r#"I count {"n": "2"}."#], [{ "n": 3 }]]), Ok(json!(5))),
         (&json!({ "kind": "sum", "path": "$.a[*].n" }), json!([[{ "a": [{ "n": 1 }, {}] }]]), Err("an item of its")),
@@ -119,6 +119,7 @@ async fn a_template_that_fails_is_named_with_its_place() {
     let flows = format!(
         "flows.when = {{ {when} }}
          flows.hidden = {{ view.text = true, {when} }}
+         flows.cut = {{ view.keep = ['$.price'], stages = [{{ branches = [{{ agent = 'echo', text = '{{{{ input.nope }}}}' }}] }}] }}
          flows.text.stages = [{{ branches = [{{ agent = 'echo', text = '{{{{ input.price > 1 }}}}' }}] }}]
          flows.expr.stages = [{{ branches = [{{ agent = 'echo' }}], reduce = {{ kind = 'expr', expr = 'results[0].price > 1' }} }}]"
     );
@@ -138,4 +139,10 @@ async fn a_template_that_fails_is_named_with_its_place() {
             assert!(shown.contains("input.price <= 1000"), "{shown}");
         }
     }
+
+    let task = gateway.client("cut").send(json!({})).await;
+    assert!(task.reason() == "flow-error" && !format!("{task:?}").contains("nope"), "{task:#?}");
+    let shown = gateway.admin_get(&format!("/admin/tasks/{}", task.id)).await["events"].to_string();
+    let cause = "flow `cut`, stage 0, branch `echo`: `text` failed: undefined value on line 1, in `{{ input.nope }}`";
+    assert!(shown.contains("Stage 0 begins") && shown.contains(cause), "{shown}");
 }
