@@ -8,7 +8,7 @@ mod learning;
 use super::Runtime;
 use super::gate::Seat;
 use super::journal::{Halt, Journal};
-use crate::a2a::{Artifact, Error, ErrorKind, Event, Json, Message, Part};
+use crate::a2a::{Artifact, Error, ErrorKind, Event, Json, Message, Part, Text};
 use crate::config::{Agent, Config};
 use crate::flows::MAX_DESCENDANTS;
 use crate::store::{Committed, Store, StoreError};
@@ -27,6 +27,7 @@ pub(super) struct Purse {
     /// The name and the limit of each, from the narrowest to the widest.
     accounts: Vec<(String, Amount)>,
     item: String,
+    caller: Text,
 }
 
 impl Purse {
@@ -42,28 +43,38 @@ impl Purse {
         let daily = runtime.config().callers.get(&owner.caller).and_then(|caller| caller.budget);
         let daily = daily.map(|limit| (format!("day/{}/{}", day(task), owner.caller), limit));
         let accounts: Vec<_> = runs.iter().map(|(flow, limit)| (format!("run/{flow}"), *limit)).chain(daily).collect();
-        (!accounts.is_empty()).then(|| Self { store: runtime.store().clone(), accounts, item: item() })
+        (!accounts.is_empty()).then(|| Self {
+            store: runtime.store().clone(),
+            accounts,
+            item: item(),
+            caller: owner.caller.clone(),
+        })
     }
 
     /// The budgets from which a task reserves its own cost. A flow reserves for those of its branches
     /// whose cost is known when they start.
-    pub fn of_task(runtime: &Runtime, task: &Summary) -> Option<Self> {
+    pub fn if_task_reserves(runtime: &Runtime, task: &Summary) -> Option<Self> {
         if task.lineage.is_some() && !learns_cost(&runtime.config(), &task.agent) {
             return None;
         }
-        Self::under_task_id(runtime, task)
+        Self::for_task(runtime, task)
     }
 
     /// The budgets of `task`, in which its id names it.
-    pub fn under_task_id(runtime: &Runtime, task: &Summary) -> Option<Self> {
+    pub fn for_task(runtime: &Runtime, task: &Summary) -> Option<Self> {
         let runs = task.lineage.as_ref().map_or(&[][..], |lineage| &lineage.budgets);
         Self::new(runtime, &task.owner, runs, task.id, || task.id.to_string())
     }
 
     /// Takes `amount` from every budget, or from none if one has too little left.
     pub async fn reserve(&self, amount: Amount) -> Result<bool, StoreError> {
+        self.reserve_by_limit(|_| amount).await
+    }
+
+    /// The same, with an amount that depends on each budget's limit.
+    async fn reserve_by_limit(&self, amount: impl Fn(Amount) -> Amount) -> Result<bool, StoreError> {
         for (account, limit) in &self.accounts {
-            if !self.store.charge(account, &self.item, amount, Some(*limit)).await? {
+            if !self.store.charge(account, &self.item, amount(*limit), Some(*limit)).await? {
                 self.settle(Amount::default()).await;
                 return Ok(false);
             }
@@ -102,7 +113,9 @@ impl Purse {
         if cost.is_none() && !learns && !config.flows.contains_key(&task.agent) {
             return Ok(Admission::Reserved);
         }
-        if self.reserve(cost.unwrap_or(LEAST)).await? {
+        let fits =
+            if learns { self.reserve_estimate(cost).await? } else { self.reserve(cost.unwrap_or(LEAST)).await? };
+        if fits {
             if cost.is_none() {
                 self.settle(Amount::default()).await;
             }
@@ -112,8 +125,8 @@ impl Purse {
             return Ok(Admission::Repeat(first));
         }
         let midnight = Timestamp((day(task.id) + 1) * DAY_MS).since(Timestamp::now());
-        let error =
-            Error::new(ErrorKind::RateLimited, "The caller's budget for today is used up").retry_after(midnight);
+        let error = Error::new(ErrorKind::RateLimited, "Too little is left of the caller's budget for today")
+            .retry_after(midnight);
         Err(match runtime.access().principal_of(&task.owner) {
             Some(caller) => runtime.access().deny(&caller, Some(&task.agent), error),
             None => error,
@@ -127,10 +140,6 @@ impl Purse {
         let may_cost = cost != Amount::default() || learns || fixed_cost(config, &task.agent).is_some();
         if task.kind == Kind::Remote && may_cost {
             self.settle(cost).await;
-        }
-        // After the charge, so that the tasks which wait for this find the budget as it is.
-        if learns {
-            self.learn_cost(&task.agent, cost).await;
         }
     }
 }
@@ -175,6 +184,8 @@ pub(super) async fn count_descendants(
 #[derive(Default)]
 pub(super) struct Meter {
     reported: Option<Amount>,
+    /// The last report that budgets have learned from.
+    learned: Option<Amount>,
 }
 
 impl Meter {

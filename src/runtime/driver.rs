@@ -29,7 +29,7 @@ pub(super) fn spawn(mut journal: Box<Journal>, seat: Option<Seat>) {
 }
 
 async fn work(journal: &mut Journal, mut seat: Option<Seat>) -> Result<(), Halt> {
-    let purse = Purse::of_task(journal.runtime(), journal.record().summary()).map(Box::new);
+    let purse = Purse::if_task_reserves(journal.runtime(), journal.record().summary()).map(Box::new);
     if let Some(purse) = &purse {
         Box::pin(purse.admit(journal, &mut seat)).await?;
     }

@@ -83,9 +83,10 @@ impl Store {
         bounded(self.backend().execute(vec![raise], Durability::WithNextCommit)).await.map(drop)
     }
 
-    /// The total of `account`; zero if there is no such account.
-    pub async fn total(&self, account: &str) -> Result<Amount> {
-        scalar(self.query(sql!("SELECT total FROM accounts WHERE account = ?", account)).await?).map(Amount)
+    /// The total of `account`, if there is such an account.
+    pub async fn total(&self, account: &str) -> Result<Option<Amount>> {
+        let rows = self.query(sql!("SELECT total FROM accounts WHERE account = ?", account)).await?;
+        (!rows.is_empty()).then(|| scalar(rows).map(Amount)).transpose()
     }
 
     /// One of the items that cost `account` anything.

@@ -1,36 +1,61 @@
 //! Budgets for an agent that has `usage_path` and no `cost`.
 //!
-//! Each task reserves the highest cost that the agent has reported. Until there is one, a budget
-//! pays for one task of the agent at a time, and the others wait. Both facts are in the store.
+//! Each task reserves the highest cost that the agent has reported to its caller. Until there is one,
+//! a budget pays for one task of the agent at a time, and the others wait. Both facts are in the store.
 
 use std::time::Duration;
 
-use super::{LEAST, Purse, learns_cost};
+use super::{LEAST, Meter, Purse, learns_cost};
 use crate::runtime::Runtime;
 use crate::runtime::gate::Seat;
 use crate::runtime::journal::{Halt, Journal};
 use crate::store::StoreError;
-use crate::tasks::{Cancel, Delivery, Reason};
+use crate::tasks::{Cancel, Delivery, Reason, Summary};
 use crate::units::{Amount, Span, Timestamp};
 
 /// The pauses of a waiting task between looks at the store.
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
+impl Meter {
+    /// Has budgets learn from the report of a task that has ended or asks back. Before that, a cost may only
+    /// have begun to add up.
+    pub async fn update_budgets(&mut self, runtime: &Runtime, task: &Summary) {
+        let Some(cost) = self.reported.filter(|_| self.reported != self.learned && task.state.is_settled()) else {
+            return;
+        };
+        self.learned = self.reported;
+        if learns_cost(&runtime.config(), &task.agent)
+            && let Some(purse) = Purse::for_task(runtime, task)
+            && let Err(error) = Box::pin(purse.learn_cost(&task.agent, cost)).await
+        {
+            tracing::warn!(agent = %task.agent, %error, "a reported cost was not noted");
+        }
+    }
+}
+
 impl Purse {
-    /// The most that a task of `agent` has cost a budget.
+    /// The most that a task of `agent` has cost the caller under a budget.
     pub(super) async fn highest_cost(&self, agent: &str) -> Result<Option<Amount>, StoreError> {
-        let highest = self.store.total(&cost_account(agent)).await?;
-        Ok((highest > Amount::default()).then_some(highest))
+        self.store.total(&self.cost_account(agent)).await
     }
 
-    /// Notes what a task of `agent` cost. A cost of zero says nothing of the next task.
-    pub(super) async fn learn_cost(&self, agent: &str, cost: Amount) {
-        if cost > Amount::default()
-            && let Err(error) = self.store.raise_total(&cost_account(agent), cost).await
-        {
-            tracing::warn!(agent, %error, "a reported cost was not noted");
+    async fn learn_cost(&self, agent: &str, cost: Amount) -> Result<(), StoreError> {
+        // The charge comes first, so that the tasks which wait for the report find the budget as it is.
+        if self.highest_cost(agent).await?.is_none_or(|highest| cost > highest) {
+            self.settle(cost).await;
         }
+        self.store.raise_total(&self.cost_account(agent), cost).await
+    }
+
+    /// Each caller has its own, so that the costly tasks of one cannot lock out another.
+    fn cost_account(&self, agent: &str) -> String {
+        format!("cost/{agent}/{}", self.caller)
+    }
+
+    /// Reserves the `highest` cost so far, but no more than a whole budget, in which no task would ever fit again.
+    pub(super) async fn reserve_estimate(&self, highest: Option<Amount>) -> Result<bool, StoreError> {
+        self.reserve_by_limit(|limit| highest.unwrap_or_default().min(limit).max(LEAST)).await
     }
 
     /// Returns once the task has its reservation, or needs none: it has started, ended or is to be cancelled.
@@ -76,21 +101,21 @@ impl Purse {
     async fn try_reserve(&self, runtime: &Runtime, agent: &str) -> Result<Option<bool>, StoreError> {
         let mut cost = self.highest_cost(agent).await?;
         if cost.is_none() {
-            if !self.take_turn(runtime, agent).await? {
+            if !self.become_sole_task(runtime, agent).await? {
                 return Ok(None);
             }
             // The task before this one may have reported just now.
             cost = self.highest_cost(agent).await?;
         }
-        self.reserve(cost.unwrap_or(LEAST)).await.map(Some)
+        self.reserve_estimate(cost).await.map(Some)
     }
 
     /// Makes this the one task of `agent` that its widest budget pays for, unless a live task is.
     ///
-    /// The next task ends the turn of the one before, so no crash can leave a turn taken for good.
-    async fn take_turn(&self, runtime: &Runtime, agent: &str) -> Result<bool, StoreError> {
+    /// The next task frees the place of the one before, so no crash can leave it taken for good.
+    async fn become_sole_task(&self, runtime: &Runtime, agent: &str) -> Result<bool, StoreError> {
         let Some((widest, _)) = self.accounts.last() else { return Ok(true) };
-        let account = format!("turn/{widest}/{agent}");
+        let account = format!("sole-task/{widest}/{agent}");
         if let Some(holder) = self.store.charged_item(&account).await?.filter(|holder| *holder != self.item) {
             let task = match holder.parse() {
                 Ok(id) => self.store.summary(id).await?,
@@ -100,7 +125,7 @@ impl Purse {
                 if !task.state.is_terminal() {
                     return Ok(false);
                 }
-                if let Some(purse) = Self::under_task_id(runtime, &task) {
+                if let Some(purse) = Self::for_task(runtime, &task) {
                     purse.close(&runtime.config(), &task, true).await;
                 }
             }
@@ -108,8 +133,4 @@ impl Purse {
         }
         self.store.charge(&account, &self.item, LEAST, Some(LEAST)).await
     }
-}
-
-fn cost_account(agent: &str) -> String {
-    format!("cost/{agent}")
 }

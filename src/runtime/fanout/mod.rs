@@ -82,9 +82,9 @@ struct Driver<'a> {
     /// The budgets of this run and of those above it.
     budgets: Vec<(TaskId, Amount)>,
     /// Ended branches whose reservation is not what they cost, with that cost.
-    unsettled: Vec<(Purse, Amount)>,
+    costs_to_correct: Vec<(Purse, Amount)>,
     /// Ended branches that made their own reservation, if any.
-    unclosed: Vec<(Purse, Summary)>,
+    tasks_to_charge: Vec<(Purse, Summary)>,
 }
 
 impl<'a> Driver<'a> {
@@ -94,7 +94,7 @@ impl<'a> Driver<'a> {
         let budgets = flow.budget.map(|budget| (brief.id, budget)).into_iter().chain(above).collect();
         let run = Run::new(brief.agent.clone(), flow, request, journal.record().summary().created_at);
         let branches = Branches::new(runtime.clone(), brief.clone());
-        Self { runtime, journal, run, branches, budgets, unsettled: Vec::new(), unclosed: Vec::new() }
+        Self { runtime, journal, run, branches, budgets, costs_to_correct: Vec::new(), tasks_to_charge: Vec::new() }
     }
 
     fn begin(&mut self, flow: Arc<Flow>) {
@@ -129,10 +129,10 @@ impl<'a> Driver<'a> {
             while let Some(news) = self.branches.ready() {
                 self.hear_branch(news);
             }
-            for (purse, cost) in std::mem::take(&mut self.unsettled) {
+            for (purse, cost) in std::mem::take(&mut self.costs_to_correct) {
                 purse.settle(cost).await;
             }
-            for (purse, task) in std::mem::take(&mut self.unclosed) {
+            for (purse, task) in std::mem::take(&mut self.tasks_to_charge) {
                 purse.close(&self.runtime.config(), &task, true).await;
             }
             while let Some(action) = self.run.next(Timestamp::now()) {
@@ -198,11 +198,11 @@ impl<'a> Driver<'a> {
         if let Some(task) = task.map(Record::summary)
             && self.run.child(branch).is_some_and(|child| child.reserved.is_none())
         {
-            self.unclosed.extend(Purse::under_task_id(&self.runtime, task).map(|purse| (purse, task.clone())));
+            self.tasks_to_charge.extend(Purse::for_task(&self.runtime, task).map(|purse| (purse, task.clone())));
         }
         let misjudged = self.run.child(branch).filter(|child| child.reserved.is_some_and(|reserved| reserved != cost));
         let purse = misjudged.and_then(|child| self.purse(branch, child.task));
-        self.unsettled.extend(purse.map(|purse| (purse, cost)));
+        self.costs_to_correct.extend(purse.map(|purse| (purse, cost)));
     }
 
     async fn commit(&mut self) -> Result<(), Halt> {

@@ -176,10 +176,54 @@ async fn the_highest_cost_seen_is_reserved_also_after_a_restart() {
 }
 
 #[tokio::test]
-async fn a_task_that_reports_no_cost_passes_the_turn_on() {
+async fn a_task_that_reports_no_cost_lets_the_next_one_start() {
     let metered = Agent::echo("metered").run().await;
     let flows = "agents.metered.concurrency = 1
         flows.f = { budget = 1, stages = [{ branches = [{ agent = 'metered', repeat = 3 }] }] }";
     let gateway = with(&[&metered], USAGE_ONLY).toml(flows).start().await;
     assert_eq!(value(&gateway.client("f").send("go").await), json!(["go", "go", "go"]));
+}
+
+#[tokio::test]
+async fn a_first_task_that_reports_a_cost_and_asks_back_pays_and_lets_others_start() {
+    let script = |job: a2a_gateway::samples::Job| async move {
+        job.artifact("usage", vec![Part::data(&json!({ "cost": 1 }))]);
+        job.ask("Which?").await;
+    };
+    let metered = Agent::new("metered", script).run().await;
+    let gateway = with(&[&metered], USAGE_ONLY).toml("callers.tester.budget = 2").start().await;
+    let client = gateway.client("metered");
+    for _ in 0..2 {
+        assert_eq!(client.send("go").await.state(), TaskState::InputRequired);
+    }
+    assert_eq!(client.try_send("go").await.unwrap_err().kind, ErrorKind::RateLimited);
+}
+
+#[tokio::test]
+async fn a_reported_cost_of_zero_is_known() {
+    let metered = metered().await;
+    let gateway = with(&[&metered], USAGE_ONLY).toml("callers.tester.budget = 1").start().await;
+    let client = gateway.client("metered");
+    metered.release();
+    client.send("0").await;
+    metered.hold();
+    futures_util::future::join_all((0..3).map(|_| client.start("0"))).await;
+    until("three tasks at once", || metered.messages().len() == 4).await;
+}
+
+#[tokio::test]
+async fn one_costly_task_locks_out_neither_other_callers_nor_smaller_budgets() {
+    let metered = metered().await;
+    let config = "callers.tester.budget = 10
+        callers.globex = { api_key = 'globex', agents = ['*'], budget = 1000 }
+        flows.f = { budget = 5, stages = [{ branches = [{ agent = 'metered' }] }] }";
+    let gateway = with(&[&metered], USAGE_ONLY).toml(config).start().await;
+    metered.release();
+    gateway.client("metered").bearer("globex").send("50").await;
+    assert_eq!(value(&gateway.client("f").bearer("globex").send("1").await), json!([{ "cost": "1" }]));
+    for _ in 0..2 {
+        assert_eq!(gateway.client("metered").send("4").await.state(), TaskState::Completed);
+    }
+    let refusal = gateway.client("metered").try_send("4").await.unwrap_err();
+    assert!(refusal.message.contains("Too little is left"), "{refusal:?}");
 }
