@@ -101,6 +101,7 @@ impl Driver {
                 actions.push(action);
             }
             self.account(&mut journal.draft, now);
+            self.meter.update_budgets(journal.runtime(), journal.record().summary()).await;
             tokio::select! {
                 biased;
                 committed = journal.commit() => committed?,
