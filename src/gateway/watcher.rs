@@ -1,16 +1,21 @@
 //! Decides when the config's files have changed, and are whole: half a config can be a valid one.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use anyhow::bail;
+
 use super::shortened;
-use super::writers::{FileState, Writers};
+use super::writers::{FileState, Writers, open_for_writing, resolve};
 use crate::a2a::Text;
 use crate::config::{Config, ConfigError, read_text};
 
-/// How long a file that looks cut off has to stay the same before it counts.
-const CUT_OFF_WAIT: Duration = Duration::from_secs(30);
+/// How long a file that may not be whole has to stay the same before it counts.
+const DOUBT_WAIT: Duration = Duration::from_secs(30);
+/// The pause between looks, while a start waits for a writer.
+const START_PAUSE: Duration = Duration::from_millis(200);
 
 /// What each file holds, if it can be read. Contents are compared and not times, because mounted
 /// secrets change by swapping links.
@@ -33,25 +38,44 @@ pub(super) struct Watcher {
 }
 
 impl Watcher {
-    /// Loads the config at `path`, and begins to watch its files.
-    pub fn start(path: &Path) -> Result<(Self, Config), ConfigError> {
-        let before = read(&BTreeSet::from([path.to_owned()]));
-        let config = Config::load(path)?;
-        let files = config.files.iter().cloned().collect();
-        let writers = Writers::new(&files);
-        let mut seen = read(&files);
-        seen.extend(before);
-        let watcher = Self {
-            path: path.to_owned(),
-            writers,
-            in_force: seen.clone(),
-            tried: seen.clone(),
-            seen,
-            seen_since: Instant::now(),
-            asked: false,
-            obstacle: None,
-        };
-        Ok((watcher, config))
+    /// Loads the config at `path`, and begins to watch its files. While one of them is being written it
+    /// waits, and fails once it is out of `patience`.
+    pub async fn start(path: &Path, patience: Duration) -> anyhow::Result<(Self, Config)> {
+        let (began, mut announced) = (Instant::now(), false);
+        loop {
+            // Writers are sought on both sides of the load, since one may begin or end during it.
+            let mut open = open_for_writing();
+            let before = read_text(path).ok().map(Text::from);
+            let loaded = Config::load(path);
+            let files = named_files(path, &loaded);
+            let writers = Writers::new(&files);
+            let seen = read(&files);
+            open.extend(open_for_writing());
+            // Devices such as `/dev/null` are always open somewhere.
+            let held = files.iter().map(PathBuf::as_path).find(|file| file.is_file() && open.contains(&resolve(file)));
+            let Some(file) = held.or((seen[path] != before).then_some(path)) else {
+                let watcher = Self {
+                    path: path.to_owned(),
+                    writers,
+                    in_force: seen.clone(),
+                    tried: seen.clone(),
+                    seen,
+                    seen_since: Instant::now(),
+                    asked: false,
+                    obstacle: None,
+                };
+                return Ok((watcher, loaded?));
+            };
+            let name = file.display();
+            if began.elapsed() >= patience {
+                bail!("{name} is still open for writing after {patience:?}, and may not be whole");
+            }
+            if !std::mem::replace(&mut announced, true) {
+                // The log's settings are in the config, so this goes where the log will, as plain text.
+                writeln!(io::stderr(), "the start waits, for up to {patience:?}: {name} is open for writing").ok();
+            }
+            tokio::time::sleep(START_PAUSE).await;
+        }
     }
 
     /// Says so if writers cannot be seen. Logs exist only once the config is loaded.
@@ -61,7 +85,7 @@ impl Watcher {
         }
     }
 
-    /// Asks for a load, changed or not. It is the operator's word that files which are closed are whole.
+    /// Asks for a load, changed or not. It is the operator's word that files with no visible writer are whole.
     pub fn ask(&mut self) {
         self.asked = true;
     }
@@ -72,17 +96,17 @@ impl Watcher {
         if !self.asked && (changing || self.seen == self.tried) {
             return None;
         }
+        // Before the load, or a writer that finishes during it would be missed.
+        let held = self.writers.confirmed();
         let loaded = Config::load(&self.path);
-        // The cure for a refused config may be in a file that only it names.
-        let named = loaded.as_ref().map_or_else(|error| &error.files, |config| &config.files);
-        let named: BTreeSet<_> = named.iter().chain([&self.path]).cloned().collect();
+        let named = named_files(&self.path, &loaded);
         // What was loaded is known only if the files read the same before and after.
         let (before, watched) = (self.seen.clone(), self.in_force.keys().chain(&named).cloned().collect());
         self.look(watched);
         if named.iter().any(|file| before.get(file) != self.seen.get(file)) {
             return None;
         }
-        let obstacle = self.obstacle(&named, in_force, loaded.as_ref().ok());
+        let obstacle = self.obstacle(&named, &held, in_force, loaded.as_ref().ok());
         if let Some(cause) = obstacle.as_ref().filter(|_| obstacle != self.obstacle) {
             tracing::warn!(cause, "the reload waits; the old config stays in force");
         }
@@ -91,6 +115,7 @@ impl Watcher {
             return None;
         }
         self.asked = false;
+        self.writers.assume_closed(&named);
         self.tried = self.seen.clone();
         Some(loaded)
     }
@@ -117,13 +142,25 @@ impl Watcher {
         changed
     }
 
-    /// Why the `named` files may not be whole.
-    fn obstacle(&self, named: &BTreeSet<PathBuf>, old: &Config, new: Option<&Config>) -> Option<String> {
-        if let Some(file) = named.iter().find(|file| self.writers.state(file) == FileState::Open) {
+    /// Why the `named` files may not be whole. A writer is seen to have the `held` files open.
+    fn obstacle(
+        &self,
+        named: &BTreeSet<PathBuf>,
+        held: &BTreeSet<PathBuf>,
+        old: &Config,
+        new: Option<&Config>,
+    ) -> Option<String> {
+        if let Some(file) = named.intersection(held).next() {
             return Some(format!("{} is still open for writing", file.display()));
         }
         if self.asked {
             return None;
+        }
+        let is_recent = self.seen_since.elapsed() < DOUBT_WAIT;
+        // Its writer may belong to another user, or there may be none: `touch` and `ln` open nothing.
+        if is_recent && let Some(file) = named.iter().find(|file| self.writers.state(file) == FileState::Open) {
+            let name = file.display();
+            return Some(format!("{name} was changed and not closed; it counts after {DOUBT_WAIT:?}, or at SIGHUP"));
         }
         // A writer that opens the file once for each piece leaves no sign but the text.
         let new = new?;
@@ -136,13 +173,77 @@ impl Watcher {
             {
                 return Some(format!("{name} was rewritten in place without {view}; if it is whole, send SIGHUP"));
             }
-            (shortened::is_cut_off(before, after) && self.seen_since.elapsed() < CUT_OFF_WAIT).then(|| {
-                format!("{name} is only the start of what it was; it counts after {CUT_OFF_WAIT:?}, or at SIGHUP")
+            (shortened::is_cut_off(before, after) && is_recent).then(|| {
+                format!("{name} is only the start of what it was; it counts after {DOUBT_WAIT:?}, or at SIGHUP")
             })
         })
     }
 }
 
+/// The config and the files that it names. The cure for a refused config may be in one of those.
+fn named_files(path: &Path, loaded: &Result<Config, ConfigError>) -> BTreeSet<PathBuf> {
+    let named = loaded.as_ref().map_or_else(|error| &error.files, |config| &config.files);
+    named.iter().cloned().chain([path.to_owned()]).collect()
+}
+
 fn read(files: &BTreeSet<PathBuf>) -> Contents {
     files.iter().map(|file| (file.clone(), read_text(file).ok().map(Text::from))).collect()
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::fs::{self, File};
+    use std::time::SystemTime;
+
+    use super::*;
+
+    const CONFIG: &str = "callers.a = { api_key = '${file:key}', agents = ['*'] }\n";
+
+    fn config_in(directory: &Path) -> PathBuf {
+        fs::write(directory.join("key"), "secret").unwrap();
+        fs::write(directory.join("gateway.toml"), CONFIG).unwrap();
+        directory.join("gateway.toml")
+    }
+
+    #[tokio::test]
+    async fn a_change_that_no_close_follows_counts_at_sighup_or_in_time() {
+        let touch: fn(&Path) = |path| File::open(path).unwrap().set_modified(SystemTime::now()).unwrap();
+        let link: fn(&Path) = |path| {
+            let new = path.with_extension("new");
+            fs::copy(path, &new).unwrap();
+            fs::remove_file(path).unwrap();
+            fs::hard_link(&new, path).unwrap();
+            fs::remove_file(new).unwrap();
+        };
+        for (change, sighup) in [(touch, true), (touch, false), (link, true), (link, false)] {
+            let directory = tempfile::tempdir().unwrap();
+            let path = config_in(directory.path());
+            let (mut watcher, config) = Watcher::start(&path, DOUBT_WAIT).await.unwrap();
+            fs::write(&path, format!("# Edited\n{CONFIG}")).unwrap();
+            change(&path);
+            assert!((0..2).all(|_| watcher.load_if_due(&config).is_none()));
+            assert!(watcher.obstacle.as_ref().unwrap().contains("not closed"));
+
+            if sighup {
+                watcher.ask();
+            } else {
+                watcher.seen_since -= DOUBT_WAIT;
+            }
+            watcher.load_if_due(&config).unwrap().unwrap();
+            assert_eq!(watcher.writers.state(&path), FileState::Closed);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_start_is_refused_if_a_writer_never_closes() {
+        for name in ["gateway.toml", "key"] {
+            let directory = tempfile::tempdir().unwrap();
+            let path = config_in(directory.path());
+            let file = File::options().append(true).open(directory.path().join(name)).unwrap();
+            let _writer =
+                tokio::process::Command::new("sleep").arg("600").stdout(file).kill_on_drop(true).spawn().unwrap();
+            let error = Watcher::start(&path, Duration::ZERO).await.err().unwrap().to_string();
+            assert!(error.contains(&format!("{name} is still open for writing")), "{error}");
+        }
+    }
 }

@@ -18,7 +18,7 @@ pub(super) enum FileState {
     /// It is unchanged, or was written in place and closed.
     #[default]
     Closed,
-    /// A writer has not closed it yet.
+    /// It was changed, and no close has followed. None will, if it was changed without being opened.
     Open,
     /// It came whole, by a rename or a swapped link.
     Replaced,
@@ -90,6 +90,26 @@ impl Writers {
         }
     }
 
+    /// The files that await a close, and that a process is seen to have open.
+    pub fn confirmed(&self) -> BTreeSet<PathBuf> {
+        let awaited = Vec::from_iter(self.files.iter().filter(|(_, watched)| watched.state == FileState::Open));
+        let open = if awaited.is_empty() { BTreeSet::new() } else { open_for_writing() };
+        awaited
+            .into_iter()
+            .filter(|(_, watched)| open.contains(&watched.target))
+            .map(|(file, _)| file.clone())
+            .collect()
+    }
+
+    /// Stops waiting for a close of these files, until they are written again.
+    pub fn assume_closed(&mut self, files: &BTreeSet<PathBuf>) {
+        for (file, watched) in &mut self.files {
+            if files.contains(file) && watched.state == FileState::Open {
+                watched.state = FileState::Closed;
+            }
+        }
+    }
+
     /// From now on, only a further replacement counts as one.
     pub fn forget_replacements(&mut self) {
         for watched in self.files.values_mut().filter(|watched| watched.state == FileState::Replaced) {
@@ -144,14 +164,15 @@ impl Watched {
 }
 
 /// The path without links, also of a file that is missing from its directory.
-fn resolve(file: &Path) -> PathBuf {
+pub(super) fn resolve(file: &Path) -> PathBuf {
     let absolute = std::path::absolute(file).unwrap_or_else(|_| file.to_owned());
     let missing = || Some(absolute.parent()?.canonicalize().ok()?.join(absolute.file_name()?));
     absolute.canonicalize().ok().or_else(missing).unwrap_or(absolute)
 }
 
 /// The files that other processes have open for writing, as far as `/proc` shows them to this user.
-fn open_for_writing() -> BTreeSet<PathBuf> {
+/// A descriptor that this process inherited does not count: nothing here writes to it, or will close it.
+pub(super) fn open_for_writing() -> BTreeSet<PathBuf> {
     let entries = |directory: PathBuf| fs::read_dir(directory).into_iter().flatten().flatten();
     let is_other = |name: &str| name.parse().is_ok_and(|id: u32| id != std::process::id());
     let processes = entries("/proc".into()).filter(|entry| entry.file_name().to_str().is_some_and(is_other));

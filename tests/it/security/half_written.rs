@@ -74,6 +74,23 @@ async fn a_file_that_is_open_for_writing_waits_for_its_close_even_at_sighup() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_start_waits_for_a_writer_but_not_for_the_descriptor_that_it_inherited() {
+    let World { _echo, gateway, path, start } = World::new(Setup::new()).await;
+    let _setup = gateway.stop().await;
+    let mut file = File::create(&path).unwrap();
+    file.write_all(start.as_bytes()).unwrap();
+    let mut process = Process::spawn(command(&["serve", "--config"]).arg(&path).stdin(file.try_clone().unwrap()));
+    process.line_with("the start waits").await;
+
+    file.write_all(VIEW.as_bytes()).unwrap();
+    drop(file);
+    let listening: serde_json::Value = process.line_with("admin_addr").await.parse().unwrap();
+    let client = Client::new(&format!("http://{}/agents/echo", listening["addr"].as_str().unwrap())).bearer(API_KEY);
+    assert_eq!(client.send(json!({"ok": 1, "secret": 2})).await.data("result"), json!({"ok": 1}));
+}
+
 #[tokio::test]
 async fn a_file_that_is_written_in_pieces_does_not_lose_its_view() {
     let mut world = World::new(Setup::new()).await;
