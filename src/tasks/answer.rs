@@ -50,7 +50,8 @@ impl<'a> TaskAnswer<'a> {
         let mut artifacts = artifacts.into_iter().rev().map(Self::Artifact).filter(Self::has_content).peekable();
         let mut remark = None;
         while let Some(artifact) = artifacts.next() {
-            if !artifact.is_closing_remark() && !(artifacts.peek().is_some() && artifact.is_sign_off()) {
+            let is_remark = artifact.is_closing_remark() || artifacts.peek().is_some() && artifact.is_sign_off();
+            if !is_remark {
                 return Some(artifact);
             }
             remark.get_or_insert(artifact);

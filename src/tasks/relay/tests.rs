@@ -15,7 +15,7 @@ use crate::a2a::{
 };
 use crate::tasks::fixtures::{brief, turn};
 use crate::tasks::record::Map;
-use crate::tasks::{Command, Entry, TaskId};
+use crate::tasks::{Command, Entry, Reason, TaskId};
 
 const REMOTE: &str = "remote-task";
 
