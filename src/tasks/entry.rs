@@ -203,7 +203,7 @@ pub struct Usage {
 
 /// Which call to an agent brought an event or a failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum CallKind {
     /// SendMessage.
     Send,
     /// SendStreamingMessage.

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::a2a::card::{Capabilities, Skill};
 use crate::a2a::{AgentCard, Error, ErrorKind, Event, Failure, Json, Message, Part, Role, SendRequest, TaskState};
-use crate::tasks::Source::{self, *};
+use crate::tasks::CallKind::{self, *};
 use crate::tasks::{Reason, TaskId};
 use crate::units::Timestamp;
 
@@ -77,9 +77,9 @@ fn broken(watch: &mut Watch) -> Vec<Claim> {
     watch.faults(Timestamp(0)).map(|(claim, _)| claim).collect()
 }
 
-fn after(events: &[(Source, Value)]) -> Watch {
+fn after(events: &[(CallKind, Value)]) -> Watch {
     let mut watch = watch();
-    events.iter().for_each(|(source, json)| watch.event(*source, &event(json)));
+    events.iter().for_each(|(call_kind, json)| watch.event(*call_kind, &event(json)));
     watch
 }
 
@@ -144,7 +144,7 @@ fn undeclared_output_counts_unless_the_input_was_undeclared_too() {
 
 #[test]
 fn neither_a_pause_between_polls_nor_a_wait_for_the_caller_makes_a_task_late() {
-    for (source, state, millis, late) in [
+    for (call_kind, state, millis, late) in [
         (Poll, "working", 900, false),
         (Poll, "working", 1100, true),
         (SendStream, "working", 900, true),
@@ -152,10 +152,10 @@ fn neither_a_pause_between_polls_nor_a_wait_for_the_caller_makes_a_task_late() {
     ] {
         let mut watch = watch();
         for (state, millis) in [(state, millis), ("completed", 1500)] {
-            watch.event(source, &event(&status(state)));
+            watch.event(call_kind, &event(&status(state)));
             watch.heard_at(Timestamp(millis));
         }
-        assert_eq!(watch.too_slow(Timestamp(1500)).is_some(), late, "{source:?}, {state} at {millis}");
+        assert_eq!(watch.too_slow(Timestamp(1500)).is_some(), late, "{call_kind:?}, {state} at {millis}");
     }
 }
 
@@ -165,7 +165,7 @@ fn a_readback_minds_the_text_and_not_how_it_was_cut() {
         let task = json!({"id": "t", "status": {"state": "completed"}, "artifacts": [{"artifactId": "x", "parts": [{"text": text}]}]});
         serde_json::from_str(&task.to_string()).unwrap()
     };
-    let check = |first: Value, end: Source, text: &str| {
+    let check = |first: Value, end: CallKind, text: &str| {
         let events = [(SendStream, first), (SendStream, chunk("ghijklmnopq", true)), (end, status("completed"))];
         after(&events).readback().unwrap().check(&stored(text)).is_ok()
     };

@@ -8,7 +8,7 @@ use super::profile::Duty;
 use super::readback::Streamed;
 use super::{Claim, Contract, Evidence, Finding, Origin, Outcome, Profile, Readback};
 use crate::a2a::{Artifact, ErrorKind, Event, Failure, Part, SendRequest, TaskState, Text};
-use crate::tasks::{Reason, Source};
+use crate::tasks::{CallKind, Reason};
 use crate::units::{Span, Timestamp};
 
 /// What one task has shown about a claim so far. A failure is final, and is reported once.
@@ -54,7 +54,7 @@ pub struct Watch {
     task_id: Text,
     context_id: Text,
     /// The last state reported, and by which call. Different calls race, so only one call's are in order.
-    last: Option<(Source, TaskState)>,
+    last: Option<(CallKind, TaskState)>,
     /// When the first message left. Unknown for a task taken up after a restart, and void once it has
     /// waited for its caller or had a follow-up.
     started: Option<Timestamp>,
@@ -122,9 +122,9 @@ impl Watch {
     }
 
     /// A call failed.
-    pub fn failure(&mut self, source: Source, failure: &Failure) {
+    pub fn failure(&mut self, call_kind: CallKind, failure: &Failure) {
         let Failure::Refused(error) = failure else { return };
-        if self.heard || !matches!(source, Source::Send | Source::SendStream) {
+        if self.heard || !matches!(call_kind, CallKind::Send | CallKind::SendStream) {
             return;
         }
         self.input_blamed = error.kind != ErrorKind::Internal;
@@ -134,27 +134,27 @@ impl Watch {
     }
 
     /// The agent reported something, as it wrote it.
-    pub fn event(&mut self, source: Source, event: &Event) {
-        if matches!(source, Source::Send | Source::SendStream) {
+    pub fn event(&mut self, call_kind: CallKind, event: &Event) {
+        if matches!(call_kind, CallKind::Send | CallKind::SendStream) {
             self.answered = true;
             self.judge_refusal();
         }
-        match source {
-            Source::SendStream => self.keep(STREAMING),
+        match call_kind {
+            CallKind::SendStream => self.keep(STREAMING),
             _ => self.forget_stream(),
         }
         match event {
             Event::Message(reply) if !self.heard => self.judge_output(&reply.parts),
             Event::Message(_) | Event::StatusUpdate(_) => {}
-            Event::Task(task) => task.artifacts.iter().for_each(|artifact| self.artifact(source, artifact, false)),
-            Event::ArtifactUpdate(update) => self.artifact(source, &update.artifact, update.append),
+            Event::Task(task) => task.artifacts.iter().for_each(|artifact| self.artifact(call_kind, artifact, false)),
+            Event::ArtifactUpdate(update) => self.artifact(call_kind, &update.artifact, update.append),
         }
         self.heard = true;
         if !matches!(event, Event::Message(_)) {
             self.judge_ids(event.ids());
         }
         if let Some(status) = event.status() {
-            self.judge_state(source, status.state);
+            self.judge_state(call_kind, status.state);
             // Progress notes and questions are not output, but the last word of a task without artifacts is.
             if let (TaskState::Completed, false, Some(message)) = (status.state, self.has_artifacts, &status.message) {
                 self.judge_output(&message.parts);
@@ -249,7 +249,7 @@ impl Watch {
     /// How far past its contract's latency bound the task is, if it is.
     pub fn too_slow(&self, now: Timestamp) -> Option<Text> {
         // The pause before the poll that found the task finished is ours, not the agent's.
-        let end = if matches!(self.last, Some((Source::Poll, _))) { self.busy_at } else { now };
+        let end = if matches!(self.last, Some((CallKind::Poll, _))) { self.busy_at } else { now };
         let (bound, took) = (self.contract()?.max_latency?, Span(end.since(self.started?)));
         (took > bound).then(|| format!("it took {took}, and the bound is {bound}").into())
     }
@@ -281,10 +281,10 @@ impl Watch {
         }
     }
 
-    fn artifact(&mut self, source: Source, artifact: &Artifact, append: bool) {
+    fn artifact(&mut self, call_kind: CallKind, artifact: &Artifact, append: bool) {
         self.has_artifacts = true;
         self.judge_output(&artifact.parts);
-        if let (Some(streamed), Source::SendStream) = (&mut self.streamed, source) {
+        if let (Some(streamed), CallKind::SendStream) = (&mut self.streamed, call_kind) {
             streamed.add(artifact, append);
         }
     }
@@ -326,20 +326,20 @@ impl Watch {
         }
     }
 
-    fn judge_state(&mut self, source: Source, state: TaskState) {
+    fn judge_state(&mut self, call_kind: CallKind, state: TaskState) {
         use TaskState::{Submitted, Unspecified, Working};
 
-        let Some((last_source, last)) = self.last else { return self.last = Some((source, state)) };
+        let Some((last_call_kind, last)) = self.last else { return self.last = Some((call_kind, state)) };
         // A follow-up may start the agent's executor again, and a subscription may replay.
         let restarted =
-            (last, state) == (Working, Submitted) && self.started.is_some() && source != Source::Subscription;
+            (last, state) == (Working, Submitted) && self.started.is_some() && call_kind != CallKind::Subscription;
         let reopened = last.is_terminal() && state != last && state != Unspecified;
-        if source == last_source && (restarted || reopened) {
+        if call_kind == last_call_kind && (restarted || reopened) {
             let expected = if reopened { format!("a {last} task stays so") } else { "a working task moves on".into() };
             self.fault(LIFECYCLE, || (expected.into(), format!("it went from {last} to {state}").into()));
         }
         if !last.is_terminal() {
-            self.last = Some((source, state));
+            self.last = Some((call_kind, state));
         }
     }
 }

@@ -9,11 +9,11 @@ use futures_util::{FutureExt, StreamExt};
 
 use super::{Client, Context, Events};
 use crate::a2a::{Departures, Event, Failure, Request, Response, Text};
-use crate::tasks::{Draft, Relay, Source};
+use crate::tasks::{CallKind, Draft, Relay};
 use crate::units::Timestamp;
 
 /// How long a poll or a cancel may take. Sends and streams are bounded by the task's deadline.
-const ASIDE_TIMEOUT: Duration = Duration::from_secs(30);
+const CONTROL_CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a call brought.
 #[expect(clippy::large_enum_variant, reason = "the large case is the usual one")]
@@ -31,10 +31,10 @@ pub enum Heard {
 
 impl Heard {
     /// Passes it on to the relay that asked for the call.
-    pub fn tell(self, relay: &mut Relay, draft: &mut Draft, source: Source, now: Timestamp) {
+    pub fn tell(self, relay: &mut Relay, draft: &mut Draft, call_kind: CallKind, now: Timestamp) {
         match self {
-            Self::Event { event, extensions, .. } => relay.event(draft, source, event, extensions, now),
-            Self::Failure(failure) => relay.failure(draft, source, failure, now),
+            Self::Event { event, extensions, .. } => relay.event(draft, call_kind, event, extensions, now),
+            Self::Failure(failure) => relay.failure(draft, call_kind, failure, now),
             Self::Closed => relay.closed(draft, now),
         }
     }
@@ -51,18 +51,19 @@ enum Answered {
     Stream(Box<Events>),
 }
 
-/// The line and the aside of a [`Relay`].
+/// The primary call and the control call of a [`Relay`].
 #[derive(Default)]
 pub struct Calls {
-    line: Option<(Source, Call)>,
-    aside: Option<(Source, Call)>,
+    primary_call: Option<(CallKind, Call)>,
+    control_call: Option<(CallKind, Call)>,
 }
 
 impl Calls {
-    /// Makes the call that `prepare` gives, in place of the line or the aside that it belongs to.
+    /// Makes the call that `prepare` gives. A poll or a cancel replaces the control call, and any other the primary
+    /// call.
     pub fn start(
         &mut self,
-        source: Source,
+        call_kind: CallKind,
         context: Context,
         prepare: impl Future<Output = Result<(Client, Request), Failure>> + Send + 'static,
     ) {
@@ -84,29 +85,29 @@ impl Calls {
                 plain: true,
             }))
         };
-        if matches!(source, Source::Poll | Source::Cancel) {
+        if matches!(call_kind, CallKind::Poll | CallKind::Cancel) {
             let late = |_| Err(Failure::Interrupted("the agent did not answer in time".into()));
-            let call = tokio::time::timeout(ASIDE_TIMEOUT, call).map(move |answer| answer.unwrap_or_else(late));
-            self.aside = Some((source, Call::Dialling(call.boxed())));
+            let call = tokio::time::timeout(CONTROL_CALL_TIMEOUT, call).map(move |answer| answer.unwrap_or_else(late));
+            self.control_call = Some((call_kind, Call::Dialling(call.boxed())));
         } else {
-            self.line = Some((source, Call::Dialling(call.boxed())));
+            self.primary_call = Some((call_kind, Call::Dialling(call.boxed())));
         }
     }
 
-    /// Drops the line.
-    pub fn hang_up(&mut self) {
-        self.line = None;
+    /// Drops the primary call.
+    pub fn drop_primary_call(&mut self) {
+        self.primary_call = None;
     }
 
-    /// Drops the aside.
-    pub fn forget(&mut self) {
-        self.aside = None;
+    /// Drops the control call.
+    pub fn drop_control_call(&mut self) {
+        self.control_call = None;
     }
 
     /// Hands over the stream, if one is open.
-    pub fn take_stream(&mut self) -> Option<(Source, Events)> {
-        match self.line.take()? {
-            (source, Call::Streaming { events, .. }) => Some((source, *events)),
+    pub fn take_stream(&mut self) -> Option<(CallKind, Events)> {
+        match self.primary_call.take()? {
+            (call_kind, Call::Streaming { events, .. }) => Some((call_kind, *events)),
             (_, Call::Dialling(_)) => None,
         }
     }
@@ -114,7 +115,7 @@ impl Calls {
     /// Keeps an open stream flowing during a commit, so that its next events can share one.
     pub fn read_ahead(&mut self) -> impl Future<Output = Infallible> {
         std::future::poll_fn(|cx| {
-            if let Some((_, Call::Streaming { events, .. })) = &mut self.line {
+            if let Some((_, Call::Streaming { events, .. })) = &mut self.primary_call {
                 events.read_ahead(cx);
             }
             Poll::Pending
@@ -123,17 +124,17 @@ impl Calls {
 
     /// The next thing heard. Pending while no call is in flight; safe to cancel.
     #[expect(clippy::should_implement_trait, reason = "it gives a future")]
-    pub fn next(&mut self) -> impl Future<Output = (Source, Heard)> {
-        std::future::poll_fn(|cx| match poll(&mut self.aside, cx) {
-            Poll::Pending => poll(&mut self.line, cx),
+    pub fn next(&mut self) -> impl Future<Output = (CallKind, Heard)> {
+        std::future::poll_fn(|cx| match poll(&mut self.control_call, cx) {
+            Poll::Pending => poll(&mut self.primary_call, cx),
             ready => ready,
         })
     }
 }
 
-fn poll(place: &mut Option<(Source, Call)>, cx: &mut std::task::Context<'_>) -> Poll<(Source, Heard)> {
-    let Some((source, call)) = place else { return Poll::Pending };
-    let source = *source;
+fn poll(place: &mut Option<(CallKind, Call)>, cx: &mut std::task::Context<'_>) -> Poll<(CallKind, Heard)> {
+    let Some((call_kind, call)) = place else { return Poll::Pending };
+    let call_kind = *call_kind;
     let last = loop {
         match call {
             Call::Dialling(answer) => match std::task::ready!(answer.poll_unpin(cx)) {
@@ -145,7 +146,7 @@ fn poll(place: &mut Option<(Source, Call)>, cx: &mut std::task::Context<'_>) -> 
                 Some(Ok(event)) => {
                     let extensions = if std::mem::take(first) { events.extensions().to_vec() } else { Vec::new() };
                     return Poll::Ready((
-                        source,
+                        call_kind,
                         Heard::Event { event, extensions, departures: events.departures(), plain: events.is_plain() },
                     ));
                 }
@@ -155,5 +156,5 @@ fn poll(place: &mut Option<(Source, Call)>, cx: &mut std::task::Context<'_>) -> 
         }
     };
     *place = None;
-    Poll::Ready((source, last))
+    Poll::Ready((call_kind, last))
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{Calls, Client, Context, Events, Heard};
 use crate::a2a::{Event, Failure, Message, SendRequest, Task, Text};
 use crate::tasks::{
-    Action, Brief, Change, Clearance, Command, Draft, Experience, Kind, Mode, Owner, Policy, Reason, Record, Relay,
-    Remote, Source, TaskId, Ticket, Trace, Turn,
+    Action, Brief, CallKind, Change, Clearance, Command, Draft, Experience, Kind, Mode, Owner, Policy, Reason, Record,
+    Relay, Remote, TaskId, Ticket, Trace, Turn,
 };
 use crate::units::Timestamp;
 
@@ -134,26 +134,26 @@ impl DirectTask {
     }
 
     /// Hands over the stream, if one is open.
-    pub fn take_stream(&mut self) -> Option<(Source, Events)> {
+    pub fn take_stream(&mut self) -> Option<(CallKind, Events)> {
         self.calls.take_stream()
     }
 
     /// Makes the calls that are due, and takes in the next thing that the agent says. `watch` sees each send
     /// as it leaves, with `None`, and what is heard before the relay does. Safe to cancel.
-    pub async fn step(&mut self, mut watch: impl FnMut(Source, Option<&Heard>)) {
+    pub async fn step(&mut self, mut watch: impl FnMut(CallKind, Option<&Heard>)) {
         let now = Timestamp::now();
         let version = self.record().summary().version;
         while let Some(action) = self.relay.advance(&mut self.draft, now, &Clearance::Go) {
             match action {
-                Action::HangUp => self.calls.hang_up(),
-                Action::Forget => self.calls.forget(),
-                Action::Call(source) => {
-                    if matches!(source, Source::Send | Source::SendStream) {
-                        watch(source, None);
+                Action::DropPrimaryCall => self.calls.drop_primary_call(),
+                Action::DropControlCall => self.calls.drop_control_call(),
+                Action::Call(call_kind) => {
+                    if matches!(call_kind, CallKind::Send | CallKind::SendStream) {
+                        watch(call_kind, None);
                     }
-                    let request = self.relay.request(self.record(), source, &self.context_id);
+                    let request = self.relay.request(self.record(), call_kind, &self.context_id);
                     self.calls.start(
-                        source,
+                        call_kind,
                         self.context.clone(),
                         std::future::ready(Ok((self.client.clone(), request))),
                     );
@@ -164,13 +164,15 @@ impl DirectTask {
             return;
         }
         let pause = self.relay.wake_at(self.record(), now).since(now);
-        let Ok((source, heard)) = tokio::time::timeout(pause, self.calls.next()).await else { return };
-        if !self.relay.is_closing_read(source) {
-            watch(source, Some(&heard));
+        let Ok((call_kind, heard)) = tokio::time::timeout(pause, self.calls.next()).await else { return };
+        if !self.relay.is_closing_read(call_kind) {
+            watch(call_kind, Some(&heard));
         }
-        if let (Heard::Failure(failure), Source::Send | Source::SendStream | Source::Subscription) = (&heard, source) {
+        if let (Heard::Failure(failure), CallKind::Send | CallKind::SendStream | CallKind::Subscription) =
+            (&heard, call_kind)
+        {
             self.failure = Some(failure.clone());
         }
-        heard.tell(&mut self.relay, &mut self.draft, source, Timestamp::now());
+        heard.tell(&mut self.relay, &mut self.draft, call_kind, Timestamp::now());
     }
 }

@@ -9,7 +9,7 @@ use super::trial::drain;
 use crate::a2a::{Departure, Departures, Event, Failure, SendRequest};
 use crate::config::Mode;
 use crate::directory::Listing;
-use crate::tasks::{Habits, Observation, Source, Summary, TaskId};
+use crate::tasks::{CallKind, Habits, Observation, Summary, TaskId};
 use crate::trust::{Contract, Origin, Profile, Watch};
 use crate::units::Timestamp;
 use crate::upstream::Events;
@@ -81,8 +81,8 @@ impl Observer {
     }
 
     /// The agent reported something. It must be as the agent wrote it, before any view.
-    pub fn event(&mut self, source: Source, event: &Event) {
-        self.watch.event(source, event);
+    pub fn event(&mut self, call_kind: CallKind, event: &Event) {
+        self.watch.event(call_kind, event);
         let now = Timestamp::now();
         self.watch.heard_at(now);
         if self.awaits_stream
@@ -94,8 +94,8 @@ impl Observer {
     }
 
     /// A call to the agent failed.
-    pub fn failure(&mut self, source: Source, failure: &Failure) {
-        self.watch.failure(source, failure);
+    pub fn failure(&mut self, call_kind: CallKind, failure: &Failure) {
+        self.watch.failure(call_kind, failure);
         self.report_faults();
     }
 
@@ -107,7 +107,7 @@ impl Observer {
 
     /// The task has ended. For a sample of tasks, the verifier goes on to read what is left of the
     /// stream that reported the end, if given one, and to fetch the task once more.
-    pub fn finish(mut self, summary: &Summary, rest: Option<(Source, Events)>) {
+    pub fn finish(mut self, summary: &Summary, rest: Option<(CallKind, Events)>) {
         let (state, now) = (summary.state, summary.status_at);
         let skill = self.watch.skill(state, summary.reason, now);
         let wrong_card = {
@@ -128,8 +128,8 @@ impl Observer {
         let subject = subject.on_behalf_of(summary.owner.principal.clone());
         let origin = Origin::Task(summary.id);
         shared.jobs.spawn(shared.stopping.clone().run_until_cancelled_owned(async move {
-            if let Some((source, events)) = rest {
-                drain(&mut self.watch, source, events).await;
+            if let Some((call_kind, events)) = rest {
+                drain(&mut self.watch, call_kind, events).await;
                 self.report_faults();
             }
             self.account.record(&self.profile, subject.read_back(&readback, origin).await);

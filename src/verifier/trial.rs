@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 use super::subject::{Subject, cancel_task, within};
 use crate::a2a::{Event, Failure, Message, Part, Role, SendRequest, TaskState, Text};
 use crate::config;
-use crate::tasks::{Mode, Source};
+use crate::tasks::{CallKind, Mode};
 use crate::trust::{Finding, Origin, Watch};
 use crate::units::Timestamp;
 use crate::upstream::{DirectTask, Events, Heard};
@@ -21,10 +21,10 @@ pub(super) fn request(parts: Vec<Part>) -> SendRequest {
 }
 
 /// Shows `watch` what a stream still sends after the end of its task.
-pub(super) async fn drain(watch: &mut Watch, source: Source, mut events: Events) {
+pub(super) async fn drain(watch: &mut Watch, call_kind: CallKind, mut events: Events) {
     let read = async {
         while let Some(Ok(event)) = events.next().await {
-            watch.event(source, &event);
+            watch.event(call_kind, &event);
         }
     };
     // A stream that stays open is a habit of some SDKs, and no fault.
@@ -88,7 +88,7 @@ impl<'a> Trial<'a> {
         let Self { watch, task, .. } = self;
         within(self.subject.patience, async {
             while !done(task) {
-                task.step(|source, heard| show(watch, source, heard)).await;
+                task.step(|call_kind, heard| show(watch, call_kind, heard)).await;
             }
             task.outcome()
         })
@@ -105,10 +105,10 @@ impl<'a> Trial<'a> {
                 && let Ok(task) = self.subject.task(cancel_task(self.task.record().remote().task_id.clone())).await
             {
                 state = task.status.state;
-                self.watch.event(Source::Cancel, &Event::Task(task));
+                self.watch.event(CallKind::Cancel, &Event::Task(task));
             }
-        } else if let Some((source, events)) = self.task.take_stream() {
-            drain(&mut self.watch, source, events).await;
+        } else if let Some((call_kind, events)) = self.task.take_stream() {
+            drain(&mut self.watch, call_kind, events).await;
         }
         let now = Timestamp::now();
         let mut findings: Vec<_> = self.watch.passes(state, now).chain(self.watch.faults(now)).collect();
@@ -119,19 +119,19 @@ impl<'a> Trial<'a> {
     }
 }
 
-fn show(watch: &mut Watch, source: Source, heard: Option<&Heard>) {
-    let is_streaming_send = source == Source::SendStream;
+fn show(watch: &mut Watch, call_kind: CallKind, heard: Option<&Heard>) {
+    let is_streaming_send = call_kind == CallKind::SendStream;
     match heard {
         None => watch.sent(Timestamp::now()),
         Some(Heard::Event { event, plain, .. }) => {
             if is_streaming_send && *plain {
                 watch.streaming_refused();
             }
-            watch.event(source, event);
+            watch.event(call_kind, event);
             watch.heard_at(Timestamp::now());
         }
         Some(Heard::Failure(failure)) => {
-            watch.failure(source, failure);
+            watch.failure(call_kind, failure);
             if is_streaming_send && failure.is_unsupported() && !watch.was_heard() {
                 watch.streaming_refused();
             }

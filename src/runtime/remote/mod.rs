@@ -17,7 +17,7 @@ use crate::a2a::{Failure, Request};
 use crate::config;
 use crate::directory::Listing;
 use crate::tasks::{
-    Action, Change, Clearance, Delivery, Draft, Experience, Mode, Policy, Reason, Relay, Source, Usage,
+    Action, CallKind, Change, Clearance, Delivery, Draft, Experience, Mode, Policy, Reason, Relay, Usage,
 };
 use crate::units::Timestamp;
 use crate::upstream::{Calls, Heard};
@@ -161,26 +161,26 @@ impl Driver {
 
     fn act(&mut self, journal: &Journal, action: Action) {
         match action {
-            Action::HangUp => self.calls.hang_up(),
-            Action::Forget => self.calls.forget(),
-            Action::Call(source) => {
-                if let (Source::Send | Source::SendStream, Some(observer)) = (source, &mut self.observer) {
+            Action::DropPrimaryCall => self.calls.drop_primary_call(),
+            Action::DropControlCall => self.calls.drop_control_call(),
+            Action::Call(call_kind) => {
+                if let (CallKind::Send | CallKind::SendStream, Some(observer)) = (call_kind, &mut self.observer) {
                     observer.sent();
                 }
-                self.tried_streaming |= source == Source::SendStream && !journal.record().turns()[0].is_done();
-                self.call(journal, source);
+                self.tried_streaming |= call_kind == CallKind::SendStream && !journal.record().turns()[0].is_done();
+                self.call(journal, call_kind);
             }
         }
     }
 
-    fn call(&mut self, journal: &Journal, source: Source) {
+    fn call(&mut self, journal: &Journal, call_kind: CallKind) {
         let (runtime, record) = (journal.runtime(), journal.record());
         let turns = record.turns();
         let turn = record.pending_turns().first().unwrap_or(&turns[turns.len() - 1]).turn();
         let context = headers::context(runtime.key(), record.brief(), turn, &self.listing.settings.forward_headers);
-        let mut request = self.relay.request(record, source, &self.context.id());
+        let mut request = self.relay.request(record, call_kind, &self.context.id());
         let (client, references) = (self.listing.client.clone(), names::references(runtime, record, &request));
-        self.calls.start(source, context, async move {
+        self.calls.start(call_kind, context, async move {
             let client = client.ok_or_else(|| Failure::not_sent("its card has not been read"))?;
             if let (Some(lookup), Request::Send(send) | Request::SendStreaming(send)) = (references, &mut request) {
                 send.message.reference_task_ids = lookup.await?;
@@ -190,7 +190,7 @@ impl Driver {
     }
 
     /// Takes in what was heard, and whatever else has already arrived.
-    fn hear_all(&mut self, draft: &mut Draft, first: (Source, Heard)) {
+    fn hear_all(&mut self, draft: &mut Draft, first: (CallKind, Heard)) {
         let now = Timestamp::now();
         self.hear(draft, first, now);
         for _ in 1..BATCH {
@@ -202,13 +202,13 @@ impl Driver {
         }
     }
 
-    fn hear(&mut self, draft: &mut Draft, (source, heard): (Source, Heard), now: Timestamp) {
+    fn hear(&mut self, draft: &mut Draft, (call_kind, heard): (CallKind, Heard), now: Timestamp) {
         let answered = matches!(heard, Heard::Event { .. } | Heard::Failure(Failure::Refused(_)));
         if let Some(seat) = self.seat.as_ref().filter(|_| answered && self.relay.is_sending()) {
             seat.answered();
         }
         // The verifier compares a stream with a read of its own, which a poll would void.
-        let observer = self.observer.as_mut().filter(|_| !self.relay.is_closing_read(source));
+        let observer = self.observer.as_mut().filter(|_| !self.relay.is_closing_read(call_kind));
         match (&heard, observer) {
             (Heard::Event { event, departures, plain, .. }, observer) => {
                 let refused_to_stream = std::mem::take(&mut self.tried_streaming) && *plain;
@@ -217,16 +217,16 @@ impl Driver {
                     if refused_to_stream {
                         observer.streaming_refused();
                     }
-                    observer.event(source, event);
+                    observer.event(call_kind, event);
                 }
                 if let Some(path) = &self.listing.settings.usage_path {
                     self.meter.see(path, event);
                 }
             }
-            (Heard::Failure(failure), Some(observer)) => observer.failure(source, failure),
+            (Heard::Failure(failure), Some(observer)) => observer.failure(call_kind, failure),
             (Heard::Failure(_) | Heard::Closed, _) => {}
         }
-        heard.tell(&mut self.relay, draft, source, now);
+        heard.tell(&mut self.relay, draft, call_kind, now);
     }
 
     /// Frees the seat of a task that has come to rest, and closes the books of one that has ended.

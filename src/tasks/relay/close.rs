@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Mode, NEVER, Relay};
 use crate::a2a::{Departure, Error, Event, Failure, Message, Part, Role, StatusUpdate, Task, TaskState};
-use crate::tasks::{Cancel, Draft, Observation, Record, Source, TaskAnswer};
+use crate::tasks::{CallKind, Cancel, Draft, Observation, Record, TaskAnswer};
 use crate::units::Timestamp;
 
 /// How long the stream has to itself. Most close at once, and some bring the whole task first.
@@ -46,8 +46,8 @@ pub(super) struct Closing {
 
 impl Relay {
     /// Whether this call is the read that closes a stream.
-    pub fn is_closing_read(&self, source: Source) -> bool {
-        source == Source::Poll && self.closing.is_some()
+    pub fn is_closing_read(&self, call_kind: CallKind) -> bool {
+        call_kind == CallKind::Poll && self.closing.is_some()
     }
 
     /// Whether the next poll should ask for the history in so many words.
@@ -85,7 +85,7 @@ impl Relay {
     pub(super) fn close_empty(
         &mut self,
         draft: &mut Draft,
-        source: Source,
+        call_kind: CallKind,
         mut task: Task,
         now: Timestamp,
     ) -> Option<Task> {
@@ -94,11 +94,12 @@ impl Relay {
             && !task.history.iter().any(|message| message.role == Role::Agent)
             && !self.mirror.has_output(draft.record(), task.status.message.as_ref());
         // Another poll could add only a history that this one was not asked for.
-        let may_have_more = self.policy.mode != Mode::Blocking && (source != Source::Poll || task.history.is_empty());
+        let may_have_more =
+            self.policy.mode != Mode::Blocking && (call_kind != CallKind::Poll || task.history.is_empty());
         if !is_empty || !may_have_more || task.id.is_empty() || self.habits.keeps_tasks() == Some(false) {
             return Some(task);
         }
-        let wants_history = source == Source::Poll;
+        let wants_history = call_kind == CallKind::Poll;
         self.mirror.complete_stream(draft, &mut task, TaskState::Completed, now);
         let update = StatusUpdate { status: task.status, ..StatusUpdate::default() };
         self.closing = Some(Box::new(Closing { wants_history, ..Closing::new(update, now) }));
@@ -108,7 +109,7 @@ impl Relay {
 
     /// A poll from before the status would show the task as it was.
     fn forget_poll(&mut self) {
-        self.forget |= self.aside.take_if(|aside| *aside == Source::Poll).is_some();
+        self.must_drop_control |= self.control_call.take_if(|call| *call == CallKind::Poll).is_some();
     }
 
     /// Takes in an event that follows the status in its stream, or gives it back if the task goes on.
@@ -225,7 +226,7 @@ impl Relay {
 
     /// When to read the task.
     pub(super) fn next_closing_read(&self, closing: &Closing) -> Timestamp {
-        match (self.aside, self.line) {
+        match (self.control_call, self.primary_call) {
             (Some(_), _) => NEVER,
             (None, None) if closing.reads == 0 && closing.read_at != NEVER => closing.since,
             (None, _) => closing.read_at,
@@ -236,8 +237,8 @@ impl Relay {
     pub(super) fn closing_ends(&self, record: &Record, closing: &Closing) -> Timestamp {
         let lacks_words = self.lacks_words(record, closing);
         let is_sample = self.habits.streams_everything() && !lacks_words;
-        let is_reading = self.aside.is_some() || closing.read_at != NEVER;
-        let is_listening = self.line.is_some() && closing.update.status.state.is_terminal();
+        let is_reading = self.control_call.is_some() || closing.read_at != NEVER;
+        let is_listening = self.primary_call.is_some() && closing.update.status.state.is_terminal();
         let wait = match (is_reading, is_listening) {
             (true, _) if self.habits.keeps_unstreamed_output() && self.habits.keeps_tasks() == Some(true) => {
                 LONG_PATIENCE
@@ -257,7 +258,8 @@ impl Relay {
         let state = closing.update.status.state;
         if closing.streamed && state != TaskState::Failed {
             // A record that is too slow to wait for has to count as a match, or every task would wait for it.
-            let is_checked = closing.has_record || self.aside.is_some() || self.habits.keeps_tasks() == Some(false);
+            let is_checked =
+                closing.has_record || self.control_call.is_some() || self.habits.keeps_tasks() == Some(false);
             if closing.was_partial {
                 self.observe(Observation::StreamWasPartial);
             } else if is_checked && state == TaskState::Completed {
@@ -270,7 +272,7 @@ impl Relay {
         self.forget_poll();
         self.take_status(draft, closing.update, now);
         Self::note_outcome(draft, Some(state), now);
-        if self.line.is_none() {
+        if self.primary_call.is_none() {
             self.watch_at = now + self.poll_pause(draft.record(), now);
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::stream_error::{StreamError, is_about_the_work};
 use super::{Mode, NEVER, Relay, SILENCE, is_named};
 use crate::a2a::{Error, ErrorKind, Failure, TaskState};
-use crate::tasks::{Cancel, Change, Delivery, Draft, Observation, Reason, Record, Source};
+use crate::tasks::{CallKind, Cancel, Change, Delivery, Draft, Observation, Reason, Record};
 use crate::units::{Span, Timestamp};
 
 /// How many calls in a row must miss a task before it is lost: an agent may store it late.
@@ -19,23 +19,24 @@ const UNREADABLE_PATIENCE: Duration = Duration::from_secs(15);
 
 impl Relay {
     /// A call failed, or a stream broke.
-    pub fn failure(&mut self, draft: &mut Draft, source: Source, failure: Failure, now: Timestamp) {
-        if self.line.is_some_and(|line| line.source == source) || self.aside.take_if(|aside| *aside == source).is_some()
+    pub fn failure(&mut self, draft: &mut Draft, call_kind: CallKind, failure: Failure, now: Timestamp) {
+        if self.primary_call.is_some_and(|call| call.kind == call_kind)
+            || self.control_call.take_if(|call| *call == call_kind).is_some()
         {
-            self.fail(draft, source, failure, now);
+            self.fail(draft, call_kind, failure, now);
         }
     }
 
-    pub(super) fn fail(&mut self, draft: &mut Draft, source: Source, failure: Failure, now: Timestamp) {
+    pub(super) fn fail(&mut self, draft: &mut Draft, call_kind: CallKind, failure: Failure, now: Timestamp) {
         let failure = match failure {
             Failure::Refused(error) => Failure::Refused(self.mirror.error(draft.record(), error)),
             other => other,
         };
         if self.closing.is_some() {
-            return self.failed_while_closing(draft, source, &failure, now);
+            return self.failed_while_closing(draft, call_kind, &failure, now);
         }
         // One Message is a whole reply, however its connection ends. Several were cut short.
-        if source == Source::SendStream
+        if call_kind == CallKind::SendStream
             && let Some(reply) = &self.bare_reply
         {
             if reply.is_single() && !matches!(failure, Failure::Refused(_)) {
@@ -44,29 +45,29 @@ impl Relay {
             self.bare_reply = None;
         }
         // A stream may bring in chunks what is too large as one snapshot.
-        let dispensable = source == Source::Poll && self.line.is_some();
+        let dispensable = call_kind == CallKind::Poll && self.primary_call.is_some();
         if let (Failure::TooLarge(cause), false) = (&failure, dispensable) {
             draft.end(Reason::TooLarge, format!("The agent's answer is too large: {cause}."), now);
         }
-        match source {
-            Source::Poll => self.poll_failed(draft, failure, now),
-            Source::Cancel => self.cancel_failed(draft, failure, now),
+        match call_kind {
+            CallKind::Poll => self.poll_failed(draft, failure, now),
+            CallKind::Cancel => self.cancel_failed(draft, failure, now),
             _ if self.is_sending() => {
-                self.drop_line(draft.record(), now);
+                self.drop_primary_call(draft.record(), now);
                 self.gap = is_named(draft.record());
-                self.send_failed(draft, source, failure, now);
+                self.send_failed(draft, call_kind, failure, now);
             }
             _ => {
                 if let Failure::Refused(error) = &failure
-                    && self.line.is_some_and(|line| line.spoken)
+                    && self.primary_call.is_some_and(|call| call.has_event)
                     && !draft.state().is_settled()
                     && is_about_the_work(error)
                 {
                     self.stream_error.get_or_insert_with(|| Box::new(StreamError::new(error.clone(), now)));
                 }
-                self.drop_line(draft.record(), now);
+                self.drop_primary_call(draft.record(), now);
                 let passing = matches!(failure, Failure::NotSent { .. } | Failure::Interrupted(_));
-                self.subscriptions_work &= passing || source != Source::Subscription;
+                self.subscriptions_work &= passing || call_kind != CallKind::Subscription;
                 self.report(draft, "stream", &failure, now);
             }
         }
@@ -74,19 +75,19 @@ impl Relay {
         self.mirror.has_room(draft, 0, now);
     }
 
-    fn failed_while_closing(&mut self, draft: &mut Draft, source: Source, failure: &Failure, now: Timestamp) {
-        match (source, failure) {
-            (Source::Poll, _) => self.record_unavailable(draft.record(), failure, now),
+    fn failed_while_closing(&mut self, draft: &mut Draft, call_kind: CallKind, failure: &Failure, now: Timestamp) {
+        match (call_kind, failure) {
+            (CallKind::Poll, _) => self.record_unavailable(draft.record(), failure, now),
             // The task has ended, which answers the cancel too.
-            (Source::Cancel, _) => {}
+            (CallKind::Cancel, _) => {}
             (_, Failure::Refused(error)) => {
                 self.hear_late_error(error);
-                self.drop_line(draft.record(), now);
+                self.drop_primary_call(draft.record(), now);
             }
             (_, Failure::TooLarge(cause)) => {
                 draft.end(Reason::TooLarge, format!("The agent's answer is too large: {cause}."), now);
             }
-            _ => self.drop_line(draft.record(), now),
+            _ => self.drop_primary_call(draft.record(), now),
         }
     }
 
@@ -104,11 +105,11 @@ impl Relay {
         again
     }
 
-    fn send_failed(&mut self, draft: &mut Draft, source: Source, failure: Failure, now: Timestamp) {
+    fn send_failed(&mut self, draft: &mut Draft, call_kind: CallKind, failure: Failure, now: Timestamp) {
         let unsent = |cause: &str| Change::Unsent { cause: cause.into(), doubtful: self.maybe_started };
         let follow_up = is_named(draft.record());
         match failure {
-            _ if failure.is_unsupported() && source == Source::SendStream => {
+            _ if failure.is_unsupported() && call_kind == CallKind::SendStream => {
                 draft.write(unsent("the agent refused to stream"), now);
                 self.policy.mode = Mode::Poll;
             }
@@ -196,7 +197,7 @@ impl Relay {
     }
 
     fn poll_failed(&mut self, draft: &mut Draft, failure: Failure, now: Timestamp) {
-        if self.line.is_some() {
+        if self.primary_call.is_some() {
             // An agent may stream tasks that it does not keep.
             self.watch_at = now + SILENCE;
             return;
@@ -270,7 +271,7 @@ impl Relay {
                 draft.set_status(TaskState::Canceled, None, now);
                 return;
             }
-            _ if unknown && self.line.is_none() => return self.lost(draft, now),
+            _ if unknown && self.primary_call.is_none() => return self.lost(draft, now),
             _ if unknown => Error::new(ErrorKind::TaskNotCancelable, "The agent keeps no tasks to cancel"),
             Failure::Refused(error) if error.kind != ErrorKind::TaskNotFound => error,
             Failure::Unsupported(cause) | Failure::TooLarge(cause) => Error::new(ErrorKind::TaskNotCancelable, cause),

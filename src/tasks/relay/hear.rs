@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Mode, Relay, SILENCE, is_named};
 use crate::a2a::{Departure, Event, Failure, Message, Part, Role, StatusUpdate, Task, TaskState, TaskStatus, Text};
-use crate::tasks::{Cancel, Change, Draft, Entry, Observation, Reason, Record, Remote, Source, is_usable_id};
+use crate::tasks::{CallKind, Cancel, Change, Draft, Entry, Observation, Reason, Record, Remote, is_usable_id};
 use crate::units::Timestamp;
 
 /// How long snapshots may go on showing the question just answered, before it counts as asked again.
@@ -15,41 +15,48 @@ const LONG_GRACE: Duration = Duration::from_secs(300);
 
 impl Relay {
     /// The agent sent an event, or answered a call. `extensions` are those that it activated.
-    pub fn event(&mut self, draft: &mut Draft, source: Source, event: Event, extensions: Vec<Text>, now: Timestamp) {
-        let on_line = self.line.is_some_and(|line| line.source == source);
-        if !on_line && self.aside.take_if(|aside| *aside == source).is_none() {
+    pub fn event(
+        &mut self,
+        draft: &mut Draft,
+        call_kind: CallKind,
+        event: Event,
+        extensions: Vec<Text>,
+        now: Timestamp,
+    ) {
+        let is_primary = self.primary_call.is_some_and(|call| call.kind == call_kind);
+        if !is_primary && self.control_call.take_if(|call| *call == call_kind).is_none() {
             return;
         }
-        if !self.is_about_our_task(draft.record(), &event, on_line) {
-            if self.is_sending() || !on_line {
+        if !self.is_about_our_task(draft.record(), &event, is_primary) {
+            if self.is_sending() || !is_primary {
                 let failure = Failure::Invalid("the agent's answer has a missing or wrong task id".into());
-                self.fail(draft, source, failure, now);
+                self.fail(draft, call_kind, failure, now);
             }
             return;
         }
         (self.failures, self.misses, self.trouble, self.last_word) = (0, 0, None, None);
         self.mirror.saw_context(draft.record(), event.ids().1);
         match event {
-            Event::Task(task) if !on_line => self.answer_aside(draft, source, task, now),
-            _ if !on_line => {
-                self.fail(draft, source, Failure::Invalid("the agent did not answer with a task".into()), now)
+            Event::Task(task) if !is_primary => self.on_control_reply(draft, call_kind, task, now),
+            _ if !is_primary => {
+                self.fail(draft, call_kind, Failure::Invalid("the agent did not answer with a task".into()), now)
             }
-            Event::Message(message) if self.is_sending() && source == Source::Send => {
+            Event::Message(message) if self.is_sending() && call_kind == CallKind::Send => {
                 self.bare_reply(draft, message, extensions, now)
             }
             Event::Message(message) if self.is_sending() => self.hold_reply(draft, message, extensions, now),
-            event => self.hear_line(draft, source, event, extensions, now),
+            event => self.on_primary_event(draft, call_kind, event, extensions, now),
         }
     }
 
     /// Takes in a snapshot that was read before the relay was made.
     pub fn start_from(&mut self, draft: &mut Draft, task: Task, now: Timestamp) {
         self.observe(Observation::TaskKept);
-        self.take_snapshot(draft, Source::Poll, task, true, now);
+        self.take_snapshot(draft, CallKind::Poll, task, true, now);
         self.watch_at = now + SILENCE;
     }
 
-    fn is_about_our_task(&self, record: &Record, event: &Event, on_line: bool) -> bool {
+    fn is_about_our_task(&self, record: &Record, event: &Event, is_primary: bool) -> bool {
         let (task_id, context_id) = event.ids();
         if !is_usable_id(task_id) || !is_usable_id(context_id) {
             return false;
@@ -57,7 +64,7 @@ impl Relay {
         match event {
             Event::Message(_) => true,
             // The answer to a send names the task. One that has ended will not be asked about, and needs no name.
-            _ if on_line && self.is_sending() => {
+            _ if is_primary && self.is_sending() => {
                 let has_ended = matches!(event, Event::Task(task) if task.status.state.is_terminal());
                 !task_id.is_empty() || is_named(record) || has_ended
             }
@@ -65,14 +72,21 @@ impl Relay {
         }
     }
 
-    fn hear_line(&mut self, draft: &mut Draft, source: Source, event: Event, extensions: Vec<Text>, now: Timestamp) {
-        let first = self.line.as_mut().is_some_and(|line| !std::mem::replace(&mut line.spoken, true));
+    fn on_primary_event(
+        &mut self,
+        draft: &mut Draft,
+        call_kind: CallKind,
+        event: Event,
+        extensions: Vec<Text>,
+        now: Timestamp,
+    ) {
+        let first = self.primary_call.as_mut().is_some_and(|call| !std::mem::replace(&mut call.has_event, true));
         (self.overtaken, self.watch_at) = (true, now + SILENCE);
-        if first && source == Source::Subscription {
+        if first && call_kind == CallKind::Subscription {
             if !matches!(event, Event::Task(_)) {
                 // Without a snapshot to start from, there is no telling where the chunks belong.
                 self.subscriptions_work = false;
-                return self.drop_line(draft.record(), now);
+                return self.drop_primary_call(draft.record(), now);
             }
         } else if first {
             let (task_id, context_id) = event.ids();
@@ -82,7 +96,7 @@ impl Relay {
             leading.into_iter().for_each(|message| self.mirror.message(draft, message, now));
         }
         let Some(event) = self.hear_tail(draft, event, now) else { return };
-        if !(first && source == Source::Subscription) {
+        if !(first && call_kind == CallKind::Subscription) {
             self.stream_error = None;
         }
 
@@ -91,12 +105,12 @@ impl Relay {
         match event {
             _ if ended_here => {}
             Event::Task(task) => {
-                let fresh = source == Source::Send && self.policy.mode == Mode::Blocking;
-                self.take_snapshot(draft, source, task, fresh, now);
+                let fresh = call_kind == CallKind::Send && self.policy.mode == Mode::Blocking;
+                self.take_snapshot(draft, call_kind, task, fresh, now);
             }
             Event::StatusUpdate(update) if self.gap && update.status.state.is_settled() => {
                 self.answering = false;
-                return self.drop_line(draft.record(), now);
+                return self.drop_primary_call(draft.record(), now);
             }
             Event::StatusUpdate(update) if self.is_conclusive(draft.record(), &update) => {
                 self.question_confirmed = false;
@@ -109,14 +123,14 @@ impl Relay {
             Event::ArtifactUpdate(update) => {
                 if !self.mirror.chunk(draft, update, !self.gap, now) {
                     self.subscriptions_work = false;
-                    return self.drop_line(draft.record(), now);
+                    return self.drop_primary_call(draft.record(), now);
                 }
             }
             Event::Message(message) => self.mirror.message(draft, message, now),
         }
         Self::note_outcome(draft, state, now);
-        if source == Source::Send {
-            self.line = None;
+        if call_kind == CallKind::Send {
+            self.primary_call = None;
             self.gap |= !draft.state().is_settled();
             self.watch_at = now + self.poll_pause(draft.record(), now);
         }
@@ -157,14 +171,14 @@ impl Relay {
         (self.doubt, self.maybe_started, self.failing_since, self.send_at) = (false, false, None, now);
     }
 
-    fn answer_aside(&mut self, draft: &mut Draft, source: Source, mut task: Task, now: Timestamp) {
+    fn on_control_reply(&mut self, draft: &mut Draft, call_kind: CallKind, mut task: Task, now: Timestamp) {
         let state = task.status.state;
         self.unreadable_since = None;
-        if source == Source::Poll {
+        if call_kind == CallKind::Poll {
             self.observe(Observation::TaskKept);
         }
         if self.closing.is_some() {
-            if source == Source::Cancel {
+            if call_kind == CallKind::Cancel {
                 self.cancel_answered_at = Some(now);
             }
             return self.take_record(draft, task, now);
@@ -180,42 +194,46 @@ impl Relay {
             let cause = || Message::new(Role::Agent, vec![Part::text(&failed.error.message)]);
             task.status.message.get_or_insert_with(cause);
         }
-        if source == Source::Cancel {
+        if call_kind == CallKind::Cancel {
             self.cancel_answered_at = Some(now);
             // Some agents leave a cancelled task's stream hanging, so from here on it is polled.
             self.subscriptions_work = false;
-            if self.line.is_some() && !self.is_sending() {
-                self.drop_line(draft.record(), now);
+            if self.primary_call.is_some() && !self.is_sending() {
+                self.drop_primary_call(draft.record(), now);
             }
         }
         if self.doubt {
             self.resolve_doubt(draft, &task, now);
         }
         // An open stream brings the same news in order; a snapshot beside it would repeat chunks.
-        let needed = self.line.is_none() || state.is_interrupted() && !self.is_sending();
+        let needed = self.primary_call.is_none() || state.is_interrupted() && !self.is_sending();
         if !draft.state().is_terminal() && (state.is_terminal() || needed && !self.overtaken) {
             let version = draft.record().summary().version;
-            self.take_snapshot(draft, source, task, false, now);
+            self.take_snapshot(draft, call_kind, task, false, now);
             let has_news = |entry: &Arc<Entry>| {
                 entry.seq > version && (entry.change.is_event() || matches!(entry.change, Change::Said(_)))
             };
             self.review_stream_error(self.stream_error.is_some() && draft.pending().iter().any(has_news), now);
-            if self.line.is_some() && draft.state().is_settled() {
-                self.drop_line(draft.record(), now);
+            if self.primary_call.is_some() && draft.state().is_settled() {
+                self.drop_primary_call(draft.record(), now);
             }
         }
         Self::note_outcome(draft, Some(state), now);
         let at_work = !draft.state().is_settled() && !self.answering && !self.doubt;
-        self.subscribe = at_work && self.line.is_none() && self.policy.mode == Mode::Stream && self.subscriptions_work;
-        self.watch_at = now + if self.line.is_some() { SILENCE } else { self.poll_pause(draft.record(), now) };
+        self.subscribe =
+            at_work && self.primary_call.is_none() && self.policy.mode == Mode::Stream && self.subscriptions_work;
+        self.watch_at = now + if self.primary_call.is_some() { SILENCE } else { self.poll_pause(draft.record(), now) };
     }
 
     /// `fresh` says that the snapshot cannot predate the latest turn.
-    fn take_snapshot(&mut self, draft: &mut Draft, source: Source, task: Task, fresh: bool, now: Timestamp) {
-        let Some(task) = self.close_empty(draft, source, task, now) else { return };
+    fn take_snapshot(&mut self, draft: &mut Draft, call_kind: CallKind, task: Task, fresh: bool, now: Timestamp) {
+        let Some(task) = self.close_empty(draft, call_kind, task, now) else { return };
         let record = draft.record();
         let is_at_work = !task.status.state.is_settled();
-        if source == Source::Poll && is_at_work && draft.state() == TaskState::InputRequired && !self.question_confirmed
+        if call_kind == CallKind::Poll
+            && is_at_work
+            && draft.state() == TaskState::InputRequired
+            && !self.question_confirmed
         {
             // The agent asked in its stream, and never stored that.
             self.mirror.departures.insert(Departure::StaleRecord);
@@ -223,13 +241,14 @@ impl Relay {
         }
         let undelivered = !record.pending_turns().is_empty();
         let stale = !fresh && self.shows_answered_question(record, &task.status) && {
-            let taken = self.line.is_some_and(|line| line.source != Source::Send) || task.status.message.is_none();
+            let taken =
+                self.primary_call.is_some_and(|call| call.kind != CallKind::Send) || task.status.message.is_none();
             undelivered || now.since(self.turn_at) < if taken { LONG_GRACE } else { GRACE }
         };
         self.answering &= stale;
         self.gap &= stale || task.status.state != TaskState::InputRequired;
         if !stale {
-            self.question_confirmed = source == Source::Poll;
+            self.question_confirmed = call_kind == CallKind::Poll;
             self.note_question(&task.status);
         }
         self.mirror.snapshot(draft, task, stale, now);
@@ -278,20 +297,20 @@ impl Relay {
 
     /// A stream ended. That says nothing about its task.
     pub fn closed(&mut self, draft: &mut Draft, now: Timestamp) {
-        match self.line {
+        match self.primary_call {
             Some(_) if self.bare_reply.is_some() => {
                 self.observe(Observation::ClosedAfterReply);
                 self.finish_reply(draft, now);
             }
-            Some(line) if line.spoken => {
-                self.drop_line(draft.record(), now);
+            Some(call) if call.has_event => {
+                self.drop_primary_call(draft.record(), now);
                 if draft.state() == TaskState::InputRequired {
                     self.watch_at = now + self.poll_pause(draft.record(), now);
                 }
             }
-            Some(line) => self.failure(
+            Some(call) => self.failure(
                 draft,
-                line.source,
+                call.kind,
                 Failure::Interrupted("the agent's stream closed without an event".into()),
                 now,
             ),
@@ -299,15 +318,15 @@ impl Relay {
         }
     }
 
-    pub(super) fn drop_line(&mut self, record: &Record, now: Timestamp) {
-        let line = self.line.take();
-        self.hang_up |= line.is_some();
+    pub(super) fn drop_primary_call(&mut self, record: &Record, now: Timestamp) {
+        let call = self.primary_call.take();
+        self.must_drop_primary |= call.is_some();
         // A stream that has told how the turn ends has missed nothing.
         if self.closing.is_none() {
             let state = record.summary().state;
             self.gap |= state != TaskState::InputRequired;
             self.stream_was_cut |=
-                !state.is_settled() && line.is_some_and(|line| line.spoken && line.source == Source::SendStream);
+                !state.is_settled() && call.is_some_and(|call| call.has_event && call.kind == CallKind::SendStream);
         }
         (self.subscribe, self.watch_at) = (false, now);
     }

@@ -5,7 +5,7 @@
 //! draft, and only then carries out the actions. A relay is rebuilt from the record alone, so
 //! recovery is no special case.
 //!
-//! At most two calls are in flight: a *line* (a send, or a stream) and an *aside* (a poll or a cancel).
+//! At most two calls are in flight: a *primary call* (a send or a stream) and a *control call* (a poll or a cancel).
 
 mod close;
 mod fail;
@@ -23,7 +23,7 @@ use self::close::Closing;
 use self::reply::BareReply;
 use self::stream_error::StreamError;
 use super::mirror::Mirror;
-use super::{Cancel, Change, Delivery, Draft, Habits, Observation, Record, Screen, Source, Usage};
+use super::{CallKind, Cancel, Change, Delivery, Draft, Habits, Observation, Record, Screen, Usage};
 use crate::a2a::{Departures, Message, TaskState, Text};
 use crate::units::Timestamp;
 
@@ -79,12 +79,12 @@ pub enum Clearance {
 /// What the driver is to do, once the draft is committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Make this call, in place of the line or the aside that it belongs to.
-    Call(Source),
-    /// Drop the line.
-    HangUp,
-    /// Drop the aside.
-    Forget,
+    /// Make this call. It replaces the primary call if it is a send or a stream, and otherwise the control call.
+    Call(CallKind),
+    /// Drop the primary call.
+    DropPrimaryCall,
+    /// Drop the control call.
+    DropControlCall,
 }
 
 /// The state of the conversation that need not survive a crash.
@@ -104,15 +104,15 @@ pub struct Relay {
     question_confirmed: bool,
     /// Since when polls have been refused for good, as by an agent that has no GetTask.
     unreadable_since: Option<Timestamp>,
-    line: Option<Line>,
-    /// The driver still holds a line that the relay is done with.
-    hang_up: bool,
-    aside: Option<Source>,
+    primary_call: Option<PrimaryCall>,
+    /// The driver still holds a primary call that the relay is done with.
+    must_drop_primary: bool,
+    control_call: Option<CallKind>,
     /// The same for a poll.
-    forget: bool,
+    must_drop_control: bool,
     /// Events may have been missed, so only a snapshot can bring the task to rest.
     gap: bool,
-    /// The stream has spoken since the aside in flight was sent, which may thus be behind.
+    /// The stream has brought an event since the control call was sent, so the reply to that may be out of date.
     overtaken: bool,
     /// A poll has shown the task at work since the last stream closed.
     subscribe: bool,
@@ -126,7 +126,7 @@ pub struct Relay {
     asked_at: Text,
     /// The bare reply to a blocking follow-up, until the agent says more.
     last_word: Option<Box<Message>>,
-    /// The turn that is `Sending` is on no line: only a snapshot can tell whether it arrived.
+    /// A message was recorded as sent, but no call is carrying it: only a snapshot can tell whether it arrived.
     doubt: bool,
     /// An earlier attempt at this turn may have started work.
     maybe_started: bool,
@@ -150,10 +150,10 @@ pub struct Relay {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Line {
-    source: Source,
+struct PrimaryCall {
+    kind: CallKind,
     /// It has brought its first event.
-    spoken: bool,
+    has_event: bool,
 }
 
 impl Relay {
@@ -179,11 +179,11 @@ impl Relay {
             stream_was_cut: is_named(record) && policy.mode == Mode::Stream && !record.summary().state.is_settled(),
             question_confirmed: false,
             unreadable_since: None,
-            forget: false,
+            must_drop_control: false,
             mirror: Mirror::new(screen, policy.max_size, policy.hides_ids, record.summary().usage),
-            line: None,
-            hang_up: false,
-            aside: None,
+            primary_call: None,
+            must_drop_primary: false,
+            control_call: None,
             gap: is_named(record),
             overtaken: false,
             subscribe: false,
@@ -240,7 +240,7 @@ impl Relay {
 
     /// Whether a message is on its way, whose fate a stop would leave unknown.
     pub fn is_sending(&self) -> bool {
-        self.line.is_some_and(|line| !line.spoken && line.source != Source::Subscription)
+        self.primary_call.is_some_and(|call| !call.has_event && call.kind != CallKind::Subscription)
     }
 
     /// Until when to let go could lose work: a message on its way, an end that is not yet on record, or a
@@ -250,7 +250,7 @@ impl Relay {
             return Some(NEVER);
         }
         let summary = record.summary();
-        if summary.state.is_settled() || self.line.is_none_or(|line| line.source != Source::SendStream) {
+        if summary.state.is_settled() || self.primary_call.is_none_or(|call| call.kind != CallKind::SendStream) {
             return None;
         }
         match (self.habits.outlives_stream(), self.habits.keeps_tasks()) {
@@ -290,26 +290,26 @@ impl Relay {
     pub fn advance(&mut self, draft: &mut Draft, now: Timestamp, clearance: &Clearance) -> Option<Action> {
         self.write_overdue(draft, now);
         self.expire(draft, now);
-        if std::mem::take(&mut self.hang_up) {
-            return Some(Action::HangUp);
+        if std::mem::take(&mut self.must_drop_primary) {
+            return Some(Action::DropPrimaryCall);
         }
-        if std::mem::take(&mut self.forget) {
-            return Some(Action::Forget);
+        if std::mem::take(&mut self.must_drop_control) {
+            return Some(Action::DropControlCall);
         }
         if let Some(closing) = &self.closing {
-            return (now >= self.next_closing_read(closing)).then(|| self.call_aside(Source::Poll));
+            return (now >= self.next_closing_read(closing)).then(|| self.start_control_call(CallKind::Poll));
         }
         if self.is_done(draft.record()) {
             return None;
         }
         if now >= self.next_cancel(draft.record()) {
-            return Some(self.call_aside(Source::Cancel));
+            return Some(self.start_control_call(CallKind::Cancel));
         }
         if now >= self.next_send(draft.record()) {
             match clearance {
-                Clearance::Go if self.aside == Some(Source::Poll) => {
-                    self.aside = None;
-                    return Some(Action::Forget);
+                Clearance::Go if self.control_call == Some(CallKind::Poll) => {
+                    self.control_call = None;
+                    return Some(Action::DropControlCall);
                 }
                 Clearance::Go => return Some(self.send(draft, now)),
                 Clearance::Blocked(cause) => self.retry_send(draft, cause.clone(), None, now),
@@ -319,17 +319,17 @@ impl Relay {
         if now < self.next_watch(draft.record()) {
             return None;
         }
-        if self.line.is_none() && std::mem::take(&mut self.subscribe) {
-            self.line = Some(Line { source: Source::Subscription, spoken: false });
+        if self.primary_call.is_none() && std::mem::take(&mut self.subscribe) {
+            self.primary_call = Some(PrimaryCall { kind: CallKind::Subscription, has_event: false });
             self.watch_at = now + SILENCE;
-            return Some(Action::Call(Source::Subscription));
+            return Some(Action::Call(CallKind::Subscription));
         }
-        Some(self.call_aside(Source::Poll))
+        Some(self.start_control_call(CallKind::Poll))
     }
 
-    fn call_aside(&mut self, source: Source) -> Action {
-        (self.aside, self.overtaken) = (Some(source), false);
-        Action::Call(source)
+    fn start_control_call(&mut self, call_kind: CallKind) -> Action {
+        (self.control_call, self.overtaken) = (Some(call_kind), false);
+        Action::Call(call_kind)
     }
 
     fn send(&mut self, draft: &mut Draft, now: Timestamp) -> Action {
@@ -342,9 +342,9 @@ impl Relay {
         (self.stream_error, self.stream_was_cut) = (None, false);
         self.answering = record.question().is_some();
         self.turn_at = now;
-        let source = if self.policy.mode == Mode::Stream { Source::SendStream } else { Source::Send };
-        self.line = Some(Line { source, spoken: false });
-        Action::Call(source)
+        let call_kind = if self.policy.mode == Mode::Stream { CallKind::SendStream } else { CallKind::Send };
+        self.primary_call = Some(PrimaryCall { kind: call_kind, has_event: false });
+        Action::Call(call_kind)
     }
 }
 

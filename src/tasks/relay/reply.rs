@@ -54,7 +54,7 @@ impl Relay {
         };
         if !self.mirror.may_hold(draft, size, now) {
             self.bare_reply = None;
-            self.drop_line(draft.record(), now);
+            self.drop_primary_call(draft.record(), now);
         }
     }
 
@@ -107,7 +107,7 @@ impl Relay {
         } else {
             self.complete(draft, message, now);
         }
-        self.drop_line(draft.record(), now);
+        self.drop_primary_call(draft.record(), now);
     }
 
     /// Ends the task with a bare reply, since the agent has no task that could go on.

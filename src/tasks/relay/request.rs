@@ -2,7 +2,7 @@
 
 use super::{Mode, Relay};
 use crate::a2a::{CancelTask, GetTask, Request, SendRequest, Subscribe, Text};
-use crate::tasks::{Cancel, Record, Source};
+use crate::tasks::{CallKind, Cancel, Record};
 
 /// How much history is asked for by name. Some agents refuse a larger number.
 const LAST_MESSAGES: i32 = 10;
@@ -10,17 +10,17 @@ const LAST_MESSAGES: i32 = 10;
 impl Relay {
     /// `context_id` is what a first message calls its context; empty lets the agent open one. A message's
     /// references to other tasks are left as they are.
-    pub fn request(&self, record: &Record, source: Source, context_id: &Text) -> Request {
+    pub fn request(&self, record: &Record, call_kind: CallKind, context_id: &Text) -> Request {
         let id = record.remote().task_id.clone();
-        match source {
-            Source::Send => Request::Send(send(record, context_id, self.policy.mode != Mode::Blocking)),
-            Source::SendStream => Request::SendStreaming(send(record, context_id, false)),
-            Source::Subscription => Request::Subscribe(Subscribe { id, ..Subscribe::default() }),
-            Source::Poll => {
+        match call_kind {
+            CallKind::Send => Request::Send(send(record, context_id, self.policy.mode != Mode::Blocking)),
+            CallKind::SendStream => Request::SendStreaming(send(record, context_id, false)),
+            CallKind::Subscription => Request::Subscribe(Subscribe { id, ..Subscribe::default() }),
+            CallKind::Poll => {
                 let history_length = self.wants_history().then_some(LAST_MESSAGES);
                 Request::GetTask(GetTask { id, history_length, ..GetTask::default() })
             }
-            Source::Cancel => {
+            CallKind::Cancel => {
                 let metadata = match record.cancel() {
                     Cancel::Wished(metadata) => metadata.clone(),
                     Cancel::No | Cancel::Owed => None,

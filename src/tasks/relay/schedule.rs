@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Mode, NEVER, Relay, is_named};
 use crate::a2a::TaskState;
-use crate::tasks::{Cancel, Change, Delivery, Draft, Observation, Reason, Record, Source};
+use crate::tasks::{CallKind, Cancel, Change, Delivery, Draft, Observation, Reason, Record};
 use crate::units::{Span, Timestamp};
 
 /// How long a task that ended here is watched, to learn its id or how it ended at the agent.
@@ -52,7 +52,7 @@ impl Relay {
     }
 
     pub(super) fn next_cancel(&self, record: &Record) -> Timestamp {
-        if self.is_cancelling(record) && self.aside != Some(Source::Cancel) { self.cancel_at } else { NEVER }
+        if self.is_cancelling(record) && self.control_call != Some(CallKind::Cancel) { self.cancel_at } else { NEVER }
     }
 
     pub(super) fn next_send(&self, record: &Record) -> Timestamp {
@@ -71,7 +71,11 @@ impl Relay {
             TaskState::InputRequired => self.policy.mode == Mode::Blocking && self.cancel_answered_at.is_none(),
             _ => false,
         };
-        if pointless || !is_named(record) || self.aside.is_some() || self.is_sending() { NEVER } else { self.watch_at }
+        if pointless || !is_named(record) || self.control_call.is_some() || self.is_sending() {
+            NEVER
+        } else {
+            self.watch_at
+        }
     }
 
     /// When the task runs out of time; once it has ended, when the gateway stops caring.

@@ -28,7 +28,7 @@ enum Move {
         last: bool,
     },
     Status(TaskState),
-    /// The call on the line, or the aside, reaches the agent.
+    /// The primary call or the control call reaches the agent.
     Arrive(Lane),
     /// The next thing that the agent sent on it reaches the gateway.
     Deliver(Lane),
@@ -42,8 +42,8 @@ enum Move {
 
 #[derive(Clone, Copy, Debug)]
 enum Lane {
-    Line,
-    Aside,
+    Primary,
+    Control,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +59,7 @@ struct Habits {
 }
 
 struct Call {
-    source: Source,
+    kind: CallKind,
     arrived: bool,
     /// The agent still writes events to it.
     listening: bool,
@@ -96,8 +96,8 @@ struct World {
     draft: Draft,
     relay: Relay,
     log: Vec<Arc<Entry>>,
-    line: Option<Call>,
-    aside: Option<Call>,
+    primary_call: Option<Call>,
+    control_call: Option<Call>,
     /// The agent's side: its status once it has a task, its artifacts, and the messages it took.
     status: Option<TaskStatus>,
     artifacts: Map<Artifact>,
@@ -129,8 +129,9 @@ impl World {
         let now = Timestamp(1_000_000);
         let mut draft = Draft::create(brief(TaskId(uuid::Uuid::nil()), "billing"), turn(), now);
         let relay = relay(&mut draft, habits, now);
-        let (log, line, aside, status, artifacts, received, counter) = Default::default();
-        let mut world = Self { habits, now, draft, relay, log, line, aside, status, artifacts, received, counter };
+        let (log, primary_call, control_call, status, artifacts, received, counter) = Default::default();
+        let mut world =
+            Self { habits, now, draft, relay, log, primary_call, control_call, status, artifacts, received, counter };
         world.settle();
         world
     }
@@ -138,12 +139,12 @@ impl World {
     /// What a driver does: advance, commit, act.
     fn settle(&mut self) {
         while let Some(action) = self.relay.advance(&mut self.draft, self.now, &Clearance::Go) {
-            let call = |source| Some(Call { source, arrived: false, listening: false, sent: VecDeque::new() });
+            let call = |kind| Some(Call { kind, arrived: false, listening: false, sent: VecDeque::new() });
             match action {
-                Action::HangUp => self.line = None,
-                Action::Forget => self.aside = None,
-                Action::Call(source @ (Source::Poll | Source::Cancel)) => self.aside = call(source),
-                Action::Call(source) => self.line = call(source),
+                Action::DropPrimaryCall => self.primary_call = None,
+                Action::DropControlCall => self.control_call = None,
+                Action::Call(call_kind @ (CallKind::Poll | CallKind::Cancel)) => self.control_call = call(call_kind),
+                Action::Call(call_kind) => self.primary_call = call(call_kind),
             }
         }
         self.log.extend(self.draft.committed());
@@ -169,8 +170,8 @@ impl World {
     fn emit(&mut self, event: Event) {
         let settled = event.status().is_some_and(|status| status.state.is_settled());
         let snapshot = self.snapshot();
-        let Some(call) = self.line.as_mut().filter(|call| call.listening) else { return };
-        if call.source != Source::Send {
+        let Some(call) = self.primary_call.as_mut().filter(|call| call.listening) else { return };
+        if call.kind != CallKind::Send {
             call.sent.push_back(Ok(event));
         } else if settled {
             call.sent.push_back(snapshot);
@@ -186,49 +187,51 @@ impl World {
 
     fn lane(&mut self, lane: Lane) -> &mut Option<Call> {
         match lane {
-            Lane::Line => &mut self.line,
-            Lane::Aside => &mut self.aside,
+            Lane::Primary => &mut self.primary_call,
+            Lane::Control => &mut self.control_call,
         }
     }
 
     fn arrive(&mut self, lane: Lane) {
-        let Some(source) = self.lane(lane).as_ref().filter(|call| !call.arrived).map(|call| call.source) else {
+        let Some(call_kind) = self.lane(lane).as_ref().filter(|call| !call.arrived).map(|call| call.kind) else {
             return;
         };
         let refuse = |kind| (Some(Err(Failure::Refused(Error::new(kind, "no")))), false);
         let over = self.agent_state().is_some_and(TaskState::is_terminal);
-        let (answer, listening) = match source {
-            Source::SendStream | Source::Subscription if !self.habits.streams => {
+        let (answer, listening) = match call_kind {
+            CallKind::SendStream | CallKind::Subscription if !self.habits.streams => {
                 refuse(ErrorKind::UnsupportedOperation)
             }
-            Source::Send | Source::SendStream | Source::Subscription if over => refuse(ErrorKind::UnsupportedOperation),
-            Source::Send | Source::SendStream => {
+            CallKind::Send | CallKind::SendStream | CallKind::Subscription if over => {
+                refuse(ErrorKind::UnsupportedOperation)
+            }
+            CallKind::Send | CallKind::SendStream => {
                 let record = self.draft.record();
                 let message_id = record.upstream_message_id(record.pending_turns()[0].turn());
                 assert!(self.received.iter().all(|seen| seen.message_id != message_id), "a message was sent twice");
                 self.received.push(Message { message_id, role: Role::User, ..Message::default() });
-                let bare = source == Source::SendStream && self.status.is_some() && !self.habits.snapshots;
+                let bare = call_kind == CallKind::SendStream && self.status.is_some() && !self.habits.snapshots;
                 // As with the official SDKs, the answer to a follow-up still shows the question.
                 self.status.get_or_insert(TaskStatus::new(TaskState::Submitted, None));
                 let (snapshot, blocks) = (self.snapshot(), self.relay.mode() == Mode::Blocking);
                 self.status = Some(TaskStatus::new(TaskState::Working, None));
-                ((!blocks && !bare).then_some(snapshot), blocks || source == Source::SendStream)
+                ((!blocks && !bare).then_some(snapshot), blocks || call_kind == CallKind::SendStream)
             }
-            Source::Subscription => (self.habits.snapshots.then(|| self.snapshot()), true),
-            Source::Cancel if over || !self.habits.cancels => refuse(ErrorKind::TaskNotCancelable),
-            Source::Cancel => {
+            CallKind::Subscription => (self.habits.snapshots.then(|| self.snapshot()), true),
+            CallKind::Cancel if over || !self.habits.cancels => refuse(ErrorKind::TaskNotCancelable),
+            CallKind::Cancel => {
                 self.set_status(TaskState::Canceled);
                 (Some(self.snapshot()), false)
             }
-            Source::Poll => (Some(self.snapshot()), false),
+            CallKind::Poll => (Some(self.snapshot()), false),
         };
-        *self.lane(lane) = Some(Call { source, arrived: true, listening, sent: answer.into_iter().collect() });
+        *self.lane(lane) = Some(Call { kind: call_kind, arrived: true, listening, sent: answer.into_iter().collect() });
     }
 
     fn deliver(&mut self, lane: Lane) {
         let Some(call) = self.lane(lane).as_mut().filter(|call| call.arrived) else { return };
-        let (source, listening, next) = (call.source, call.listening, call.sent.pop_front());
-        let streams = matches!(source, Source::SendStream | Source::Subscription);
+        let (call_kind, listening, next) = (call.kind, call.listening, call.sent.pop_front());
+        let streams = matches!(call_kind, CallKind::SendStream | CallKind::Subscription);
         if next.is_none() && listening {
             return;
         }
@@ -236,8 +239,8 @@ impl World {
             *self.lane(lane) = None;
         }
         match next {
-            Some(Ok(event)) => self.relay.event(&mut self.draft, source, event, Vec::new(), self.now),
-            Some(Err(failure)) => self.relay.failure(&mut self.draft, source, failure, self.now),
+            Some(Ok(event)) => self.relay.event(&mut self.draft, call_kind, event, Vec::new(), self.now),
+            Some(Err(failure)) => self.relay.failure(&mut self.draft, call_kind, failure, self.now),
             None => self.relay.closed(&mut self.draft, self.now),
         }
     }
@@ -267,14 +270,14 @@ impl World {
                 if let Some(call) = self.lane(lane).take() {
                     let failure =
                         if call.arrived { Failure::Interrupted("reset".into()) } else { Failure::not_sent("refused") };
-                    self.relay.failure(&mut self.draft, call.source, failure, self.now);
+                    self.relay.failure(&mut self.draft, call.kind, failure, self.now);
                 }
             }
             Move::Cancel => self.draft.obey(Command::Cancel(None), self.now),
             Move::FollowUp => self.draft.obey(Command::FollowUp(Box::new(turn())), self.now),
             Move::Wait(millis) => self.now = self.now + Duration::from_millis(millis),
             Move::Crash => {
-                (self.line, self.aside) = (None, None);
+                (self.primary_call, self.control_call) = (None, None);
                 self.draft = Draft::resume(Record::fold(&self.log).unwrap());
                 self.relay = relay(&mut self.draft, self.habits, self.now);
             }
@@ -288,15 +291,17 @@ impl World {
             if self.relay.is_done(self.draft.record()) {
                 return;
             }
-            for lane in [Lane::Line, Lane::Aside] {
+            for lane in [Lane::Primary, Lane::Control] {
                 self.play(&Move::Arrive(lane));
                 self.play(&Move::Deliver(lane));
             }
             if agent_completes {
                 self.play(&Move::Status(TaskState::Completed));
             }
-            let busy =
-                [&self.line, &self.aside].into_iter().flatten().any(|call| !call.listening || !call.sent.is_empty());
+            let busy = [&self.primary_call, &self.control_call]
+                .into_iter()
+                .flatten()
+                .any(|call| !call.listening || !call.sent.is_empty());
             if !busy && !self.relay.is_done(self.draft.record()) {
                 self.now = self.relay.wake_at(self.draft.record(), self.now);
                 self.settle();
@@ -312,7 +317,7 @@ impl World {
 
 fn moves() -> impl Strategy<Value = Vec<Move>> {
     use TaskState::*;
-    let lane = || prop_oneof![Just(Lane::Line), Just(Lane::Aside)];
+    let lane = || prop_oneof![Just(Lane::Primary), Just(Lane::Control)];
     let state = prop::sample::select(vec![
         Working,
         Working,

@@ -13,8 +13,8 @@ fn after(habits: Habits, moves: &[Move]) -> World {
     world
 }
 
-const SENT: [Move; 2] = [Move::Arrive(Lane::Line), Move::Deliver(Lane::Line)];
-const POLL: [Move; 3] = [Move::Wait(3000), Move::Arrive(Lane::Aside), Move::Deliver(Lane::Aside)];
+const SENT: [Move; 2] = [Move::Arrive(Lane::Primary), Move::Deliver(Lane::Primary)];
+const POLL: [Move; 3] = [Move::Wait(3000), Move::Arrive(Lane::Control), Move::Deliver(Lane::Control)];
 
 fn asked() -> World {
     after(POLLED, &[&SENT[..], &[Move::Status(TaskState::InputRequired)], &POLL].concat())
@@ -33,10 +33,10 @@ impl World {
     }
 
     /// Lets time pass at an agent that keeps no tasks, and so refuses every poll and cancel.
-    fn refuse_asides(&mut self, kind: ErrorKind) {
+    fn refuse_control_calls(&mut self, kind: ErrorKind) {
         for _ in 0..10 {
-            if self.aside.is_some() {
-                self.refuse(Lane::Aside, kind);
+            if self.control_call.is_some() {
+                self.refuse(Lane::Control, kind);
             }
             self.play(&Move::Wait(1000));
         }
@@ -45,14 +45,14 @@ impl World {
 
 /// A blocking send that has come back in `state`.
 fn blocked_until(state: TaskState) -> World {
-    after(BLOCKING, &[Move::Arrive(Lane::Line), Move::Status(state), Move::Deliver(Lane::Line)])
+    after(BLOCKING, &[Move::Arrive(Lane::Primary), Move::Status(state), Move::Deliver(Lane::Primary)])
 }
 
 /// The same, after a bare reply to the answer to its question.
 fn replied(text: &str) -> World {
     let mut world = blocked_until(TaskState::InputRequired);
     world.play(&Move::FollowUp);
-    world.answer(Lane::Line, Ok(Event::Message(Message::new(Role::Agent, vec![Part::text(text)]))));
+    world.answer(Lane::Primary, Ok(Event::Message(Message::new(Role::Agent, vec![Part::text(text)]))));
     world
 }
 
@@ -61,7 +61,7 @@ fn an_unreachable_agent_is_tried_until_the_start_timeout() {
     let mut world = World::new(POLLED);
     let start = world.now;
     while !world.draft.state().is_terminal() {
-        world.play(&Move::Break(Lane::Line));
+        world.play(&Move::Break(Lane::Primary));
         world.play(&Move::Wait(500));
     }
     assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::Unreachable)));
@@ -71,9 +71,9 @@ fn an_unreachable_agent_is_tried_until_the_start_timeout() {
 
 #[test]
 fn a_crash_during_a_send_leaves_its_outcome_unknown() {
-    let world = after(POLLED, &[Move::Arrive(Lane::Line), Move::Crash]);
+    let world = after(POLLED, &[Move::Arrive(Lane::Primary), Move::Crash]);
     assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::OutcomeUnknown)));
-    assert!(world.line.is_none());
+    assert!(world.primary_call.is_none());
 }
 
 #[test]
@@ -128,17 +128,17 @@ fn a_question_without_words_is_new_if_its_time_is() {
 
 #[test]
 fn a_poll_that_the_stream_overtook_takes_no_state_back() {
-    let ask = [Move::Status(TaskState::InputRequired), Move::Deliver(Lane::Line), Move::Deliver(Lane::Line)];
-    let mut world = after(STREAMED, &[&SENT[..], &[Move::Wait(21_000), Move::Arrive(Lane::Aside)], &ask].concat());
-    assert!(world.line.is_none() && world.aside.is_some());
-    world.play(&Move::Deliver(Lane::Aside));
+    let ask = [Move::Status(TaskState::InputRequired), Move::Deliver(Lane::Primary), Move::Deliver(Lane::Primary)];
+    let mut world = after(STREAMED, &[&SENT[..], &[Move::Wait(21_000), Move::Arrive(Lane::Control)], &ask].concat());
+    assert!(world.primary_call.is_none() && world.control_call.is_some());
+    world.play(&Move::Deliver(Lane::Control));
     assert_eq!(world.draft.state(), TaskState::InputRequired);
 }
 
 #[test]
 fn a_snapshot_that_is_too_large_does_not_end_a_task_that_streams() {
     let mut world = after(STREAMED, &[&SENT[..], &[Move::Wait(21_000)]].concat());
-    world.answer(Lane::Aside, Err(Failure::TooLarge("past the limit".into())));
+    world.answer(Lane::Control, Err(Failure::TooLarge("past the limit".into())));
     world.finish(true);
     assert_eq!(world.outcome(), (TaskState::Completed, None));
 }
@@ -147,14 +147,14 @@ fn a_snapshot_that_is_too_large_does_not_end_a_task_that_streams() {
 fn a_refused_turn_does_not_reopen_a_question_that_another_answered() {
     let mut world = asked();
     [&[Move::FollowUp, Move::FollowUp], &SENT[..]].concat().iter().for_each(|step| world.play(step));
-    world.refuse(Lane::Line, ErrorKind::InvalidParams);
+    world.refuse(Lane::Primary, ErrorKind::InvalidParams);
     assert_eq!(world.draft.state(), TaskState::Working);
 }
 
 #[test]
 fn a_cancel_that_comes_before_the_agent_has_stored_its_task_is_tried_again() {
     let mut world = after(POLLED, &[&[Move::Cancel], &SENT[..]].concat());
-    world.refuse(Lane::Aside, ErrorKind::TaskNotFound);
+    world.refuse(Lane::Control, ErrorKind::TaskNotFound);
     world.finish(false);
     assert_eq!(world.outcome(), (TaskState::Canceled, None));
 }
@@ -162,7 +162,7 @@ fn a_cancel_that_comes_before_the_agent_has_stored_its_task_is_tried_again() {
 #[test]
 fn an_agent_that_took_a_cancel_and_worked_on_is_told_again_at_the_deadline() {
     let mut world = after(POLLED, &[&SENT[..], &[Move::Cancel]].concat());
-    world.answer(Lane::Aside, world.snapshot());
+    world.answer(Lane::Control, world.snapshot());
     world.finish(false);
     assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::Deadline)));
     assert_eq!(world.agent_state(), Some(TaskState::Canceled));
@@ -174,7 +174,7 @@ fn refusals_cannot_grow_a_task_past_its_limit() {
     for _ in 0..5_000 {
         if !world.draft.state().is_terminal() {
             world.play(&Move::Cancel);
-            world.refuse(Lane::Aside, ErrorKind::TaskNotCancelable);
+            world.refuse(Lane::Control, ErrorKind::TaskNotCancelable);
         }
     }
     assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::TooLarge)));
@@ -185,7 +185,9 @@ fn attempts_at_a_follow_up_thin_out_while_the_agent_is_down() {
     let mut world = asked();
     world.play(&Move::FollowUp);
     while !world.draft.state().is_terminal() {
-        [Move::Break(Lane::Line), Move::Break(Lane::Aside), Move::Wait(1000)].iter().for_each(|step| world.play(step));
+        [Move::Break(Lane::Primary), Move::Break(Lane::Control), Move::Wait(1000)]
+            .iter()
+            .for_each(|step| world.play(step));
     }
     assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::Deadline)));
     let attempts = world.log.iter().filter(|entry| entry.change == Change::Sending).count();
@@ -196,7 +198,7 @@ fn attempts_at_a_follow_up_thin_out_while_the_agent_is_down() {
 fn a_bare_reply_to_a_follow_up_completes_a_task_that_the_agent_does_not_keep() {
     for kind in [ErrorKind::TaskNotFound, ErrorKind::UnsupportedOperation] {
         let mut world = replied("Ordered");
-        world.refuse_asides(kind);
+        world.refuse_control_calls(kind);
         assert_eq!(world.outcome(), (TaskState::Completed, None), "{kind:?}");
         let record = world.draft.record();
         assert_eq!(record.status_message().unwrap().text(), "Ordered");
@@ -209,14 +211,14 @@ fn a_bare_reply_does_not_complete_a_task_that_the_agent_showed_and_then_lost() {
     let mut world = replied("On it");
     world.status = Some(TaskStatus::new(TaskState::Working, None));
     POLL.iter().for_each(|step| world.play(step));
-    world.refuse_asides(ErrorKind::TaskNotFound);
+    world.refuse_control_calls(ErrorKind::TaskNotFound);
     assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::TaskLost)));
 }
 
 #[test]
 fn a_task_that_the_agent_does_not_keep_can_wait_for_authorisation() {
     let mut world = blocked_until(TaskState::AuthRequired);
-    world.refuse_asides(ErrorKind::TaskNotFound);
+    world.refuse_control_calls(ErrorKind::TaskNotFound);
     assert_eq!(world.outcome(), (TaskState::AuthRequired, None));
     world.play(&Move::FollowUp);
     world.finish(true);
@@ -228,8 +230,8 @@ fn a_task_that_the_agent_does_not_keep_outlasts_a_follow_up_that_has_to_wait() {
     let mut world = blocked_until(TaskState::InputRequired);
     world.play(&Move::FollowUp);
     let busy = Failure::NotSent { cause: "429".into(), retry_after: Some(Duration::from_secs(30)) };
-    world.answer(Lane::Line, Err(busy));
-    world.refuse_asides(ErrorKind::TaskNotFound);
+    world.answer(Lane::Primary, Err(busy));
+    world.refuse_control_calls(ErrorKind::TaskNotFound);
     world.finish(true);
     assert_eq!(world.outcome(), (TaskState::Completed, None));
 }
@@ -238,7 +240,7 @@ fn a_task_that_the_agent_does_not_keep_outlasts_a_follow_up_that_has_to_wait() {
 fn a_waiting_task_that_the_agent_does_not_keep_can_be_canceled() {
     let mut world = blocked_until(TaskState::InputRequired);
     world.play(&Move::Cancel);
-    world.refuse_asides(ErrorKind::TaskNotFound);
+    world.refuse_control_calls(ErrorKind::TaskNotFound);
     assert_eq!(world.outcome(), (TaskState::Canceled, None));
 }
 
@@ -246,9 +248,12 @@ fn a_waiting_task_that_the_agent_does_not_keep_can_be_canceled() {
 fn a_task_that_the_agent_does_not_keep_can_be_canceled_while_its_follow_up_waits() {
     let mut world = blocked_until(TaskState::InputRequired);
     world.play(&Move::FollowUp);
-    world.answer(Lane::Line, Err(Failure::NotSent { cause: "429".into(), retry_after: Some(Duration::from_secs(30)) }));
+    world.answer(
+        Lane::Primary,
+        Err(Failure::NotSent { cause: "429".into(), retry_after: Some(Duration::from_secs(30)) }),
+    );
     world.play(&Move::Cancel);
-    world.refuse_asides(ErrorKind::TaskNotFound);
+    world.refuse_control_calls(ErrorKind::TaskNotFound);
     assert_eq!(world.outcome(), (TaskState::Canceled, None));
 }
 
@@ -256,7 +261,7 @@ fn a_task_that_the_agent_does_not_keep_can_be_canceled_while_its_follow_up_waits
 fn a_bare_reply_completes_its_task_after_a_crash_too() {
     let mut world = replied("Ordered");
     world.play(&Move::Crash);
-    world.refuse_asides(ErrorKind::TaskNotFound);
+    world.refuse_control_calls(ErrorKind::TaskNotFound);
     assert_eq!(world.outcome(), (TaskState::Completed, None));
 }
 
@@ -264,18 +269,18 @@ fn a_bare_reply_completes_its_task_after_a_crash_too() {
 fn one_missed_poll_does_not_let_a_bare_reply_complete_a_task() {
     let mut world = replied("On it");
     world.play(&Move::Wait(1000));
-    world.refuse(Lane::Aside, ErrorKind::TaskNotFound);
+    world.refuse(Lane::Control, ErrorKind::TaskNotFound);
     assert_eq!(world.outcome(), (TaskState::Working, None));
 }
 
 #[test]
 fn a_bare_reply_that_breaks_the_contract_is_not_stored_even_after_good_output() {
     let (chunk, ask) = (Move::Chunk { artifact: 0, append: false, last: true }, Move::Status(TaskState::InputRequired));
-    let moves = [Move::Arrive(Lane::Line), chunk, ask, Move::Deliver(Lane::Line), Move::FollowUp];
+    let moves = [Move::Arrive(Lane::Primary), chunk, ask, Move::Deliver(Lane::Primary), Move::FollowUp];
     let mut world = after(Habits { screened: true, ..BLOCKING }, &moves);
     let reply = Message::new(Role::Agent, vec![Part::text("forbidden")]);
-    world.answer(Lane::Line, Ok(Event::Message(reply.clone())));
-    world.refuse_asides(ErrorKind::TaskNotFound);
+    world.answer(Lane::Primary, Ok(Event::Message(reply.clone())));
+    world.refuse_control_calls(ErrorKind::TaskNotFound);
     assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::ContractViolated)));
     assert!(world.log.iter().all(|entry| entry.change.message() != Some(&reply)));
 }
@@ -284,7 +289,7 @@ fn a_bare_reply_that_breaks_the_contract_is_not_stored_even_after_good_output() 
 fn after_stream_error() -> World {
     let mut world = after(STREAMED, &SENT);
     world.habits.streams = false;
-    world.refuse(Lane::Line, ErrorKind::Internal);
+    world.refuse(Lane::Primary, ErrorKind::Internal);
     world
 }
 
@@ -300,7 +305,8 @@ fn an_error_in_a_stream_fails_a_task_only_if_that_stands_still() {
     for step in 0..10 {
         let note = Message::new(Role::Agent, vec![Part::text(format!("{step} of 10"))]);
         moving.status = Some(TaskStatus::new(TaskState::Working, Some(note)));
-        let round = [Lane::Aside, Lane::Line].into_iter().flat_map(|lane| [Move::Arrive(lane), Move::Deliver(lane)]);
+        let round =
+            [Lane::Control, Lane::Primary].into_iter().flat_map(|lane| [Move::Arrive(lane), Move::Deliver(lane)]);
         round.chain([Move::Wait(1000)]).for_each(|step| moving.play(&step));
     }
     moving.finish(true);
@@ -311,7 +317,12 @@ fn an_error_in_a_stream_fails_a_task_only_if_that_stands_still() {
 fn a_late_error_gives_away_no_id() {
     let moves = [&SENT[..], &[Move::Status(TaskState::Failed)]].concat();
     let mut world = after(STREAMED, &moves);
-    world.line.as_mut().unwrap().sent.push_back(Err(Failure::Refused(Error::invalid(format!("{REMOTE} broke")))));
+    world
+        .primary_call
+        .as_mut()
+        .unwrap()
+        .sent
+        .push_back(Err(Failure::Refused(Error::invalid(format!("{REMOTE} broke")))));
     world.finish(false);
     let expected = format!("{} broke", world.draft.record().summary().id);
     assert_eq!(world.draft.record().status_message().unwrap().text(), expected);
