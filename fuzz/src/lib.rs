@@ -13,7 +13,7 @@ pub mod units;
 use a2a::tolerant::{self, Place};
 use a2a::{ArtifactUpdate, Error, Event, Json, Operation, Request, Response, StatusUpdate, Task, Version, rest, v03};
 pub use envelope::read_request;
-use tasks::{Change, Entry, Ticket, Turn};
+use tasks::{Change, Entry, IdempotencyKey, Turn};
 
 /// All that `envelope` needs of the server. Errors are not shown here, so they stay whole.
 mod server {
@@ -41,7 +41,12 @@ pub fn translate_request(request: &Request) {
     match request.clone() {
         Request::Send(request) | Request::SendStreaming(request) => {
             let (extensions, sealed_headers) = Default::default();
-            reads_back(Change::Turn(Turn { ticket: Ticket::unique(), request, extensions, sealed_headers }));
+            reads_back(Change::Turn(Turn {
+                idempotency_key: IdempotencyKey::unique(),
+                request,
+                extensions,
+                sealed_headers,
+            }));
         }
         Request::CancelTask(cancel) => reads_back(Change::CancelWished(cancel.metadata)),
         _ => {}

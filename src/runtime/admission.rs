@@ -12,7 +12,7 @@ use super::{Call, Runtime, driver, headers, validity};
 use crate::a2a::{Error, ErrorKind, Message, PushConfig, SendRequest, Text};
 use crate::access::{Permit, Principal};
 use crate::store::{Committed, Filter};
-use crate::tasks::{Brief, Command, Draft, Kind, Lineage, MAX_PENDING_TURNS, Record, TaskId, Ticket, Turn};
+use crate::tasks::{Brief, Command, Draft, IdempotencyKey, Kind, Lineage, MAX_PENDING_TURNS, Record, TaskId, Turn};
 use crate::units::Timestamp;
 
 const MAX_REFERENCES: usize = 100;
@@ -54,9 +54,10 @@ impl Runtime {
         // After all that can be slow, so that no place is held for long, and before all that costs CPU.
         let admitting = self.let_in(request.message.size()).await?;
 
-        let repeat = self.ticket(call, &request);
+        let repeat = self.idempotency_key(call, &request);
         let kind = self.kind_of(&call.agent);
-        let turn = self.turn(&call.agent, kind, repeat.unwrap_or_else(Ticket::unique), request, &call.headers)?;
+        let turn =
+            self.turn(&call.agent, kind, repeat.unwrap_or_else(IdempotencyKey::unique), request, &call.headers)?;
         let opens_context = context_id.is_empty();
         let brief = Brief {
             id,
@@ -92,7 +93,7 @@ impl Runtime {
         webhook: Option<Box<PushConfig>>,
     ) -> Result<Admitted, Error> {
         let (task_id, context_id) = (request.message.task_id.clone(), request.message.context_id.clone());
-        let ticket = self.ticket(call, &request).unwrap_or_else(Ticket::unique);
+        let idempotency_key = self.idempotency_key(call, &request).unwrap_or_else(IdempotencyKey::unique);
         let mut reader = self.own_reader(call, &task_id).await?;
         reader.catch_up();
         let record = reader.record();
@@ -100,13 +101,13 @@ impl Runtime {
             return Err(Error::invalid("message.contextId is not the context of the task"));
         }
         // A repeat sends nothing, so it is answered whatever has become of the agent.
-        let turn = match record.turn_with(ticket, Timestamp::now()) {
+        let turn = match record.turn_with(idempotency_key, Timestamp::now()) {
             Some(first) => record.turns()[first].turn().clone(),
-            None => self.turn(&call.agent, record.brief().kind, ticket, request, &call.headers)?,
+            None => self.turn(&call.agent, record.brief().kind, idempotency_key, request, &call.headers)?,
         };
         if let Some(config) = webhook {
             let webhook = self.set_webhook(&mut reader, *config, call.version).await?;
-            if reader.record().turn_with(ticket, Timestamp::now()).is_some() {
+            if reader.record().turn_with(idempotency_key, Timestamp::now()).is_some() {
                 self.tell_after_repeat(&mut reader, webhook).await?;
             }
         }
@@ -125,7 +126,7 @@ impl Runtime {
         headers: &http::HeaderMap,
     ) -> Result<Box<Reader>, Error> {
         let kind = self.kind_of(agent);
-        let turn = self.turn(agent, kind, Ticket::unique(), request, headers)?;
+        let turn = self.turn(agent, kind, IdempotencyKey::unique(), request, headers)?;
         let brief = Brief {
             id,
             owner: flow.owner.clone(),
@@ -163,7 +164,7 @@ impl Runtime {
     async fn launch(
         &self,
         draft: Box<Draft>,
-        repeat: Option<Ticket>,
+        repeat: Option<IdempotencyKey>,
         principal: Option<&Principal>,
         admitting: Option<OwnedSemaphorePermit>,
     ) -> Result<Box<Reader>, Error> {
@@ -176,8 +177,8 @@ impl Runtime {
             (Ok(room), _) => room,
             (Err(error), None) => return Err(error),
             // A repeat does no new work, so it needs no room.
-            (Err(error), Some(ticket)) => {
-                let first = Box::pin(self.store().repeated(ticket)).await?.ok_or(error)?;
+            (Err(error), Some(idempotency_key)) => {
+                let first = Box::pin(self.store().repeated(idempotency_key)).await?.ok_or(error)?;
                 return Box::pin(self.first_task(first)).await;
             }
         };
@@ -228,10 +229,10 @@ impl Runtime {
 
     /// Queues a turn, unless it repeats one.
     pub(super) async fn follow_up(&self, mut reader: Box<Reader>, turn: Turn) -> Result<Admitted, Error> {
-        let (ticket, size, now) = (turn.ticket, turn.request.message.size(), Timestamp::now());
+        let (idempotency_key, size, now) = (turn.idempotency_key, turn.request.message.size(), Timestamp::now());
         let outcome = |record: &Record| {
             let state = record.summary().state;
-            match record.turn_with(ticket, now) {
+            match record.turn_with(idempotency_key, now) {
                 Some(number) => Some(Ok(number)),
                 None if state.is_terminal() => Some(Err(Error::new(
                     ErrorKind::UnsupportedOperation,

@@ -121,7 +121,7 @@ impl Purse {
             }
             return Ok(if learns && cost.is_none() { Admission::CostUnknown } else { Admission::Reserved });
         }
-        if let Some(first) = self.store.repeated(record.turns()[0].turn().ticket).await? {
+        if let Some(first) = self.store.repeated(record.turns()[0].turn().idempotency_key).await? {
             return Ok(Admission::Repeat(first));
         }
         let midnight = Timestamp((day(task.id) + 1) * DAY_MS).since(Timestamp::now());

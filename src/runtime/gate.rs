@@ -21,6 +21,9 @@ pub(super) struct Gate {
     health: Arc<Mutex<Health>>,
 }
 
+/// Counts a waiting task against the agent's `queue`.
+type QueuePermit = OwnedSemaphorePermit;
+
 #[derive(Default)]
 struct Health {
     /// Tasks in a row that got no usable answer.
@@ -83,16 +86,16 @@ impl Gate {
             return Ok(Seat { gate: self.clone(), place: Place::Seated { _permit: Some(permit) } });
         }
         match self.queue.clone().try_acquire_owned() {
-            Ok(ticket) => Ok(self.enqueue(Some(ticket))),
+            Ok(queue_permit) => Ok(self.enqueue(Some(queue_permit))),
             Err(_) => Err(unavailable("is busy, and its queue is full").retry_after(std::time::Duration::from_secs(1))),
         }
     }
 
-    /// Queues a task. One that was accepted before a restart needs no ticket.
-    pub fn enqueue(self: &Arc<Self>, ticket: Option<OwnedSemaphorePermit>) -> Seat {
+    /// Queues a task. One that was accepted before a restart needs no queue permit, so a full queue does not refuse it.
+    pub fn enqueue(self: &Arc<Self>, queue_permit: Option<QueuePermit>) -> Seat {
         let (seats, counted) = (self.seats.clone(), telemetry::queued(&self.name));
         let turn = async move {
-            let _waiting = (ticket, counted);
+            let _waiting = (queue_permit, counted);
             seats.acquire_owned().await.ok()
         };
         Seat { gate: self.clone(), place: Place::Queued(Box::pin(turn)) }

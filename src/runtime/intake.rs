@@ -1,14 +1,16 @@
-//! What is made of a caller's message before it is recorded: its ticket and its stored form.
+//! What is made of a caller's message before it is recorded: its idempotency key and its stored form.
 
 use super::{Call, Runtime, headers};
 use crate::a2a::{Content, Error, ErrorKind, Extra, Json, SendConfiguration, SendRequest, Text, extensions};
-use crate::tasks::{Kind, Ticket, Turn};
+use crate::tasks::{IdempotencyKey, Kind, Turn};
 
 impl Runtime {
-    /// The ticket by which a repeat of this send is known, unless the caller's are not looked for.
-    pub(super) fn ticket(&self, call: &Call, request: &SendRequest) -> Option<Ticket> {
+    /// The idempotency key by which a repeat of this send is known, unless the caller's are not looked for.
+    pub(super) fn idempotency_key(&self, call: &Call, request: &SendRequest) -> Option<IdempotencyKey> {
         let principal = &call.principal;
-        self.access().detects_repeats(principal).then(|| ticket(&principal.owner().principal, &call.agent, request))
+        self.access()
+            .detects_repeats(principal)
+            .then(|| idempotency_key(&principal.owner().principal, &call.agent, request))
     }
 
     /// A message as it is stored for a task of this `kind` at `agent`: cut by its `request_view`, and
@@ -19,7 +21,7 @@ impl Runtime {
         &self,
         agent: &str,
         kind: Kind,
-        ticket: Ticket,
+        idempotency_key: IdempotencyKey,
         mut request: SendRequest,
         headers: &http::HeaderMap,
     ) -> Result<Turn, Error> {
@@ -57,12 +59,12 @@ impl Runtime {
         });
         request.configuration = SendConfiguration { accepted_output_modes, extra, ..SendConfiguration::default() };
         (request.tenant, request.message.task_id, request.message.context_id) = Default::default();
-        Ok(Turn { ticket, request, extensions, sealed_headers })
+        Ok(Turn { idempotency_key, request, extensions, sealed_headers })
     }
 }
 
 /// What makes two sends the same: the principal, the agent, the ids and the content.
-fn ticket(principal: &str, agent: &str, request: &SendRequest) -> Ticket {
+fn idempotency_key(principal: &str, agent: &str, request: &SendRequest) -> IdempotencyKey {
     fn json(json: &Option<Json>) -> &str {
         json.as_ref().map_or("", Json::get)
     }
@@ -86,5 +88,5 @@ fn ticket(principal: &str, agent: &str, request: &SendRequest) -> Ticket {
         });
         fields.extend([&part.filename, &part.media_type, json(&part.metadata)].into_iter().chain(unknown(&part.extra)));
     }
-    Ticket::of(&fields)
+    IdempotencyKey::of(&fields)
 }

@@ -11,7 +11,7 @@ use super::slot::Slot;
 use crate::a2a::Error;
 use crate::access::Permit;
 use crate::store::{Commit, Committed, StoreError};
-use crate::tasks::{Draft, PostedCommand, Record, Ticket};
+use crate::tasks::{Draft, IdempotencyKey, PostedCommand, Record};
 use crate::telemetry;
 use crate::units::Timestamp;
 
@@ -24,7 +24,7 @@ pub(super) struct Halt;
 
 /// What a new task's first commit needs, and who waits for it.
 pub(super) struct Birth {
-    pub repeat: Option<Ticket>,
+    pub repeat: Option<IdempotencyKey>,
     pub outcome: oneshot::Sender<Result<Committed, Error>>,
     /// Counts the task against `limits.admitting`.
     pub _admitting: Option<OwnedSemaphorePermit>,

@@ -47,7 +47,7 @@ use crate::config::{self, Config};
 use crate::directory::Directory;
 use crate::keys::GatewayKey;
 use crate::store::{Store, StoreError};
-use crate::tasks::{Record, TaskId, Ticket};
+use crate::tasks::{Digest, Record, TaskId};
 use crate::verifier::Verifier;
 use crate::{push, upstream};
 
@@ -81,7 +81,7 @@ struct Inner {
     finished: Cache<TaskId, Arc<Record>, query::BySize>,
     /// Counts changes to finished tasks, so that a read which raced one is not cached.
     finished_changes: AtomicU64,
-    contexts: Cache<Ticket, Text>,
+    contexts: Cache<Digest, Text>,
     stopping: AtomicBool,
     /// No task is driven any more.
     idle: Notify,

@@ -3,7 +3,7 @@
 use super::reader::Reader;
 use super::{Call, Runtime};
 use crate::a2a::{Error, ErrorKind, Json, ListPushConfigs, PushConfig, PushConfigId, PushConfigPage, Text, Version};
-use crate::tasks::{Command, MAX_WEBHOOKS, Record, TaskId, Ticket, Webhook, WebhookChange, is_usable_id};
+use crate::tasks::{Command, Digest, MAX_WEBHOOKS, Record, TaskId, Webhook, WebhookChange, is_usable_id};
 
 /// The most that a config may take as JSON.
 const MAX_SIZE: usize = 32 * 1024;
@@ -30,7 +30,7 @@ impl Runtime {
             config.id = if version == Version::V03 {
                 task.text()
             } else {
-                Ticket::of(&[task.0.as_bytes().as_slice(), config.url.as_bytes()]).text()
+                Digest::of(&[task.0.as_bytes().as_slice(), config.url.as_bytes()]).text()
             };
         }
         let json = Json::of(&config);

@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use super::Result;
 use super::sql::{Row, Sql, sql};
 use crate::a2a::Json;
-use crate::tasks::{Summary, TaskId, Ticket};
+use crate::tasks::{IdempotencyKey, Summary, TaskId};
 use crate::units::Timestamp;
 
 /// One commit, ready for the log.
@@ -16,7 +16,7 @@ pub(super) struct Write {
     pub seq: u64,
     /// The entries, as a JSON array.
     pub body: Vec<u8>,
-    pub ticket: Option<Ticket>,
+    pub idempotency_key: Option<IdempotencyKey>,
 }
 
 /// One commit, read back.
@@ -60,16 +60,16 @@ pub(super) trait Backend: Send + Sync {
     /// Runs statements in one transaction, and returns the rows of the last.
     async fn execute(&self, statements: Vec<Sql>, durability: Durability) -> Result<Vec<Row>>;
 
-    /// Stores a group, in which no task or ticket comes twice, with one sync. Says which writes
-    /// were stored: the others had the wrong version, no lease, or a ticket that is taken.
+    /// Stores a group, in which no task or idempotency key comes twice, with one sync. Says which writes
+    /// were stored: the others had the wrong version, no lease, or an idempotency key that is taken.
     async fn append(&self, group: Vec<Write>) -> Result<Vec<bool>>;
 
     /// A task's commits, oldest first, from the one that holds entry `from`, or the last if none does.
     /// Empty if there is no such task.
     async fn log(&self, id: TaskId, from: u64) -> Result<Vec<Chunk>>;
 
-    /// The task that a send with this ticket would repeat.
-    async fn repeated(&self, ticket: Ticket) -> Result<Option<TaskId>>;
+    /// The task that a send with this idempotency key would repeat.
+    async fn repeated(&self, idempotency_key: IdempotencyKey) -> Result<Option<TaskId>>;
 
     /// Brings the catalog up to date with every commit that has returned, for the tasks that matter.
     async fn settle(&self, _matters: &(dyn for<'a> Fn(&'a Summary) -> bool + Sync)) -> Result<()> {

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::sync::Arc;
 
 use crate::a2a::{Json, TaskState, Text};
-use crate::tasks::{Entry, Reason, Summary, TaskId, Ticket};
+use crate::tasks::{Entry, IdempotencyKey, Reason, Summary, TaskId};
 use crate::units::Timestamp;
 
 /// Why the store did not do what was asked.
@@ -47,9 +47,9 @@ pub struct Commit<'a> {
     pub summary: &'a Summary,
     /// Never empty. The commit expects the version just before the first; `seq` 1 makes the task.
     pub entries: &'a [Arc<Entry>],
-    /// With a new task: make it only if no send with this ticket made one within
+    /// With a new task: make it only if no send with this idempotency key made one within
     /// [`REPEAT_WINDOW`](crate::tasks::REPEAT_WINDOW), not counting those that ended `undelivered`.
-    pub repeat: Option<Ticket>,
+    pub repeat: Option<IdempotencyKey>,
 }
 
 /// How a commit ended.

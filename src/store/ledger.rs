@@ -7,7 +7,7 @@ use foldhash::fast::RandomState;
 use super::activity::{GRAINS, latency_bin};
 use super::sql::{Sql, sql};
 use crate::a2a::{TaskState, Text};
-use crate::tasks::{Kind, Reason, Summary, Ticket};
+use crate::tasks::{Digest, Kind, Reason, Summary};
 
 /// What the tasks of one class have in common.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -84,7 +84,7 @@ impl Ledger {
             reason: task.reason,
         };
         *self.ids.entry(class).or_insert_with_key(|class| {
-            let hash = Ticket::of(&[
+            let hash = Digest::of(&[
                 &self.salt.to_le_bytes(),
                 class.caller.as_bytes(),
                 class.principal.as_bytes(),

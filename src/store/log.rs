@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use super::backend::{Chunk, Write};
 use super::writer::Job;
 use super::{Commit, Committed, Result, Store, StoreError, bounded};
-use crate::tasks::{Change, Entry, TaskId, Ticket};
+use crate::tasks::{Change, Entry, IdempotencyKey, TaskId};
 
 impl Store {
     /// Stores entries durably, in a group with every other commit that waits. It needs the right
@@ -27,7 +27,7 @@ impl Store {
         let (stored, answer) = oneshot::channel();
         let (seq, body) = (first_seq(commit), encode(commit.entries));
         let summary = Box::new(commit.summary.clone());
-        let write = Write { summary, seq, body, ticket: commit.repeat.filter(|_| seq == 1) };
+        let write = Write { summary, seq, body, idempotency_key: commit.repeat.filter(|_| seq == 1) };
         let _ = self.0.queue.send(Job { write, stored });
         async { answer.await.unwrap_or_else(|_| Err(StoreError::Unavailable("it is closed".into()))) }
     }
@@ -37,14 +37,14 @@ impl Store {
             let log = bounded(self.backend().log(commit.summary.id, first_seq(&commit))).await?;
             match (log.first(), commit.repeat.filter(|_| first_seq(&commit) == 1)) {
                 (Some(chunk), _) if chunk.ours && chunk.body == encode(commit.entries) => return Ok(Committed::Done),
-                (None, Some(ticket)) => {
-                    if let Some(first) = self.repeated(ticket).await? {
+                (None, Some(idempotency_key)) => {
+                    if let Some(first) = self.repeated(idempotency_key).await? {
                         return Ok(Committed::Repeat(first));
                     }
                 }
                 _ => return Err(StoreError::Conflict),
             }
-            // The task that held the ticket has just given it up.
+            // The task that held the idempotency key has just given it up.
             if self.submit(&commit).await? {
                 return Ok(Committed::Done);
             }
@@ -52,9 +52,9 @@ impl Store {
         Err(StoreError::Conflict)
     }
 
-    /// The task that a send with this ticket would repeat.
-    pub async fn repeated(&self, ticket: Ticket) -> Result<Option<TaskId>> {
-        bounded(self.backend().repeated(ticket)).await
+    /// The task that a send with this idempotency key would repeat.
+    pub async fn repeated(&self, idempotency_key: IdempotencyKey) -> Result<Option<TaskId>> {
+        bounded(self.backend().repeated(idempotency_key)).await
     }
 
     /// A task's entries after `seq`; `None` if there is no such task.

@@ -91,7 +91,9 @@ impl Core {
         let (mut group, mut waiting) = (Vec::with_capacity(expected), Vec::with_capacity(expected));
         let (mut twins, mut bytes) = (Vec::new(), 0);
         for Job { write, stored } in std::iter::once(first).chain(std::iter::from_fn(|| queue.try_recv().ok())) {
-            if seen.insert(write.summary.id.0) && write.ticket.is_none_or(|ticket| seen.insert(ticket.0)) {
+            if seen.insert(write.summary.id.0)
+                && write.idempotency_key.is_none_or(|idempotency_key| seen.insert(idempotency_key.0))
+            {
                 bytes += write.body.len();
                 group.push(write);
                 waiting.push(stored);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Brief, Cancel, Change, Delivery, Entry, Reason, Record, Ticket, Turn, TurnRecord, WebhookChange};
+use super::{Brief, Cancel, Change, Delivery, Entry, IdempotencyKey, Reason, Record, Turn, TurnRecord, WebhookChange};
 use crate::a2a::{Json, MAX_ITEMS, Message, Part, Role, StatusUpdate, TaskState, TaskStatus, Text};
 use crate::units::Timestamp;
 
@@ -186,7 +186,9 @@ impl Draft {
         let record = &self.record;
         match command {
             Command::FollowUp(turn) => {
-                if record.turn_with(turn.ticket, now).is_none() && record.pending_turns().len() < MAX_PENDING_TURNS {
+                if record.turn_with(turn.idempotency_key, now).is_none()
+                    && record.pending_turns().len() < MAX_PENDING_TURNS
+                {
                     self.write(Change::Turn(*turn), now);
                 }
             }
@@ -211,11 +213,13 @@ impl Draft {
 }
 
 impl Record {
-    /// The number of the turn that a message with this ticket would repeat. A refused one may be
+    /// The number of the turn that a message with this idempotency key would repeat. A refused one may be
     /// sent again.
-    pub fn turn_with(&self, ticket: Ticket, now: Timestamp) -> Option<usize> {
+    pub fn turn_with(&self, idempotency_key: IdempotencyKey, now: Timestamp) -> Option<usize> {
         self.turns().iter().rposition(|turn: &TurnRecord| {
-            turn.turn().ticket == ticket && turn.delivery != Delivery::Refused && now.since(turn.at()) < REPEAT_WINDOW
+            turn.turn().idempotency_key == idempotency_key
+                && turn.delivery != Delivery::Refused
+                && now.since(turn.at()) < REPEAT_WINDOW
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Reason, TaskId, Ticket, Trace};
+use super::{IdempotencyKey, Reason, TaskId, Trace};
 use crate::a2a::{ArtifactUpdate, Error, Extra, Json, Message, SendRequest, StatusUpdate, TaskState, Text, Version};
 use crate::units::{Amount, Timestamp};
 
@@ -146,7 +146,8 @@ pub struct Lineage {
 /// A message from the caller, with all that is needed to send it after a restart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Turn {
-    pub ticket: Ticket,
+    #[serde(rename = "ticket")]
+    pub idempotency_key: IdempotencyKey,
     /// Without the caller's webhook and tenant, and cut by the agent's `request_view`.
     pub request: SendRequest,
     /// The extensions that the caller asked for.

@@ -1,6 +1,6 @@
 //! Tasks for the tests of the state machines.
 
-use super::{Brief, Kind, Owner, TaskId, Ticket, Trace, Turn};
+use super::{Brief, IdempotencyKey, Kind, Owner, TaskId, Trace, Turn};
 use crate::a2a::{Message, Part, Role, Text};
 
 /// A caller's own task at a remote agent.
@@ -21,5 +21,5 @@ pub fn brief(id: TaskId, agent: &str) -> Brief {
 /// A message that repeats no other.
 pub fn turn() -> Turn {
     let request = Message::new(Role::User, vec![Part::text("hello")]).into();
-    Turn { ticket: Ticket::unique(), request, extensions: Vec::new(), sealed_headers: Text::default() }
+    Turn { idempotency_key: IdempotencyKey::unique(), request, extensions: Vec::new(), sealed_headers: Text::default() }
 }

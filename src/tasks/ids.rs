@@ -81,17 +81,28 @@ pub fn is_usable_id(id: &str) -> bool {
     id.len() <= 1024 && !id.contains(char::is_control)
 }
 
-/// Names one message of a caller. Two sends with the same ticket are the same send.
+/// Identifies one message of a caller. Two sends with the same key are the same send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Ticket(pub Uuid);
+pub struct IdempotencyKey(pub Uuid);
 
-impl Ticket {
-    /// A ticket that equals no other.
+impl IdempotencyKey {
+    /// A key that equals no other.
     pub fn unique() -> Self {
         Self(Uuid::new_v4())
     }
 
-    /// The ticket of whatever these fields identify.
+    /// The key of the send that these fields identify.
+    pub fn of(fields: &[impl AsRef<[u8]>]) -> Self {
+        Self(Digest::of(fields).0)
+    }
+}
+
+/// A SHA-256 hash of a list of fields, cut to the form of a UUID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Digest(pub Uuid);
+
+impl Digest {
+    /// Hashes each field with its length, so that different lists never give the same input.
     pub fn of(fields: &[impl AsRef<[u8]>]) -> Self {
         let mut hash = digest::Context::new(&digest::SHA256);
         for field in fields.iter().map(AsRef::as_ref) {
@@ -103,7 +114,7 @@ impl Ticket {
         Self(uuid::Builder::from_random_bytes(bytes).into_uuid())
     }
 
-    /// The ticket as a UUID.
+    /// The digest as a UUID.
     pub fn text(self) -> Text {
         text(self.0)
     }

@@ -26,7 +26,7 @@ pub use answer::{
 pub use draft::{Command, Draft, MAX_PENDING_TURNS, MAX_WEBHOOKS, PostedCommand, REPEAT_WINDOW};
 pub use entry::{Brief, CallKind, Change, Entry, Kind, Lineage, Owner, Remote, Turn, Usage, WebhookChange};
 pub use habits::{Habits, Observation};
-pub use ids::{TaskId, Ticket, is_usable_id};
+pub use ids::{Digest, IdempotencyKey, TaskId, is_usable_id};
 pub use reason::Reason;
 pub use record::{Cancel, Record, Webhook};
 pub use relay::{Action, Clearance, Experience, Mode, Policy, Relay};

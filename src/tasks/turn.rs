@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{Change, Entry, Record, Ticket, Turn};
+use super::{Change, Digest, Entry, Record, Turn};
 use crate::a2a::{Error, Message, Text};
 use crate::units::Timestamp;
 
@@ -84,7 +84,7 @@ impl Record {
         let (brief, original) = (self.brief(), &turn.request.message.message_id);
         let alone = brief.owner.anonymous || brief.lineage.is_some();
         let task: &[u8] = if alone { brief.id.0.as_bytes() } else { &[] };
-        let derived = Ticket::of(&[b"message".as_slice(), brief.owner.principal.as_bytes(), task, original.as_bytes()]);
+        let derived = Digest::of(&[b"message".as_slice(), brief.owner.principal.as_bytes(), task, original.as_bytes()]);
         if Uuid::try_parse(original).is_ok() {
             derived.text()
         } else {

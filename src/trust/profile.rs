@@ -13,7 +13,7 @@ use super::record::Terms;
 use super::{Claim, Contract, Tolerance};
 use crate::a2a::card::Skill;
 use crate::a2a::{AgentCard, Interface, Message, Text};
-use crate::tasks::Ticket;
+use crate::tasks::Digest;
 
 /// What an agent claims, and what its operator requires of it.
 #[derive(Debug, Default)]
@@ -163,5 +163,5 @@ fn claims(address: &str, card: &AgentCard, contracts: &IndexMap<Text, Arc<Contra
 
 /// Key order does not count: some servers write their cards' maps in a new order each time.
 fn digest(value: &Value) -> Text {
-    Ticket::of(&[&serde_json_canonicalizer::to_vec(value).unwrap_or_default()]).text()
+    Digest::of(&[&serde_json_canonicalizer::to_vec(value).unwrap_or_default()]).text()
 }

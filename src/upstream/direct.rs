@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{Calls, Client, Context, Events, Heard};
 use crate::a2a::{Event, Failure, Message, SendRequest, Task, Text};
 use crate::tasks::{
-    Action, Brief, CallKind, Change, Clearance, Command, Draft, Experience, Kind, Mode, Owner, Policy, Reason, Record,
-    Relay, Remote, TaskId, Ticket, Trace, Turn,
+    Action, Brief, CallKind, Change, Clearance, Command, Draft, Experience, IdempotencyKey, Kind, Mode, Owner, Policy,
+    Reason, Record, Relay, Remote, TaskId, Trace, Turn,
 };
 use crate::units::Timestamp;
 
@@ -44,7 +44,7 @@ impl DirectTask {
             hops: 0,
         };
         let turn = |request| Turn {
-            ticket: Ticket::unique(),
+            idempotency_key: IdempotencyKey::unique(),
             request,
             extensions: Vec::new(),
             sealed_headers: Text::default(),

@@ -12,7 +12,7 @@ use crate::a2a::{Error, ErrorKind, Part, SendRequest};
 use crate::flows::Child;
 use crate::runtime::reader::Reader;
 use crate::runtime::{Runtime, is_unreadable};
-use crate::tasks::{Brief, Command, Kind, Lineage, Reason, Record, Ticket};
+use crate::tasks::{Brief, Command, IdempotencyKey, Kind, Lineage, Reason, Record};
 
 /// What a branch's task should come to. Its tender works towards that, so repeating one is harmless.
 #[derive(Clone)]
@@ -26,7 +26,7 @@ pub(super) enum Aim {
 /// A caller's message for a branch, not yet cut by the view of the branch's agent.
 #[derive(Clone)]
 pub(super) struct FollowUp {
-    pub ticket: Ticket,
+    pub idempotency_key: IdempotencyKey,
     pub request: SendRequest,
     pub headers: HeaderMap,
 }
@@ -210,8 +210,8 @@ impl Tender {
         let end = |reason, text: &str| Command::End { reason, text: text.into() };
         match aim {
             Aim::Hear(follow_up, turns) if record.turns().len() < turns => {
-                let (FollowUp { ticket, request, headers }, brief) = (*follow_up, record.brief());
-                let turn = match self.runtime.turn(&brief.agent, brief.kind, ticket, request, &headers) {
+                let (FollowUp { idempotency_key, request, headers }, brief) = (*follow_up, record.brief());
+                let turn = match self.runtime.turn(&brief.agent, brief.kind, idempotency_key, request, &headers) {
                     Ok(turn) => Box::new(turn),
                     Err(error) => {
                         self.runtime.command(reader, end(Reason::AgentUnavailable, &error.message), ended).await?;

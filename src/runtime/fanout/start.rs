@@ -11,7 +11,7 @@ use crate::a2a::{Json, Message, Part, Role, SendRequest, Text, Version};
 use crate::flows::{Branch, Child, MAX_DEPTH, MAX_DESCENDANTS, MAX_WIDTH, Require, Step, Wish};
 use crate::runtime::journal::Halt;
 use crate::runtime::{budget, headers};
-use crate::tasks::{Lineage, Reason, TaskId, Ticket, Turn};
+use crate::tasks::{IdempotencyKey, Lineage, Reason, TaskId, Turn};
 use crate::units::Timestamp;
 
 const SKILL: &str = "skillId";
@@ -95,7 +95,7 @@ impl Driver<'_> {
         let said = &self.turn(turn).request;
         let mut request = passed_on(said, said.message.parts.clone(), self.run.branch(branch).0);
         (request.message.task_id, request.message.message_id) = (child.task.text(), said.message.message_id.clone());
-        FollowUp { ticket: Ticket::unique(), request, headers: self.headers(turn) }
+        FollowUp { idempotency_key: IdempotencyKey::unique(), request, headers: self.headers(turn) }
     }
 
     fn turn(&self, turn: usize) -> &Turn {

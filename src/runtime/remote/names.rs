@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use crate::a2a::{Failure, Request, Text};
 use crate::runtime::Runtime;
 use crate::store::Filter;
-use crate::tasks::{Brief, Record, Summary, TaskId, Ticket};
+use crate::tasks::{Brief, Digest, Record, Summary, TaskId};
 
 /// How many of a context's newest tasks are asked for its name at the agent, page by page.
 const PAGES: [usize; 3] = [4, 64, 1024];
@@ -39,7 +39,7 @@ impl Context {
 /// the principal, so that two principals who choose the same id never meet.
 pub(super) async fn context(runtime: &Runtime, brief: &Brief) -> Context {
     let fields = [&brief.owner.principal, &brief.agent, &brief.context_id];
-    let derived = Ticket::of(&fields.map(|field| field.as_bytes()));
+    let derived = Digest::of(&fields.map(|field| field.as_bytes()));
     if let Some(known) = runtime.0.contexts.get(&derived) {
         return Context::Known(known);
     }

@@ -10,7 +10,7 @@ use crate::store::backend::Write;
 use crate::store::catalog::{self, COLUMNS};
 use crate::store::ledger::{Ledger, STATE_BITS};
 use crate::store::sql::{Sql, Value};
-use crate::tasks::{Kind, Reason, Ticket};
+use crate::tasks::{IdempotencyKey, Kind, Reason};
 
 /// What [`STORE`] takes of each commit besides the task's [`COLUMNS`].
 const MORE: [(&str, &str); 11] = [
@@ -79,12 +79,15 @@ static STORE: LazyLock<String> = LazyLock::new(|| {
     )
 });
 
-pub(super) fn ticket_bytes(ticket: Ticket) -> Vec<u8> {
-    ticket.0.into()
+pub(super) fn idempotency_key_bytes(idempotency_key: IdempotencyKey) -> Vec<u8> {
+    idempotency_key.0.into()
 }
 
 /// The values of [`COLUMNS`] and [`MORE`].
-fn encode(Write { summary: task, seq, body, ticket }: Write, ledger: &mut Ledger) -> impl Iterator<Item = Value> {
+fn encode(
+    Write { summary: task, seq, body, idempotency_key }: Write,
+    ledger: &mut Ledger,
+) -> impl Iterator<Item = Value> {
     let more: [Value; MORE.len()] = [
         (&task.owner.caller).into(),
         (&task.owner.principal).into(),
@@ -95,7 +98,7 @@ fn encode(Write { summary: task, seq, body, ticket }: Write, ledger: &mut Ledger
         task.reason.map(Reason::code).into(),
         task.state.is_terminal().then(|| latency_bin(&task)).into(),
         seq.into(),
-        ticket.map(ticket_bytes).into(),
+        idempotency_key.map(idempotency_key_bytes).into(),
         body.into(),
     ];
     catalog::encode(&task, ledger.class(&task)).into_iter().chain(more)

@@ -27,7 +27,7 @@ use super::sql::{Row, Sql, Value, sql};
 use super::{Result, StoreError, Wake, bounded};
 use crate::a2a::Json;
 use crate::config::File;
-use crate::tasks::{REPEAT_WINDOW, TaskId, Ticket};
+use crate::tasks::{IdempotencyKey, REPEAT_WINDOW, TaskId};
 use crate::units::Timestamp;
 
 /// The advisory lock under which replicas upgrade the schema one at a time.
@@ -131,13 +131,14 @@ impl Backend for Postgres {
             .collect()
     }
 
-    async fn repeated(&self, ticket: Ticket) -> Result<Option<TaskId>> {
-        // A ticket that no longer counts is freed here, for the send that it turned away to try again.
+    async fn repeated(&self, idempotency_key: IdempotencyKey) -> Result<Option<TaskId>> {
+        // An idempotency key that no longer counts is freed here, for the send that it turned away to try again.
         let text =
             "WITH lapsed AS (UPDATE tasks SET ticket = NULL WHERE ticket = ? AND (undelivered = 1 OR created_at < ?))
                     SELECT key, tail FROM tasks WHERE ticket = ? AND undelivered = 0 AND created_at >= ?";
-        let (ticket, oldest) = (group::ticket_bytes(ticket), Timestamp::now() - REPEAT_WINDOW);
-        Ok(task_ids(self.run(&[sql!(text, ticket.clone(), oldest, ticket, oldest)]).await?)?.pop())
+        let (idempotency_key, oldest) =
+            (group::idempotency_key_bytes(idempotency_key), Timestamp::now() - REPEAT_WINDOW);
+        Ok(task_ids(self.run(&[sql!(text, idempotency_key.clone(), oldest, idempotency_key, oldest)]).await?)?.pop())
     }
 
     async fn total_up(&self) -> Result<()> {

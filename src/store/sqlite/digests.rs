@@ -13,20 +13,21 @@ use uuid::Uuid;
 use crate::store::Result;
 use crate::store::backend::Alias;
 use crate::store::catalog::fingerprint;
-use crate::tasks::{Summary, Ticket};
+use crate::tasks::{IdempotencyKey, Summary};
 
 /// As many digests as fit one page of the database.
 const PER_PAGE: usize = 250;
 
-/// A task's key, its ticket, and the fingerprints of its message id and its remote id.
+/// A task's key, its idempotency key, and the fingerprints of its message id and its remote id.
 #[derive(Clone, Copy)]
-pub(super) struct Digest([u8; 32]);
+pub(super) struct TaskDigest([u8; 32]);
 
-impl Digest {
-    pub fn new(task: &Summary, ticket: Option<Ticket>) -> Self {
+impl TaskDigest {
+    pub fn new(task: &Summary, idempotency_key: Option<IdempotencyKey>) -> Self {
         let mut bytes = [0; 32];
         bytes[..8].copy_from_slice(&task.id.key().to_le_bytes());
-        bytes[8..24].copy_from_slice(ticket.map_or(Uuid::nil(), |ticket| ticket.0).as_bytes());
+        bytes[8..24]
+            .copy_from_slice(idempotency_key.map_or(Uuid::nil(), |idempotency_key| idempotency_key.0).as_bytes());
         bytes[24..28].copy_from_slice(&fingerprint(&task.message_id).to_le_bytes());
         bytes[28..].copy_from_slice(&fingerprint(&task.remote.task_id).to_le_bytes());
         Self(bytes)
@@ -40,8 +41,8 @@ impl Digest {
         i64::from_le_bytes(self.field(0))
     }
 
-    pub fn ticket(&self) -> Option<Ticket> {
-        Some(Ticket(Uuid::from_bytes(self.field(8)))).filter(|ticket| !ticket.0.is_nil())
+    pub fn idempotency_key(&self) -> Option<IdempotencyKey> {
+        Some(IdempotencyKey(Uuid::from_bytes(self.field(8)))).filter(|idempotency_key| !idempotency_key.0.is_nil())
     }
 
     fn alias(&self, alias: Alias) -> u32 {
@@ -52,11 +53,11 @@ impl Digest {
     }
 }
 
-fn unpack(body: &[u8]) -> impl Iterator<Item = Digest> {
-    body.as_chunks().0.iter().copied().map(Digest)
+fn unpack(body: &[u8]) -> impl Iterator<Item = TaskDigest> {
+    body.as_chunks().0.iter().copied().map(TaskDigest)
 }
 
-pub(super) fn read(db: &Connection, page: i64) -> Result<Vec<Digest>> {
+pub(super) fn read(db: &Connection, page: i64) -> Result<Vec<TaskDigest>> {
     let mut select = db.prepare_cached("SELECT body FROM digests WHERE page = ?")?;
     let digests = select.query_row([page], |row| Ok(unpack(row.get_ref(0)?.as_blob()?).collect()));
     Ok(digests.optional()?.unwrap_or_default())
@@ -68,7 +69,7 @@ pub(super) fn any_in(db: &Connection, pages: RangeInclusive<i64>) -> Result<bool
 }
 
 /// Shows the pages from `first` on to `visit`, oldest first.
-pub(super) fn scan(db: &Connection, first: i64, mut visit: impl FnMut(i64, Digest)) -> Result<()> {
+pub(super) fn scan(db: &Connection, first: i64, mut visit: impl FnMut(i64, TaskDigest)) -> Result<()> {
     let mut select = db.prepare_cached("SELECT page, body FROM digests WHERE page >= ? ORDER BY page")?;
     let pages = select.query_map([first], |row| {
         let page = row.get(0)?;
@@ -88,7 +89,7 @@ pub(super) fn locate(db: &Connection, alias: Alias, wanted: u32) -> Result<Vec<i
 /// The pages that one transaction changes.
 pub(super) struct Pages<'a> {
     db: &'a Connection,
-    changed: BTreeMap<i64, Vec<Digest>>,
+    changed: BTreeMap<i64, Vec<TaskDigest>>,
     /// Where new digests go.
     last: i64,
 }
@@ -98,7 +99,7 @@ impl<'a> Pages<'a> {
         Self { db, changed: BTreeMap::new(), last }
     }
 
-    fn page(&mut self, page: i64) -> Result<&mut Vec<Digest>> {
+    fn page(&mut self, page: i64) -> Result<&mut Vec<TaskDigest>> {
         Ok(match self.changed.entry(page) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(read(self.db, page)?),
@@ -106,7 +107,7 @@ impl<'a> Pages<'a> {
     }
 
     /// Adds a digest, and returns its page.
-    pub fn add(&mut self, digest: Digest) -> Result<i64> {
+    pub fn add(&mut self, digest: TaskDigest) -> Result<i64> {
         self.last += i64::from(self.page(self.last)?.len() >= PER_PAGE);
         self.page(self.last)?.push(digest);
         Ok(self.last)
@@ -114,7 +115,7 @@ impl<'a> Pages<'a> {
 
     pub fn update(&mut self, page: i64, task: &Summary) -> Result<()> {
         if let Some(digest) = self.page(page)?.iter_mut().find(|digest| digest.key() == task.id.key()) {
-            *digest = Digest::new(task, digest.ticket());
+            *digest = TaskDigest::new(task, digest.idempotency_key());
         }
         Ok(())
     }

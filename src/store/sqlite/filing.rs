@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use rusqlite::{OptionalExtension, Transaction, params_from_iter};
 
 use super::connection::run;
-use super::digests::{self, Digest, Pages};
+use super::digests::{self, Pages, TaskDigest};
 use super::writer::{Filed, Head, Writer};
 use crate::store::Result;
 use crate::store::backend::Durability;
@@ -28,16 +28,16 @@ impl Writer {
         let transaction = self.begin(Durability::WithNextCommit)?;
         let (mut ledger, mut pages) = (Ledger::new(self.salt), Pages::new(&self.db, self.last_page));
         let mut insert = self.db.prepare_cached(&INSERT)?;
-        let mut tickets = Vec::with_capacity(heads.len());
-        for (key, Head { summary, pos, ticket, filed }) in heads {
+        let mut new_keys = Vec::with_capacity(heads.len());
+        for (key, Head { summary, pos, idempotency_key, filed }) in heads {
             let class = ledger.class(summary);
             ledger.file(summary, class, filed.map(|filed| filed.class));
             let page = match *filed {
                 Some(Filed { page, named, .. }) if named || summary.remote.task_id.is_empty() => page,
                 Some(Filed { page, .. }) => pages.update(page, summary).map(|()| page)?,
-                None => pages.add(Digest::new(summary, *ticket))?,
+                None => pages.add(TaskDigest::new(summary, *idempotency_key))?,
             };
-            tickets.extend(ticket.map(|ticket| (ticket, page, summary.created_at)));
+            new_keys.extend(idempotency_key.map(|idempotency_key| (idempotency_key, page, summary.created_at)));
             if filed.is_some() {
                 self.db.prepare_cached("DELETE FROM tasks WHERE key = ?")?.execute([key])?;
             }
@@ -49,7 +49,9 @@ impl Writer {
         drop((insert, unfiled));
 
         (self.last_page, self.last_filed_key) = (last_page, self.last_filed_key.max(last_key));
-        tickets.into_iter().for_each(|(ticket, page, at)| self.tickets.insert(ticket, page, at));
+        new_keys
+            .into_iter()
+            .for_each(|(idempotency_key, page, at)| self.idempotency_index.insert(idempotency_key, page, at));
         self.fresh.clear();
         self.unfiled.write().clear();
         Ok(())
@@ -80,7 +82,7 @@ impl Writer {
         for id in ids {
             self.orphans.remove(id);
         }
-        self.tickets.forget_removed(|pages| digests::any_in(&self.db, pages) != Ok(false));
+        self.idempotency_index.forget_removed(|pages| digests::any_in(&self.db, pages) != Ok(false));
         Ok(())
     }
 

@@ -7,8 +7,8 @@
 mod connection;
 mod digests;
 mod filing;
+mod idempotency;
 mod recovery;
-mod tickets;
 mod wal;
 mod writer;
 
@@ -31,7 +31,7 @@ use super::catalog::{fingerprint, tail};
 use super::sql::{Row, Sql, sql};
 use super::{Result, StoreError};
 use crate::a2a::Json;
-use crate::tasks::{Summary, TaskId, Ticket};
+use crate::tasks::{IdempotencyKey, Summary, TaskId};
 use crate::units::Timestamp;
 
 const READERS: usize = 4;
@@ -144,8 +144,8 @@ impl Backend for Sqlite {
         .await
     }
 
-    async fn repeated(&self, ticket: Ticket) -> Result<Option<TaskId>> {
-        self.with_writer(move |writer| writer.repeated(ticket, Timestamp::now())).await
+    async fn repeated(&self, idempotency_key: IdempotencyKey) -> Result<Option<TaskId>> {
+        self.with_writer(move |writer| writer.repeated(idempotency_key, Timestamp::now())).await
     }
 
     async fn settle(&self, matters: &(dyn for<'a> Fn(&'a Summary) -> bool + Sync)) -> Result<()> {
@@ -215,7 +215,7 @@ impl Backend for Sqlite {
         }
         self.finish_scrubbing().await?;
         self.settle(&|_| true).await?;
-        self.0.writer.lock().await.as_mut().ok_or_else(closed)?.tickets.forget_old(Timestamp::now());
+        self.0.writer.lock().await.as_mut().ok_or_else(closed)?.idempotency_index.forget_old(Timestamp::now());
         Ok(())
     }
 

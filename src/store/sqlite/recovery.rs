@@ -11,7 +11,7 @@ use super::writer::{Head, Writer, read_log};
 use crate::store::backend::Durability;
 use crate::store::sql::{scalar, sql};
 use crate::store::{Result, catalog, log};
-use crate::tasks::{REPEAT_WINDOW, Record, TaskId, Ticket};
+use crate::tasks::{IdempotencyKey, REPEAT_WINDOW, Record, TaskId};
 use crate::units::Timestamp;
 
 impl Writer {
@@ -27,17 +27,17 @@ impl Writer {
             last_filed_key: number("SELECT MAX(key) FROM tasks")?,
             unfiled: Default::default(),
             fresh: Default::default(),
-            tickets: Default::default(),
+            idempotency_index: Default::default(),
             orphans: Default::default(),
             db,
             _lock: lock,
         };
-        writer.recall_tickets(Timestamp::now())?;
+        writer.load_idempotency_keys(Timestamp::now())?;
         writer.replay()?;
         Ok(writer)
     }
 
-    fn recall_tickets(&mut self, now: Timestamp) -> Result<()> {
+    fn load_idempotency_keys(&mut self, now: Timestamp) -> Result<()> {
         // Keys are given out before tasks are filed, so an older task may lie a little further on.
         let oldest = TaskId::first_key(now - REPEAT_WINDOW);
         let page =
@@ -46,24 +46,25 @@ impl Writer {
             return Ok(());
         }
         digests::scan(&self.db, scalar(run(&self.db, &page)?)?, |page, digest| {
-            if let Some(ticket) = digest.ticket() {
-                self.tickets.insert(ticket, page, Timestamp(digest.key() >> 16).min(now));
+            if let Some(idempotency_key) = digest.idempotency_key() {
+                self.idempotency_index.insert(idempotency_key, page, Timestamp(digest.key() >> 16).min(now));
             }
         })
     }
 
     /// Reads the commits that the catalog lacks. It writes nothing, so a full disk cannot stop it.
     fn replay(&mut self) -> Result<()> {
-        let mut tasks = BTreeMap::<i64, (i64, Option<Ticket>)>::new();
+        let mut tasks = BTreeMap::<i64, (i64, Option<IdempotencyKey>)>::new();
         let mut select = self.db.prepare("SELECT pos, key, ticket FROM log WHERE pos > ? ORDER BY pos")?;
         for commit in select.query_map([self.last_pos], |row| <(i64, i64, Option<[u8; 16]>)>::try_from(row))? {
-            let (pos, key, ticket) = commit?;
-            tasks.entry(key).or_insert((pos, ticket.map(|bytes| Ticket(Uuid::from_bytes(bytes))))).0 = pos;
+            let (pos, key, idempotency_key) = commit?;
+            tasks.entry(key).or_insert((pos, idempotency_key.map(|bytes| IdempotencyKey(Uuid::from_bytes(bytes))))).0 =
+                pos;
             self.last_pos = pos;
         }
         self.orphans.extend(catalog::task_ids(run(&self.db, &sql!("SELECT key, tail FROM tasks WHERE open = 1"))?)?);
         TaskId::generate_above(tasks.last_key_value().map_or(0, |(key, _)| *key).max(self.last_filed_key));
-        for (key, (pos, ticket)) in tasks {
+        for (key, (pos, idempotency_key)) in tasks {
             let commits = read_log(&self.db, pos, 1)?;
             // A damaged task is still listed, as far as it can be read. Reading it whole reports the damage.
             let entries = log::decode(&commits).unwrap_or_else(|| log::readable_start(&commits));
@@ -77,8 +78,8 @@ impl Writer {
             } else {
                 self.orphans.remove(&summary.id);
             }
-            self.fresh.extend(ticket.map(|ticket| (ticket, key)));
-            self.unfiled.write().insert(key, Head { summary: Box::new(summary), pos, ticket, filed });
+            self.fresh.extend(idempotency_key.map(|idempotency_key| (idempotency_key, key)));
+            self.unfiled.write().insert(key, Head { summary: Box::new(summary), pos, idempotency_key, filed });
         }
         Ok(())
     }

@@ -9,14 +9,14 @@ use parking_lot::RwLock;
 use rusqlite::{Connection, OptionalExtension, Transaction};
 
 use super::connection::{Lock, run};
-use super::digests::{self, Digest};
-use super::tickets::Tickets;
+use super::digests::{self, TaskDigest};
+use super::idempotency::IdempotencyIndex;
 use crate::a2a::TaskState;
 use crate::store::Result;
 use crate::store::backend::{Chunk, Durability, Write};
 use crate::store::catalog::{self, SUMMARY, TASKS};
 use crate::store::sql::{Row, Sql, sql};
-use crate::tasks::{REPEAT_WINDOW, Summary, TaskId, Ticket};
+use crate::tasks::{IdempotencyKey, REPEAT_WINDOW, Summary, TaskId};
 use crate::units::Timestamp;
 
 /// The catalog is brought up to date once this many tasks have changed. Most tasks have finished
@@ -32,7 +32,7 @@ pub(super) struct Head {
     /// Its last commit.
     pub pos: i64,
     /// Set until the task is first filed.
-    pub ticket: Option<Ticket>,
+    pub idempotency_key: Option<IdempotencyKey>,
     pub filed: Option<Filed>,
 }
 
@@ -61,9 +61,9 @@ pub(super) struct Writer {
     pub durability: Cell<Durability>,
     pub salt: i64,
     pub unfiled: Unfiled,
-    /// The keys of unfiled tasks, by ticket.
-    pub fresh: HashMap<Ticket, i64, RandomState>,
-    pub tickets: Tickets,
+    /// The keys of unfiled tasks, by idempotency key.
+    pub fresh: HashMap<IdempotencyKey, i64, RandomState>,
+    pub idempotency_index: IdempotencyIndex,
     /// Open tasks without a driver.
     pub orphans: BTreeSet<TaskId>,
     pub last_pos: i64,
@@ -103,11 +103,11 @@ impl Writer {
         let (mut pos, now) = (self.last_pos, Timestamp::now());
         let transaction = self.begin(Durability::Now)?;
         let mut insert = self.db.prepare_cached("INSERT OR FAIL INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?;
-        for Write { summary, seq, body, ticket } in &group {
+        for Write { summary, seq, body, idempotency_key } in &group {
             let before = self.before(summary.id.key())?;
-            let fits = match (before, ticket) {
+            let fits = match (before, idempotency_key) {
                 (Some(before), _) => before.id == summary.id && before.version + 1 == *seq,
-                (None, Some(ticket)) => self.repeated(*ticket, now)?.is_none(),
+                (None, Some(idempotency_key)) => self.repeated(*idempotency_key, now)?.is_none(),
                 (None, None) => *seq == 1,
             };
             if fits {
@@ -120,7 +120,7 @@ impl Writer {
                     seq.cast_signed(),
                     changed.then(|| summary.state.name()),
                     changed.then_some(summary.status_at.0),
-                    ticket.as_ref().map(|ticket| ticket.0.as_bytes()),
+                    idempotency_key.as_ref().map(|idempotency_key| idempotency_key.0.as_bytes()),
                     body,
                 ))?;
             }
@@ -131,13 +131,13 @@ impl Writer {
 
         self.last_pos = pos;
         let mut unfiled = self.unfiled.write();
-        for (Write { summary, ticket, .. }, place) in group.into_iter().zip(&places) {
+        for (Write { summary, idempotency_key, .. }, place) in group.into_iter().zip(&places) {
             let (Some((pos, filed)), key) = (*place, summary.id.key()) else { continue };
             self.orphans.remove(&summary.id);
-            self.fresh.extend(ticket.map(|ticket| (ticket, key)));
+            self.fresh.extend(idempotency_key.map(|idempotency_key| (idempotency_key, key)));
             match unfiled.get_mut(&key) {
                 Some(head) => (head.summary, head.pos) = (summary, pos),
-                None => drop(unfiled.insert(key, Head { summary, pos, ticket, filed })),
+                None => drop(unfiled.insert(key, Head { summary, pos, idempotency_key, filed })),
             }
         }
         Ok(places.iter().map(Option::is_some).collect())
@@ -166,14 +166,16 @@ impl Writer {
         let Some(mut row) = run(&self.db, &sql!(SELECT.as_str(), key))?.pop() else { return Ok(None) };
         let (pos, class, page, summary) = (row.int()?, row.int()?, row.int()?, catalog::decode(row)?);
         let filed = Some(Filed { class, page, named: !summary.remote.task_id.is_empty() });
-        Ok(Some(look(&Head { summary: Box::new(summary), pos, ticket: None, filed })))
+        Ok(Some(look(&Head { summary: Box::new(summary), pos, idempotency_key: None, filed })))
     }
 
-    pub fn repeated(&self, ticket: Ticket, now: Timestamp) -> Result<Option<TaskId>> {
-        let mut keys = Vec::from_iter(self.fresh.get(&ticket).copied());
-        for page in self.tickets.pages(ticket) {
+    pub fn repeated(&self, idempotency_key: IdempotencyKey, now: Timestamp) -> Result<Option<TaskId>> {
+        let mut keys = Vec::from_iter(self.fresh.get(&idempotency_key).copied());
+        for page in self.idempotency_index.pages(idempotency_key) {
             let digests = digests::read(&self.db, page)?;
-            keys.extend(digests.iter().filter(|digest| digest.ticket() == Some(ticket)).map(Digest::key));
+            keys.extend(
+                digests.iter().filter(|digest| digest.idempotency_key() == Some(idempotency_key)).map(TaskDigest::key),
+            );
         }
         let counts = |Head { summary: task, .. }: &Head| {
             (!task.undelivered && now.since(task.created_at) <= REPEAT_WINDOW).then_some(task.id)

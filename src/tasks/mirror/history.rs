@@ -6,7 +6,7 @@ use super::messages::artifact_id;
 use super::{Delayed, LastWords, Mirror, Snapshot};
 use crate::a2a::{Artifact, Departure, Json, Message, Role, Text};
 use crate::tasks::chunks::{ChunkedMessage, are_notes, only_text};
-use crate::tasks::{Change, Draft, Record, TaskAnswer, Ticket};
+use crate::tasks::{Change, Digest, Draft, Record, TaskAnswer};
 use crate::units::Timestamp;
 
 impl Mirror {
@@ -225,12 +225,12 @@ pub(super) fn extends(later: &Message, earlier: &Message) -> bool {
     })
 }
 
-fn content_key(message: &Message) -> Ticket {
-    Ticket::of(&[Json::of(&message.parts).get()])
+fn content_key(message: &Message) -> Digest {
+    Digest::of(&[Json::of(&message.parts).get()])
 }
 
 /// How often each content stands in the agent's messages on record whose ids are not `listed`.
-fn contents_not_in(record: &Record, listed: &HashSet<Text>) -> HashMap<Ticket, usize> {
+fn contents_not_in(record: &Record, listed: &HashSet<Text>) -> HashMap<Digest, usize> {
     let mut counts = HashMap::new();
     for message in record.history().chain(record.unfiled_status_message()) {
         if message.role == Role::Agent && !listed.contains(&message.message_id) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Record;
 use crate::a2a::{Message, Text};
-use crate::tasks::{Change, Delivery, Entry, Ticket};
+use crate::tasks::{Change, Delivery, Entry, IdempotencyKey};
 
 fn is_turn(entry: &Entry) -> bool {
     matches!(entry.change, Change::Turn(_))
@@ -74,9 +74,11 @@ impl Record {
     }
 
     /// A message that was refused and is sent again keeps only its later place.
-    pub(super) fn forget_refused(&mut self, ticket: Ticket) {
-        let refused =
-            self.turns.iter().rfind(|turn| turn.delivery == Delivery::Refused && turn.turn().ticket == ticket);
+    pub(super) fn forget_refused(&mut self, idempotency_key: IdempotencyKey) {
+        let refused = self
+            .turns
+            .iter()
+            .rfind(|turn| turn.delivery == Delivery::Refused && turn.turn().idempotency_key == idempotency_key);
         if let Some(refused) = refused {
             self.history.retain(|entry| entry.seq != refused.entry.seq);
         }

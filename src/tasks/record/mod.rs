@@ -133,7 +133,7 @@ impl Record {
                 if self.turns.is_empty() {
                     self.summary.message_id.clone_from(&turn.request.message.message_id);
                 }
-                self.forget_refused(turn.ticket);
+                self.forget_refused(turn.idempotency_key);
                 self.turns.push(TurnRecord {
                     entry: entry.clone(),
                     delivery: Delivery::Queued,

@@ -29,13 +29,13 @@ async fn a_part_that_only_one_dialect_accepts_reads_back_after_a_crash() {
 
 #[test]
 fn no_limit_on_counts_applies_to_entries_or_to_commands_between_replicas() {
-    use a2a_gateway::tasks::{Change, Command, Entry, Ticket, Turn};
+    use a2a_gateway::tasks::{Change, Command, Entry, IdempotencyKey, Turn};
 
     let mut message = Message { extensions: vec!["e".into(); MAX_ITEMS + 1], .."hi".into_message() };
     message.extra.0.extend((0..300).map(|n| (format!("u{n}").into(), Json::of(&n))));
     assert!(Json::of(&message).parse::<Message>().is_err(), "a peer may not send this");
     let turn = Turn {
-        ticket: Ticket::unique(),
+        idempotency_key: IdempotencyKey::unique(),
         request: message.into(),
         extensions: Vec::new(),
         sealed_headers: Default::default(),

@@ -39,7 +39,7 @@ async fn a_log_reads_back_from_any_entry_before_and_after_a_restart() {
 async fn a_commit_needs_the_right_version_and_may_be_tried_again() {
     let setup = Setup::new();
     let store = open(&setup).await;
-    let new = Script::new("hello").ticket("one");
+    let new = Script::new("hello").idempotency_key("one");
     let task = new.clone().commit(&store).await;
     assert_eq!(new.try_commit(&store).await, Ok(Committed::Done));
 
@@ -55,10 +55,10 @@ async fn a_commit_needs_the_right_version_and_may_be_tried_again() {
 }
 
 #[tokio::test]
-async fn sends_with_one_ticket_make_one_task_across_restarts() {
+async fn sends_with_one_idempotency_key_make_one_task_across_restarts() {
     let setup = Setup::new();
     let store = open(&setup).await;
-    let sends: Vec<_> = (0..3000).map(|number| Script::new("x").ticket(&(number / 2).to_string())).collect();
+    let sends: Vec<_> = (0..3000).map(|number| Script::new("x").idempotency_key(&(number / 2).to_string())).collect();
     let outcomes = join_all(sends.iter().map(|send| send.try_commit(&store))).await;
     let mut made = Vec::new();
     for (pair, outcomes) in sends.chunks(2).zip(outcomes.chunks(2)) {
@@ -71,24 +71,24 @@ async fn sends_with_one_ticket_make_one_task_across_restarts() {
     store.close().await;
     let store = open(&setup).await;
     for number in [0, 700, 1499] {
-        let again = Script::new("x").ticket(&number.to_string());
+        let again = Script::new("x").idempotency_key(&number.to_string());
         assert_eq!(again.try_commit(&store).await, Ok(Committed::Repeat(made[number])));
     }
 }
 
 #[tokio::test]
-async fn a_ticket_is_free_once_its_task_is_old_undelivered_or_erased() {
+async fn an_idempotency_key_is_free_once_its_task_is_old_undelivered_or_erased() {
     let setup = Setup::new();
     let store = open(&setup).await;
     let long_ago = Timestamp::now() - REPEAT_WINDOW - Duration::from_secs(1);
-    Script::with(long_ago, "x", |_| {}).ticket("old").commit(&store).await;
-    Script::new("x").ticket("undelivered").commit(&store).await.state(TaskState::Failed).commit(&store).await;
-    let erased = Script::new("x").ticket("erased").finished().commit(&store).await;
+    Script::with(long_ago, "x", |_| {}).idempotency_key("old").commit(&store).await;
+    Script::new("x").idempotency_key("undelivered").commit(&store).await.state(TaskState::Failed).commit(&store).await;
+    let erased = Script::new("x").idempotency_key("erased").finished().commit(&store).await;
     store.erase(erased.id()).await.unwrap();
 
     for name in ["old", "undelivered", "erased"] {
-        let second = Script::new("x").ticket(name).commit(&store).await;
-        assert_eq!(Script::new("x").ticket(name).try_commit(&store).await, Ok(Committed::Repeat(second.id())));
+        let second = Script::new("x").idempotency_key(name).commit(&store).await;
+        assert_eq!(Script::new("x").idempotency_key(name).try_commit(&store).await, Ok(Committed::Repeat(second.id())));
     }
 }
 

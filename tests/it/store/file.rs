@@ -103,11 +103,12 @@ async fn the_file_stops_growing_under_steady_load() {
 async fn a_backup_of_a_running_store_restores_all_that_was_committed() {
     let setup = Setup::new().sqlite();
     let store = open(&setup).await;
-    let done = Script::new("done").ticket("done").finished().commit(&store).await;
+    let done = Script::new("done").idempotency_key("done").finished().commit(&store).await;
     let ending = Script::new("ending").commit(&store).await;
     store.census().await.unwrap();
     let ending = ending.finished().commit(&store).await;
-    let live = Script::new("live").ticket("live").commit(&store).await.delivered("theirs").commit(&store).await;
+    let live =
+        Script::new("live").idempotency_key("live").commit(&store).await.delivered("theirs").commit(&store).await;
 
     // A copy made in process holds commits that the catalog lacks, as the file does after a crash.
     let (early, late) = (Setup::new().sqlite(), Setup::new().sqlite());
@@ -121,8 +122,11 @@ async fn a_backup_of_a_running_store_restores_all_that_was_committed() {
     for copy in [early, late] {
         let restored = open(&copy).await;
         assert_eq!(restored.claim(10).await, Ok(vec![live.id()]));
-        for (ticket, task) in [("done", &done), ("live", &live)] {
-            assert_eq!(Script::new("x").ticket(ticket).try_commit(&restored).await, Ok(Committed::Repeat(task.id())));
+        for (idempotency_key, task) in [("done", &done), ("live", &live)] {
+            assert_eq!(
+                Script::new("x").idempotency_key(idempotency_key).try_commit(&restored).await,
+                Ok(Committed::Repeat(task.id()))
+            );
         }
         let listed = restored.list(&Filter::default(), None, 10).await.unwrap();
         assert_eq!(listed, [live.summary(), ending.summary(), done.summary()]);

@@ -163,7 +163,7 @@ async fn replicas_that_race_agree_on_the_schema_on_repeats_and_on_claims() {
     let Some(setup) = Setup::new().postgres() else { return };
     setup.write().await;
     let replicas = join_all((0..4).map(|_| open(&setup))).await;
-    let send = async |(number, store)| Script::new("x").ticket(&format!("{number}")).try_commit(store).await;
+    let send = async |(number, store)| Script::new("x").idempotency_key(&format!("{number}")).try_commit(store).await;
     let outcomes =
         join_all((0..100).flat_map(|number| replicas.iter().map(move |store| (number, store))).map(send)).await;
     assert_eq!(outcomes.iter().filter(|outcome| **outcome == Ok(Committed::Done)).count(), 100);

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use a2a_gateway::a2a::{Artifact, ArtifactUpdate, Message, Part, Role, StatusUpdate, TaskState, TaskStatus};
 use a2a_gateway::config::Config;
 use a2a_gateway::store::{self, Commit, Committed, Store, StoreError};
-use a2a_gateway::tasks::{Brief, Change, Entry, Lineage, Record, Summary, TaskId, Ticket, Trace};
+use a2a_gateway::tasks::{Brief, Change, Entry, IdempotencyKey, Lineage, Record, Summary, TaskId, Trace};
 use a2a_gateway::units::Timestamp;
 use serde_json::{from_value, json};
 
@@ -38,7 +38,7 @@ struct Script {
     log: Vec<Arc<Entry>>,
     stored: usize,
     now: Timestamp,
-    ticket: Option<Ticket>,
+    idempotency_key: Option<IdempotencyKey>,
 }
 
 impl Script {
@@ -56,8 +56,10 @@ impl Script {
         .unwrap();
         edit(&mut brief);
         let message = Message { message_id: text.into(), ..Message::new(Role::User, vec![Part::text(text)]) };
-        let turn = from_value(json!({"ticket": Ticket::unique(), "request": {"message": message}})).unwrap();
-        Self { log: Vec::new(), stored: 0, now, ticket: None }.then(Change::Created(brief)).then(Change::Turn(turn))
+        let turn = from_value(json!({"ticket": IdempotencyKey::unique(), "request": {"message": message}})).unwrap();
+        Self { log: Vec::new(), stored: 0, now, idempotency_key: None }
+            .then(Change::Created(brief))
+            .then(Change::Turn(turn))
     }
 
     fn branch_of(parent: &Self, text: &str) -> Self {
@@ -68,8 +70,8 @@ impl Script {
         Self::with(parent.now, text, |brief| brief.lineage = Some(lineage))
     }
 
-    fn ticket(self, name: &str) -> Self {
-        Self { ticket: Some(Ticket::of(&[name.as_bytes()])), ..self }
+    fn idempotency_key(self, name: &str) -> Self {
+        Self { idempotency_key: Some(IdempotencyKey::of(&[name.as_bytes()])), ..self }
     }
 
     fn at(self, now: Timestamp) -> Self {
@@ -109,11 +111,17 @@ impl Script {
     }
 
     async fn try_commit(&self, store: &Store) -> Result<Committed, StoreError> {
-        store.commit(Commit { summary: &self.summary(), entries: &self.log[self.stored..], repeat: self.ticket }).await
+        store
+            .commit(Commit {
+                summary: &self.summary(),
+                entries: &self.log[self.stored..],
+                repeat: self.idempotency_key,
+            })
+            .await
     }
 
     async fn commit(self, store: &Store) -> Self {
         assert_eq!(self.try_commit(store).await, Ok(Committed::Done));
-        Self { stored: self.log.len(), ticket: None, ..self }
+        Self { stored: self.log.len(), idempotency_key: None, ..self }
     }
 }
