@@ -205,7 +205,7 @@ pub(super) async fn show(
     let events = timeline::events(&entries, record.summary().kind);
     Ok(Json(TaskDetail {
         row: record.summary().into(),
-        trace_id: record.brief().trace.trace_id.simple().to_string(),
+        trace_id: record.header().trace.trace_id.simple().to_string(),
         time_in_state: timeline::time_in_state(&events, Timestamp::now()),
         events,
         children: children(&runtime, &record, payloads).await?,

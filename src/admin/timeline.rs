@@ -80,7 +80,7 @@ fn ending(reason: Reason, message: Option<&Message>) -> String {
 
 fn describe(change: &Change) -> Option<(&'static str, String)> {
     Some(match change {
-        Change::Created(brief) => ("created", format!("Created for {}", brief.owner.principal)),
+        Change::Created(header) => ("created", format!("Created for {}", header.owner.principal)),
         Change::Turn(_) => ("message", "The caller's message is queued".into()),
         Change::Sending => ("attempt", "Sending to the agent".into()),
         Change::Unsent { cause, doubtful: false } => ("attempt-failed", format!("Not delivered: {cause}")),

@@ -2,6 +2,7 @@
 
 mod adhoc;
 mod agreement;
+mod branch_state;
 mod check;
 mod doubt;
 mod input;
@@ -10,7 +11,6 @@ mod payload;
 mod place;
 mod reduce;
 mod run;
-mod slot;
 mod spec;
 mod step;
 mod template;

@@ -11,10 +11,10 @@ mod tests;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use super::branch_state::{BranchState, Clock, Phase};
 use super::input::Input;
 use super::place::Place;
 use super::reduce::{Failure, Reduced, Tally};
-use super::slot::{Clock, Phase, Slot};
 use super::spec::{Branch, Flow, Stage};
 use super::step::{Child, Step};
 use crate::a2a::{Error, ErrorKind, Message, Part, Text};
@@ -30,7 +30,7 @@ pub struct Run {
     clock: Clock,
     input: Input,
     /// The branches of every stage so far.
-    slots: Vec<Slot>,
+    branches: Vec<BranchState>,
     round: Round,
     /// The working branches that have a timeout, soonest first.
     timers: BTreeSet<(Timestamp, usize)>,
@@ -100,7 +100,7 @@ impl Run {
             name,
             flow,
             input: Input::default(),
-            slots: Vec::new(),
+            branches: Vec::new(),
             round: Round::default(),
             timers: BTreeSet::new(),
             questions: VecDeque::new(),
@@ -132,14 +132,14 @@ impl Run {
             return Some(Action::Record(Step::TimedOut { branch }));
         }
         if !opened {
-            return Some(Action::Open { stage, width: self.slots.len() - base });
+            return Some(Action::Open { stage, width: self.branches.len() - base });
         }
         if self.failover_is_in_doubt() {
             let cause = "a branch may have done its work, so the next one was not asked".to_owned();
             return Some(Action::Record(Step::Halted { reason: Some(Reason::OutcomeUnknown), cause }));
         }
         let room = self.stage().max_parallel.is_none_or(|most| self.live < most.get());
-        (room && next < self.slots.len()).then_some(Action::Start { branch: next })
+        (room && next < self.branches.len()).then_some(Action::Start { branch: next })
     }
 
     /// When time alone will give [`next`](Self::next) something to do.
@@ -169,18 +169,20 @@ impl Run {
 
     /// The step, if any, that the present state of a branch's task amounts to.
     pub fn observe(&self, branch: usize, task: &Record) -> Option<Step> {
-        let (slot, summary, turns) = (self.slots.get(branch)?, task.summary(), task.turns().len());
+        let (branch_state, summary, turns) = (self.branches.get(branch)?, task.summary(), task.turns().len());
         // Until the task has dealt with the last answer, it may still show the question answered.
-        let heard = turns >= slot.turns && task.pending_turns().is_empty();
+        let heard = turns >= branch_state.turns && task.pending_turns().is_empty();
         let question = task.status_message().map(|message| message.message_id.clone()).unwrap_or_default();
-        match slot.phase {
+        match branch_state.phase {
             Phase::Pending | Phase::Ended(..) | Phase::Void => None,
             _ if summary.state.is_terminal() => {
                 Some(Step::Ended { branch, state: summary.state, cost: summary.usage.cost })
             }
             Phase::Working if summary.state.is_interrupted() && heard => Some(Step::Asked { branch, turns, question }),
-            Phase::Asking(state, _) if state != summary.state || turns > slot.turns => Some(Step::Resumed { branch }),
-            Phase::Asking(..) if question != slot.question => Some(Step::Asked { branch, turns, question }),
+            Phase::Asking(state, _) if state != summary.state || turns > branch_state.turns => {
+                Some(Step::Resumed { branch })
+            }
+            Phase::Asking(..) if question != branch_state.question => Some(Step::Asked { branch, turns, question }),
             _ => None,
         }
     }
@@ -206,15 +208,15 @@ impl Run {
     /// What has to happen to branches' tasks, once the changes so far are committed.
     pub fn take_wishes(&mut self) -> Vec<(usize, Child, Wish)> {
         let wish = |branch: usize| {
-            let slot = &self.slots[branch];
-            let wish = match slot.phase {
+            let branch_state = &self.branches[branch];
+            let wish = match branch_state.phase {
                 Phase::Pending | Phase::Ended(..) | Phase::Void => return None,
                 Phase::Dropped(reason) => Wish::End(reason),
                 Phase::Working | Phase::Asking(..) => {
-                    slot.last_answer.map_or(Wish::Exist, |turn| Wish::Hear { turn, turns: slot.turns })
+                    branch_state.last_answer.map_or(Wish::Exist, |turn| Wish::Hear { turn, turns: branch_state.turns })
                 }
             };
-            Some((branch, slot.child.clone()?, wish))
+            Some((branch, branch_state.child.clone()?, wish))
         };
         std::mem::take(&mut self.touched).into_iter().filter_map(wish).collect()
     }
@@ -236,26 +238,26 @@ impl Run {
 
     /// A branch's definition and its name.
     pub fn branch(&self, branch: usize) -> (&Branch, &Text) {
-        let slot = &self.slots[branch];
-        (&self.flow.stages[slot.stage].branches[slot.plan.spec], &slot.plan.name)
+        let branch_state = &self.branches[branch];
+        (&self.flow.stages[branch_state.stage].branches[branch_state.plan.spec], &branch_state.plan.name)
     }
 
     /// A branch's task, if it was started.
     pub fn child(&self, branch: usize) -> Option<&Child> {
-        self.slots.get(branch)?.child.as_ref()
+        self.branches.get(branch)?.child.as_ref()
     }
 
     /// What a branch of the present stage is sent, or why its template failed.
     pub fn parts(&self, branch: usize) -> Result<Vec<Part>, String> {
         let (spec, name) = self.branch(branch);
-        let parts = self.input.parts_for(spec, self.slots[branch].plan.item.as_ref());
+        let parts = self.input.parts_for(spec, self.branches[branch].plan.item.as_ref());
         parts.map_err(|error| self.place(self.round.stage).describe(Some(name), "text", &error))
     }
 
     /// Whether the branch that a failover asked last may have done the work, which the next would repeat.
     fn failover_is_in_doubt(&self) -> bool {
         let Round { base, next, .. } = self.round;
-        self.stage().is_failover() && self.slots.len() - base > 1 && next > base && self.slots[next - 1].in_doubt
+        self.stage().is_failover() && self.branches.len() - base > 1 && next > base && self.branches[next - 1].in_doubt
     }
 
     fn place(&self, index: usize) -> Place<'_> {
@@ -268,6 +270,6 @@ impl Run {
 
     /// The question that the caller should see: its branch, and which of that branch's questions it is.
     fn question(&self) -> Option<(usize, usize)> {
-        self.questions.front().map(|&branch| (branch, self.slots[branch].asked))
+        self.questions.front().map(|&branch| (branch, self.branches[branch].asked))
     }
 }

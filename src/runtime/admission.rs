@@ -5,14 +5,16 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::gate::Seat;
-use super::journal::{Birth, Journal};
+use super::journal::{FirstCommit, Journal};
+use super::live_log::LiveLog;
 use super::reader::{Reader, stopping};
-use super::slot::Slot;
 use super::{Call, Runtime, driver, headers, validity};
 use crate::a2a::{Error, ErrorKind, Message, PushConfig, SendRequest, Text};
 use crate::access::{Permit, Principal};
 use crate::store::{Committed, Filter};
-use crate::tasks::{Brief, Command, Draft, IdempotencyKey, Kind, Lineage, MAX_PENDING_TURNS, Record, TaskId, Turn};
+use crate::tasks::{
+    Command, Draft, IdempotencyKey, Kind, Lineage, MAX_PENDING_TURNS, Record, TaskHeader, TaskId, Turn,
+};
 use crate::units::Timestamp;
 
 const MAX_REFERENCES: usize = 100;
@@ -59,7 +61,7 @@ impl Runtime {
         let turn =
             self.turn(&call.agent, kind, repeat.unwrap_or_else(IdempotencyKey::unique), request, &call.headers)?;
         let opens_context = context_id.is_empty();
-        let brief = Brief {
+        let header = TaskHeader {
             id,
             owner: owner.clone(),
             agent: call.agent.clone(),
@@ -70,9 +72,9 @@ impl Runtime {
             trace: headers::trace(&call.headers),
             hops,
         };
-        let mut draft = Box::new(Draft::create(brief, turn, now));
+        let mut draft = Box::new(Draft::create(header, turn, now));
         if let Some((id, change)) = sealed {
-            draft.obey(Command::Webhook(id, change), now);
+            draft.apply_command(Command::Webhook(id, change), now);
         }
         let mut reader = self.launch(draft, repeat, Some(&call.principal), Some(admitting)).await?;
         if let Some(config) = webhook
@@ -103,7 +105,7 @@ impl Runtime {
         // A repeat sends nothing, so it is answered whatever has become of the agent.
         let turn = match record.turn_with(idempotency_key, Timestamp::now()) {
             Some(first) => record.turns()[first].turn().clone(),
-            None => self.turn(&call.agent, record.brief().kind, idempotency_key, request, &call.headers)?,
+            None => self.turn(&call.agent, record.header().kind, idempotency_key, request, &call.headers)?,
         };
         if let Some(config) = webhook {
             let webhook = self.set_webhook(&mut reader, *config, call.version).await?;
@@ -118,7 +120,7 @@ impl Runtime {
     /// first, so that recovery can tell a branch that was never made from one that was.
     pub(super) async fn start_branch(
         &self,
-        flow: &Brief,
+        flow: &TaskHeader,
         id: TaskId,
         agent: &str,
         lineage: Lineage,
@@ -127,7 +129,7 @@ impl Runtime {
     ) -> Result<Box<Reader>, Error> {
         let kind = self.kind_of(agent);
         let turn = self.turn(agent, kind, IdempotencyKey::unique(), request, headers)?;
-        let brief = Brief {
+        let header = TaskHeader {
             id,
             owner: flow.owner.clone(),
             agent: agent.into(),
@@ -140,7 +142,7 @@ impl Runtime {
         };
         let principal = self.access().principal_of(&flow.owner);
         // The branches of a flow that was let in are not shed.
-        self.launch(Draft::create(brief, turn, Timestamp::now()).into(), None, principal.as_ref(), None).await
+        self.launch(Draft::create(header, turn, Timestamp::now()).into(), None, principal.as_ref(), None).await
     }
 
     /// How many gateways a call has passed, unless that is too many.
@@ -168,12 +170,12 @@ impl Runtime {
         principal: Option<&Principal>,
         admitting: Option<OwnedSemaphorePermit>,
     ) -> Result<Box<Reader>, Error> {
-        let brief = draft.record().brief();
+        let header = draft.record().header();
         if self.is_stopping() {
             return Err(stopping());
         }
         self.check_store()?;
-        let (permit, seat) = match (self.make_room(&brief.agent, principal), repeat) {
+        let (permit, seat) = match (self.make_room(&header.agent, principal), repeat) {
             (Ok(room), _) => room,
             (Err(error), None) => return Err(error),
             // A repeat does no new work, so it needs no room.
@@ -183,11 +185,11 @@ impl Runtime {
             }
         };
 
-        let (id, slot, (outcome, born)) = (brief.id, Slot::new(Vec::new()), oneshot::channel());
-        let birth = Birth { repeat, outcome, _admitting: admitting };
-        driver::spawn(Journal::open(self, *draft, slot.clone(), Some(birth), permit), seat);
-        match born.await.unwrap_or_else(|_| Err(stopping()))? {
-            Committed::Done => Reader::new(self.clone(), id, slot).ok_or_else(Error::task_not_found),
+        let (id, live_log, (outcome, committed)) = (header.id, LiveLog::new(Vec::new()), oneshot::channel());
+        let first_commit = FirstCommit { repeat, outcome, _admitting: admitting };
+        driver::spawn(Journal::open(self, *draft, live_log.clone(), Some(first_commit), permit), seat);
+        match committed.await.unwrap_or_else(|_| Err(stopping()))? {
+            Committed::Done => Reader::new(self.clone(), id, live_log).ok_or_else(Error::task_not_found),
             Committed::Repeat(first) => Box::pin(self.first_task(first)).await,
         }
     }

@@ -107,8 +107,8 @@ async fn until_answered(reader: &mut Reader, turn: usize) -> Result<(), Error> {
         if record.summary().state.is_terminal() || turn.is_some_and(|turn| turn.is_done()) && !awaits_reply {
             return Ok(());
         }
-        reader.tail.wait().await?;
-        if !awaits_reply && reader.tail.peek().is_some_and(is_end) {
+        reader.cursor.wait().await?;
+        if !awaits_reply && reader.cursor.peek().is_some_and(is_end) {
             return Ok(());
         }
         reader.step();

@@ -94,7 +94,7 @@ impl Purse {
     /// Reserves the cost of a task that has yet to start, or else aborts or ends the task.
     pub async fn admit(&self, journal: &mut Journal, seat: &mut Option<Seat>) -> Result<(), Halt> {
         let runtime = journal.runtime().clone();
-        if !journal.is_stored() && journal.record().brief().lineage.is_none() {
+        if !journal.is_stored() && journal.record().header().lineage.is_none() {
             match self.admit_call(&runtime, journal.record()).await {
                 Ok(Admission::Reserved) => return Ok(()),
                 Ok(Admission::CostUnknown) => {}
@@ -107,7 +107,7 @@ impl Purse {
 
     /// Judges a caller's new task. A flow, or a task whose cost is not known, needs only something to be left.
     async fn admit_call(&self, runtime: &Runtime, record: &Record) -> Result<Admission, Error> {
-        let (config, task) = (runtime.config(), record.brief());
+        let (config, task) = (runtime.config(), record.header());
         let learns = learns_cost(&config, &task.agent);
         let cost = if learns { self.highest_cost(&task.agent).await? } else { fixed_cost(&config, &task.agent) };
         if cost.is_none() && !learns && !config.flows.contains_key(&task.agent) {

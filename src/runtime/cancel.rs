@@ -51,7 +51,7 @@ impl Runtime {
         }
         self.wish_cancel(reader, metadata).await?;
         let word = async {
-            while !reader.record().summary().state.is_terminal() && reader.tail.wait().await.is_ok() {
+            while !reader.record().summary().state.is_terminal() && reader.cursor.wait().await.is_ok() {
                 if let Some(Change::CancelRefused(error)) = reader.step().as_ref().map(|entry| &entry.change) {
                     return Err(error.clone());
                 }

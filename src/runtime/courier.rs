@@ -6,10 +6,10 @@ use std::time::Duration;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Runtime;
+use super::live_log::LiveLog;
 use super::reader::Reader;
-use super::slot::Slot;
 use crate::a2a::{Error, Event, PushConfig, Text, Version};
-use crate::tasks::{Brief, Change, Command, Entry, Record, Webhook, WebhookChange};
+use crate::tasks::{Change, Command, Entry, Record, TaskHeader, Webhook, WebhookChange};
 use crate::telemetry;
 use crate::units::Timestamp;
 
@@ -24,15 +24,19 @@ pub(super) struct Couriers(Vec<(u64, AbortOnDropHandle<()>)>);
 
 impl Couriers {
     /// Gives each webhook of the committed `record` one courier.
-    pub fn sync(&mut self, runtime: &Runtime, slot: &Arc<Slot>, record: &Record) {
+    pub fn sync(&mut self, runtime: &Runtime, live_log: &Arc<LiveLog>, record: &Record) {
         let webhooks = record.webhooks();
         self.0.retain(|(set_at, _)| webhooks.values().any(|webhook| webhook.set_at == *set_at));
         for (id, webhook) in webhooks {
             if !self.0.iter().any(|(set_at, _)| *set_at == webhook.set_at)
-                && let Some(reader) = Reader::new(runtime.clone(), record.summary().id, slot.clone())
+                && let Some(reader) = Reader::new(runtime.clone(), record.summary().id, live_log.clone())
             {
-                let courier =
-                    Courier { runtime: runtime.clone(), slot: slot.clone(), id: id.clone(), webhook: webhook.clone() };
+                let courier = Courier {
+                    runtime: runtime.clone(),
+                    live_log: live_log.clone(),
+                    id: id.clone(),
+                    webhook: webhook.clone(),
+                };
                 let round = tokio::spawn(async move { drop(courier.run(reader).await) });
                 self.0.push((webhook.set_at, AbortOnDropHandle::new(round)));
             }
@@ -42,7 +46,7 @@ impl Couriers {
 
 struct Courier {
     runtime: Runtime,
-    slot: Arc<Slot>,
+    live_log: Arc<LiveLog>,
     id: Text,
     webhook: Webhook,
 }
@@ -51,7 +55,7 @@ impl Courier {
     async fn run(&self, mut reader: Box<Reader>) -> Result<(), Error> {
         let config = self.runtime.open_webhook(&self.webhook);
         loop {
-            reader.tail.wait().await?;
+            reader.cursor.wait().await?;
             let Some(entry) = reader.step().filter(|entry| entry.seq > self.webhook.cursor) else { continue };
             let Some(event) = self.event(&reader, &entry) else { continue };
             let outcome = match &config {
@@ -70,7 +74,7 @@ impl Courier {
         match self.webhook.version {
             Version::V1 => reader.record().event(entry),
             // 0.3 gets the whole task each time, so a chunk can ride with the event behind it.
-            Version::V03 if is_chunk && reader.tail.peek().is_some_and(|next| next.change.is_event()) => None,
+            Version::V03 if is_chunk && reader.cursor.peek().is_some_and(|next| next.change.is_event()) => None,
             Version::V03 => entry.change.is_event().then(|| Event::Task(reader.record().task(None))),
         }
     }
@@ -79,7 +83,7 @@ impl Courier {
         let _pending = telemetry::webhook_pending();
         let mut pause = FIRST_PAUSE;
         loop {
-            let Err(cause) = self.attempt(config, event, record.brief()).await else {
+            let Err(cause) = self.attempt(config, event, record.header()).await else {
                 return WebhookChange::Delivered { through: entry.seq };
             };
             if Timestamp::now().since(entry.at) > PATIENCE {
@@ -95,7 +99,7 @@ impl Courier {
 
     /// A caller who may no longer read the task is sent nothing. That counts as a failure, so
     /// delivery goes on if its access returns in time.
-    async fn attempt(&self, config: &PushConfig, event: &Event, task: &Brief) -> Result<(), String> {
+    async fn attempt(&self, config: &PushConfig, event: &Event, task: &TaskHeader) -> Result<(), String> {
         let access = self.runtime.access();
         if !access.principal_of(&task.owner).is_some_and(|principal| access.may_call(&principal, &task.agent)) {
             return Err("the caller is suspended, or may no longer call the agent".into());
@@ -105,7 +109,7 @@ impl Courier {
     }
 
     async fn report(&self, change: WebhookChange) {
-        while !self.slot.offer(Command::Webhook(self.id.clone(), change.clone())) {
+        while !self.live_log.offer(Command::Webhook(self.id.clone(), change.clone())) {
             tokio::time::sleep(FIRST_PAUSE).await;
         }
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::budget::Purse;
 use super::gate::Seat;
 use super::journal::{Halt, Journal};
+use super::live_log::LiveLog;
 use super::reader::Reader;
-use super::slot::Slot;
 use super::{Runtime, fanout, remote};
 use crate::a2a::{Error, ErrorKind, Json};
 use crate::store::Adoption;
@@ -34,7 +34,7 @@ async fn work(journal: &mut Journal, mut seat: Option<Seat>) -> Result<(), Halt>
         Box::pin(purse.admit(journal, &mut seat)).await?;
     }
 
-    let outcome = match journal.record().brief().kind {
+    let outcome = match journal.record().header().kind {
         Kind::Remote => remote::drive(journal, seat).await,
         Kind::Flow if journal.record().summary().open => Box::pin(fanout::drive(journal)).await,
         Kind::Flow => Ok(()),
@@ -59,8 +59,8 @@ impl Runtime {
         let adoption = tokio::spawn(async move {
             let _only_one =
                 runtime.0.adopting[usize::from(id.0.as_bytes()[15]) % runtime.0.adopting.len()].lock().await;
-            if let Some(slot) = runtime.driven(id) {
-                command.map(|command| slot.offer(command));
+            if let Some(live_log) = runtime.driven(id) {
+                command.map(|command| live_log.offer(command));
                 return Ok(true);
             }
             let entries = match runtime.store().adopt(id).await? {
@@ -72,12 +72,12 @@ impl Runtime {
             let access = runtime.access();
             let principal = access.principal_of(&draft.record().summary().owner);
             let permit = principal.and_then(|principal| access.task_permit(&principal).ok());
-            let mut journal = Journal::open(&runtime, draft, Slot::new(entries), None, permit);
+            let mut journal = Journal::open(&runtime, draft, LiveLog::new(entries), None, permit);
             if let Some(command) = command {
-                journal.obey(command);
+                journal.apply_command(command);
             }
             spawn(journal, None);
-            runtime.poke_follower(id);
+            runtime.wake_follower(id);
             Ok(true)
         });
         adoption.await.unwrap_or_else(|_| Err(super::reader::stopping()))
@@ -85,7 +85,7 @@ impl Runtime {
 
     /// Hands a command to the task's driver, wherever that is. It may be lost on the way.
     async fn post(&self, id: TaskId, command: PostedCommand) -> Result<(), Error> {
-        if self.driven(id).is_some_and(|slot| slot.offer(command.clone())) {
+        if self.driven(id).is_some_and(|live_log| live_log.offer(command.clone())) {
             return Ok(());
         }
         if self.is_stopping() {
@@ -138,14 +138,14 @@ impl Runtime {
         Err(Error::new(ErrorKind::Unavailable, message).retry_after(Duration::from_secs(1)))
     }
 
-    pub(super) fn driven(&self, id: TaskId) -> Option<Arc<Slot>> {
+    pub(super) fn driven(&self, id: TaskId) -> Option<Arc<LiveLog>> {
         self.0.driven.lock().get(&id).cloned()
     }
 
     /// Has the readers of a task that is not driven here look at the store.
-    pub(super) fn poke_follower(&self, id: TaskId) {
-        if let Some(slot) = self.0.followed.lock().get(&id) {
-            slot.ring();
+    pub(super) fn wake_follower(&self, id: TaskId) {
+        if let Some(live_log) = self.0.followed.lock().get(&id) {
+            live_log.wake_driver();
         }
     }
 }

@@ -27,10 +27,10 @@ impl Runtime {
         })?;
         for id in &erased {
             self.forget(*id);
-            self.poke_follower(*id);
+            self.wake_follower(*id);
             // One that still owes a webhook or a cancel has a driver.
-            if let Some(slot) = self.driven(*id) {
-                slot.retire();
+            if let Some(live_log) = self.driven(*id) {
+                live_log.retire();
             }
         }
         if erased.is_empty() { Err(Error::task_not_found()) } else { Ok(erased.len()) }

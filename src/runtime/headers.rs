@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use crate::a2a::Text;
 use crate::keys::GatewayKey;
-use crate::tasks::{Brief, Trace, Turn};
+use crate::tasks::{TaskHeader, Trace, Turn};
 use crate::upstream::Context;
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -39,10 +39,10 @@ pub(super) fn unseal(key: &GatewayKey, sealed: &str) -> Vec<(Text, Text)> {
 }
 
 /// What goes with every call to the agent for this turn.
-pub(super) fn context(key: &GatewayKey, brief: &Brief, turn: &Turn, allowed: &[HeaderName]) -> Context {
+pub(super) fn context(key: &GatewayKey, header: &TaskHeader, turn: &Turn, allowed: &[HeaderName]) -> Context {
     let mut headers = unseal(key, &turn.sealed_headers);
     // The name may have gone to another agent since the turn was stored.
     headers.retain(|(name, _)| allowed.iter().any(|allowed| allowed == name.as_str()));
-    headers.extend(brief.trace.headers(brief.hops));
-    Context { principal: Some(brief.owner.principal.clone()), extensions: turn.extensions.clone(), headers }
+    headers.extend(header.trace.headers(header.hops));
+    Context { principal: Some(header.owner.principal.clone()), extensions: turn.extensions.clone(), headers }
 }

@@ -7,7 +7,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::Runtime;
 use super::courier::Couriers;
-use super::slot::Slot;
+use super::live_log::LiveLog;
 use crate::a2a::Error;
 use crate::access::Permit;
 use crate::store::{Commit, Committed, StoreError};
@@ -23,7 +23,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 pub(super) struct Halt;
 
 /// What a new task's first commit needs, and who waits for it.
-pub(super) struct Birth {
+pub(super) struct FirstCommit {
     pub repeat: Option<IdempotencyKey>,
     pub outcome: oneshot::Sender<Result<Committed, Error>>,
     /// Counts the task against `limits.admitting`.
@@ -35,8 +35,8 @@ pub(super) struct Journal {
     /// What has been decided. Nobody else sees it before [`commit`](Self::commit).
     pub draft: Draft,
     runtime: Runtime,
-    slot: Arc<Slot>,
-    birth: Option<Birth>,
+    live_log: Arc<LiveLog>,
+    first_commit: Option<FirstCommit>,
     /// Counts the task against its caller's `max_tasks` until it ends.
     permit: Option<Permit>,
     couriers: Couriers,
@@ -49,21 +49,21 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    /// Registers the task as driven here. `birth` is given for a task that is not stored yet.
+    /// Registers the task as driven here. `first_commit` is given for a task that is not stored yet.
     pub fn open(
         runtime: &Runtime,
         draft: Draft,
-        slot: Arc<Slot>,
-        birth: Option<Birth>,
+        live_log: Arc<LiveLog>,
+        first_commit: Option<FirstCommit>,
         permit: Option<Permit>,
     ) -> Box<Self> {
-        runtime.0.driven.lock().insert(draft.record().summary().id, slot.clone());
-        let (leased, couriers) = (birth.is_none(), Couriers::default());
+        runtime.0.driven.lock().insert(draft.record().summary().id, live_log.clone());
+        let (leased, couriers) = (first_commit.is_none(), Couriers::default());
         Box::new(Self {
             draft,
             runtime: runtime.clone(),
-            slot,
-            birth,
+            live_log,
+            first_commit,
             permit,
             couriers,
             leased,
@@ -83,7 +83,7 @@ impl Journal {
 
     /// Whether the task has been stored.
     pub fn is_stored(&self) -> bool {
-        self.slot.version() > 0
+        self.live_log.version() > 0
     }
 
     /// Stores what has been decided, then shows it to readers and webhooks.
@@ -100,22 +100,22 @@ impl Journal {
             if self.draft.state().is_terminal() {
                 self.permit = None;
             }
-            self.slot.publish(self.draft.committed());
-            if let Some(birth) = self.birth.take() {
-                birth.outcome.send(Ok(Committed::Done)).ok();
+            self.live_log.publish(self.draft.committed());
+            if let Some(first_commit) = self.first_commit.take() {
+                first_commit.outcome.send(Ok(Committed::Done)).ok();
             }
         }
-        self.couriers.sync(&self.runtime, &self.slot, self.draft.record());
+        self.couriers.sync(&self.runtime, &self.live_log, self.draft.record());
         Ok(())
     }
 
     async fn store_pending(&mut self) -> Result<(), Halt> {
         loop {
-            let repeat = self.birth.as_ref().and_then(|birth| birth.repeat);
+            let repeat = self.first_commit.as_ref().and_then(|first_commit| first_commit.repeat);
             let commit = Commit { summary: self.record().summary(), entries: self.draft.pending(), repeat };
             match self.runtime.store().commit(commit).await {
                 Ok(Committed::Done) => return Ok(()),
-                Err(StoreError::Unavailable(_)) if self.birth.is_none() && !self.slot.is_retired() => {
+                Err(StoreError::Unavailable(_)) if self.first_commit.is_none() && !self.live_log.is_retired() => {
                     tokio::time::sleep(RETRY_PAUSE).await;
                 }
                 outcome => {
@@ -129,8 +129,8 @@ impl Journal {
 
     /// Tells the caller of a new task why it is not to be.
     pub fn abort(&mut self, outcome: Result<Committed, Error>) -> Halt {
-        if let Some(birth) = self.birth.take() {
-            birth.outcome.send(outcome).ok();
+        if let Some(first_commit) = self.first_commit.take() {
+            first_commit.outcome.send(outcome).ok();
         }
         Halt
     }
@@ -138,42 +138,42 @@ impl Journal {
     /// Waits for commands, and carries them out in the draft. It also returns when the gateway
     /// begins to stop. Safe to cancel.
     pub async fn commands(&mut self) -> Result<(), Halt> {
-        self.slot.rung().await;
-        if self.slot.is_retired() {
+        self.live_log.woken().await;
+        if self.live_log.is_retired() {
             return Err(Halt);
         }
-        self.obey_commands();
+        self.apply_commands();
         Ok(())
     }
 
-    fn obey_commands(&mut self) {
-        self.slot.take_commands().into_iter().for_each(|posted| self.obey(posted));
+    fn apply_commands(&mut self) {
+        self.live_log.take_commands().into_iter().for_each(|posted| self.apply_command(posted));
     }
 
     /// Carries out a command in the draft, unless its sender has its outcome already or has stopped waiting.
-    pub fn obey(&mut self, posted: PostedCommand) {
+    pub fn apply_command(&mut self, posted: PostedCommand) {
         let now = Timestamp::now();
-        let committed = std::iter::successors(self.slot.after(posted.seen), |entry| self.slot.after(entry.seq));
+        let committed = std::iter::successors(self.live_log.after(posted.seen), |entry| self.live_log.after(entry.seq));
         let pending = self.draft.pending().iter().filter(|entry| entry.seq > posted.seen).cloned();
         if posted.stands(committed.chain(pending), now) {
-            self.draft.obey(posted.command, now);
+            self.draft.apply_command(posted.command, now);
         }
     }
 
     /// Fails once the gateway is stopping. Drivers ask after a commit, where it is safe to leave off.
-    pub fn go_on(&self) -> Result<(), Halt> {
+    pub fn ensure_running(&self) -> Result<(), Halt> {
         if self.runtime.is_stopping() { Err(Halt) } else { Ok(()) }
     }
 
     /// Stays with a task that has ended until its webhooks have had everything.
     pub async fn close(&mut self) -> Result<(), Halt> {
         loop {
-            self.obey_commands();
+            self.apply_commands();
             self.commit().await?;
             if !self.record().summary().open {
                 return Ok(());
             }
-            self.go_on()?;
+            self.ensure_running()?;
             self.commands().await?;
         }
     }
@@ -195,6 +195,6 @@ impl Drop for Journal {
             self.runtime.0.idle.notify_waiters();
         }
         drop(driven);
-        self.slot.retire();
+        self.live_log.retire();
     }
 }

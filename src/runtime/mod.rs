@@ -17,10 +17,10 @@ mod gate;
 mod headers;
 mod intake;
 mod journal;
+mod live_log;
 mod query;
 mod reader;
 mod remote;
-mod slot;
 mod upkeep;
 mod validity;
 mod viewer;
@@ -39,8 +39,8 @@ use tokio::task::JoinSet;
 
 pub use self::call::{Call, Frame, Reply};
 use self::gate::Gate;
+use self::live_log::LiveLog;
 pub use self::query::{page_token, read_page_token};
-use self::slot::Slot;
 use crate::a2a::{Error, ErrorKind, Request, Response, Text, extensions};
 use crate::access::Access;
 use crate::config::{self, Config};
@@ -73,9 +73,9 @@ struct Inner {
     services: Services,
     settings: ArcSwap<Settings>,
     /// The tasks that this replica drives.
-    driven: Mutex<HashMap<TaskId, Arc<Slot>>>,
+    driven: Mutex<HashMap<TaskId, Arc<LiveLog>>>,
     /// The tasks that are read here and driven elsewhere, or not yet again.
-    followed: Mutex<HashMap<TaskId, Arc<Slot>>>,
+    followed: Mutex<HashMap<TaskId, Arc<LiveLog>>>,
     /// Locks, picked by id, under which a stored task gets its one driver.
     adopting: [tokio::sync::Mutex<()>; 64],
     finished: Cache<TaskId, Arc<Record>, query::BySize>,
@@ -150,8 +150,8 @@ impl Runtime {
     pub async fn stop(&self, patience: Duration) {
         self.0.stopping.store(true, Ordering::SeqCst);
         self.0.upkeep.lock().abort_all();
-        self.0.followed.lock().values().for_each(|slot| slot.retire());
-        self.0.driven.lock().values().for_each(|slot| slot.ring());
+        self.0.followed.lock().values().for_each(|live_log| live_log.retire());
+        self.0.driven.lock().values().for_each(|live_log| live_log.wake_driver());
         let idle = async {
             loop {
                 let idle = self.0.idle.notified();
@@ -164,7 +164,7 @@ impl Runtime {
         if tokio::time::timeout(patience, idle).await.is_err() {
             let driven = self.0.driven.lock();
             tracing::warn!(tasks = driven.len(), "stopping with sends still in flight");
-            driven.values().for_each(|slot| slot.retire());
+            driven.values().for_each(|live_log| live_log.retire());
         }
     }
 

@@ -47,8 +47,8 @@ impl Runtime {
         // With replicas only the store knows for sure: this one may have lost the lease, or missed an erasure.
         let alone = !self.store().is_shared();
         if alone {
-            if let Some(slot) = self.driven(id).filter(|slot| !slot.is_retired()) {
-                return Ok(Record::fold(&slot.entries()).map(Arc::new));
+            if let Some(live_log) = self.driven(id).filter(|live_log| !live_log.is_retired()) {
+                return Ok(Record::fold(&live_log.entries()).map(Arc::new));
             }
             let kept = |record: &Arc<Record>| {
                 Timestamp::now().since(record.summary().status_at) < self.config().store.retention

@@ -7,7 +7,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::Runtime;
-use super::slot::Slot;
+use super::live_log::LiveLog;
 use crate::a2a::{Error, ErrorKind};
 use crate::tasks::{Entry, Record, TaskId};
 
@@ -15,21 +15,21 @@ use crate::tasks::{Entry, Record, TaskId};
 const FOLLOW_PAUSE: Duration = Duration::from_secs(1);
 
 /// A place in a task's committed log.
-pub(super) struct Tail {
+pub(super) struct LogCursor {
     runtime: Runtime,
     id: TaskId,
-    slot: Arc<Slot>,
+    live_log: Arc<LiveLog>,
     seq: u64,
 }
 
-impl Tail {
-    pub fn new(runtime: Runtime, id: TaskId, slot: Arc<Slot>, seq: u64) -> Self {
-        Self { runtime, id, slot, seq }
+impl LogCursor {
+    pub fn new(runtime: Runtime, id: TaskId, live_log: Arc<LiveLog>, seq: u64) -> Self {
+        Self { runtime, id, live_log, seq }
     }
 
     /// The next entry, if it is there, without moving past it.
     pub fn peek(&self) -> Option<Arc<Entry>> {
-        self.slot.after(self.seq)
+        self.live_log.after(self.seq)
     }
 
     /// The next entry, if it is there.
@@ -39,12 +39,12 @@ impl Tail {
 
     /// Waits until there is a next entry. Fails if the task is erased or the gateway stops.
     pub async fn wait(&mut self) -> Result<(), Error> {
-        while !self.slot.grown_past(self.seq).await {
+        while !self.live_log.grown_past(self.seq).await {
             if self.runtime.is_stopping() {
                 return Err(stopping());
             }
             // Rare, and every open stream holds this future.
-            self.slot = Box::pin(self.runtime.live_slot(self.id, &self.slot)).await?;
+            self.live_log = Box::pin(self.runtime.find_live_log(self.id, &self.live_log)).await?;
         }
         Ok(())
     }
@@ -57,16 +57,16 @@ pub(super) fn stopping() -> Error {
 
 /// A task's record, which follows the committed log.
 pub(super) struct Reader {
-    pub(super) tail: Tail,
+    pub(super) cursor: LogCursor,
     record: Record,
 }
 
 impl Reader {
     /// A reader that has read the first entry. `None` if the task is not committed yet.
-    pub(super) fn new(runtime: Runtime, id: TaskId, slot: Arc<Slot>) -> Option<Box<Self>> {
-        let mut tail = Tail::new(runtime, id, slot, 0);
-        let record = Record::fold(&tail.take())?;
-        Some(Box::new(Self { tail, record }))
+    pub(super) fn new(runtime: Runtime, id: TaskId, live_log: Arc<LiveLog>) -> Option<Box<Self>> {
+        let mut cursor = LogCursor::new(runtime, id, live_log, 0);
+        let record = Record::fold(&cursor.take())?;
+        Some(Box::new(Self { cursor, record }))
     }
 
     /// The task as far as it has been read.
@@ -76,7 +76,7 @@ impl Reader {
 
     /// Reads one entry, if there is one.
     pub fn step(&mut self) -> Option<Arc<Entry>> {
-        self.tail.take().inspect(|entry| self.record.apply(entry))
+        self.cursor.take().inspect(|entry| self.record.apply(entry))
     }
 
     /// Reads all that is committed.
@@ -91,7 +91,7 @@ impl Reader {
                 return Ok(value);
             }
             while self.step().is_none() {
-                self.tail.wait().await?;
+                self.cursor.wait().await?;
             }
         }
     }
@@ -102,7 +102,7 @@ impl Reader {
             match self.step() {
                 Some(entry) if wanted(&entry) => return Ok(()),
                 Some(_) => {}
-                None => self.tail.wait().await?,
+                None => self.cursor.wait().await?,
             }
         }
     }
@@ -112,56 +112,56 @@ impl Runtime {
     /// A reader at the start of a task; `None` if there is no such task.
     pub(super) async fn follow(&self, id: TaskId) -> Result<Option<Box<Reader>>, Error> {
         // An idle driver learns that it was replaced only when the lease is next renewed.
-        if let Some(slot) = self.driven(id).filter(|_| self.store().is_shared()) {
-            Box::pin(self.clone().check_leases(HashMap::from_iter([(id, slot)]))).await;
+        if let Some(live_log) = self.driven(id).filter(|_| self.store().is_shared()) {
+            Box::pin(self.clone().check_leases(HashMap::from_iter([(id, live_log)]))).await;
         }
-        let driven = self.driven(id).filter(|slot| !slot.is_retired());
-        if let Some(reader) = driven.and_then(|slot| Reader::new(self.clone(), id, slot)) {
+        let driven = self.driven(id).filter(|live_log| !live_log.is_retired());
+        if let Some(reader) = driven.and_then(|live_log| Reader::new(self.clone(), id, live_log)) {
             return Ok(Some(reader));
         }
         let Some(entries) = self.store().entries(id, 0).await? else { return Ok(None) };
-        let slot = Slot::new(entries);
-        slot.retire();
-        Ok(Reader::new(self.clone(), id, slot))
+        let live_log = LiveLog::new(entries);
+        live_log.retire();
+        Ok(Reader::new(self.clone(), id, live_log))
     }
 
-    /// A slot that will get the task's next entries: its driver's, or one fed from the store that
+    /// A live log that will get the task's next entries: its driver's, or one fed from the store that
     /// all of the task's readers on this replica share.
-    async fn live_slot(&self, id: TaskId, known: &Slot) -> Result<Arc<Slot>, Error> {
-        if let Some(slot) = self.driven(id).filter(|slot| !slot.is_retired()) {
-            return Ok(slot);
+    async fn find_live_log(&self, id: TaskId, known: &LiveLog) -> Result<Arc<LiveLog>, Error> {
+        if let Some(live_log) = self.driven(id).filter(|live_log| !live_log.is_retired()) {
+            return Ok(live_log);
         }
         // A store that is down may come back; only its word that the task is gone ends the reading.
         if let Ok(None) = self.store().summary(id).await {
             return Err(Error::task_not_found());
         }
         Ok(match self.0.followed.lock().entry(id) {
-            hash_map::Entry::Occupied(slot) => slot.get().clone(),
+            hash_map::Entry::Occupied(live_log) => live_log.get().clone(),
             hash_map::Entry::Vacant(place) => {
-                let slot = place.insert(Slot::new(known.entries()));
-                tokio::spawn(self.clone().feed(id, slot.clone()));
-                slot.clone()
+                let live_log = place.insert(LiveLog::new(known.entries()));
+                tokio::spawn(self.clone().feed(id, live_log.clone()));
+                live_log.clone()
             }
         })
     }
 
-    async fn feed(self, id: TaskId, slot: Arc<Slot>) {
+    async fn feed(self, id: TaskId, live_log: Arc<LiveLog>) {
         let mut watched = false;
         loop {
             // Before reading, so that every later commit brings a hint.
             watched = watched || self.store().watch(id).await.is_ok();
-            match self.store().entries(id, slot.version()).await {
-                Ok(Some(entries)) => slot.publish(entries),
+            match self.store().entries(id, live_log.version()).await {
+                Ok(Some(entries)) => live_log.publish(entries),
                 Ok(None) => break,
                 Err(_) => {}
             }
-            tokio::time::timeout(FOLLOW_PAUSE, slot.rung()).await.ok();
-            // The map and this task hold the slot; any other holder is a reader.
-            if Arc::strong_count(&slot) <= 2 || self.is_stopping() || self.driven(id).is_some() {
+            tokio::time::timeout(FOLLOW_PAUSE, live_log.woken()).await.ok();
+            // The map and this task hold the live log; any other holder is a reader.
+            if Arc::strong_count(&live_log) <= 2 || self.is_stopping() || self.driven(id).is_some() {
                 break;
             }
         }
         self.0.followed.lock().remove(&id);
-        slot.retire();
+        live_log.retire();
     }
 }

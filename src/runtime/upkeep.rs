@@ -9,7 +9,7 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Runtime;
-use super::slot::Slot;
+use super::live_log::LiveLog;
 use crate::a2a::ErrorKind;
 use crate::store::{EXPIRY_BATCH, Wake};
 use crate::tasks::{PostedCommand, TaskId};
@@ -50,9 +50,9 @@ impl Runtime {
         loop {
             match wakes.recv().await {
                 Ok(Wake::Task(id)) => {
-                    self.poke_follower(id);
-                    if let Some(slot) = self.driven(id) {
-                        tokio::spawn(self.clone().check_leases(HashMap::from_iter([(id, slot)])));
+                    self.wake_follower(id);
+                    if let Some(live_log) = self.driven(id) {
+                        tokio::spawn(self.clone().check_leases(HashMap::from_iter([(id, live_log)])));
                     }
                 }
                 Ok(Wake::Lapsed) => {
@@ -68,10 +68,10 @@ impl Runtime {
 
     /// Stops those of these drivers whose tasks were erased or taken over, so that their readers
     /// turn to the store. Hints can be late, so only the store can say.
-    pub(super) async fn check_leases(self, slots: HashMap<TaskId, Arc<Slot>>) {
-        let stored = slots.iter().map(|(id, slot)| (*id, slot.version())).filter(|(_, seen)| *seen > 0);
+    pub(super) async fn check_leases(self, live_logs: HashMap<TaskId, Arc<LiveLog>>) {
+        let stored = live_logs.iter().map(|(id, live_log)| (*id, live_log.version())).filter(|(_, seen)| *seen > 0);
         for id in self.store().overtaken(&stored.collect::<Vec<_>>()).await.unwrap_or_default() {
-            slots[&id].retire();
+            live_logs[&id].retire();
         }
     }
 
@@ -80,8 +80,8 @@ impl Runtime {
         while self.store().is_shared() {
             timeout(LOOK_EVERY, self.0.inbox.notified()).await.ok();
             for (id, command) in self.store().take_commands().await.unwrap_or_default() {
-                if let (Some(slot), Ok(command)) = (self.driven(id), command.parse::<PostedCommand>()) {
-                    slot.offer(command);
+                if let (Some(live_log), Ok(command)) = (self.driven(id), command.parse::<PostedCommand>()) {
+                    live_log.offer(command);
                 }
             }
         }

@@ -5,7 +5,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 
 use super::Frame;
-use super::reader::{Reader, Tail};
+use super::reader::{LogCursor, Reader};
 use crate::a2a::{Error, Event, TaskState, Text};
 use crate::access::Permit;
 use crate::tasks::Record;
@@ -25,7 +25,7 @@ pub(super) struct Viewer {
 enum Stage {
     Opening(Opening),
     /// The record holds the task's ids alone, so that a stream's memory does not grow with its task.
-    Following(Tail, Box<Record>),
+    Following(LogCursor, Box<Record>),
 }
 
 impl Viewer {
@@ -59,13 +59,13 @@ impl Viewer {
                     .is_none_or(|status| status.state.is_terminal() || self.opens_settled && status.state.is_settled());
                 let frame = Frame { id: reader.record().summary().version, event, last, extensions };
                 let ids = Box::new(reader.record().blank());
-                Ok((frame, Stage::Following(reader.tail, ids)))
+                Ok((frame, Stage::Following(reader.cursor, ids)))
             }
-            Stage::Following(mut tail, ids) => loop {
-                tail.wait().await?;
-                if let Some((id, event)) = tail.take().and_then(|entry| Some((entry.seq, ids.event(&entry)?))) {
+            Stage::Following(mut cursor, ids) => loop {
+                cursor.wait().await?;
+                if let Some((id, event)) = cursor.take().and_then(|entry| Some((entry.seq, ids.event(&entry)?))) {
                     let last = event.status().is_some_and(|status| (self.ends)(status.state));
-                    return Ok((Frame { id, event, last, extensions: Vec::new() }, Stage::Following(tail, ids)));
+                    return Ok((Frame { id, event, last, extensions: Vec::new() }, Stage::Following(cursor, ids)));
                 }
             },
         }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Brief, Cancel, Change, Delivery, Entry, IdempotencyKey, Reason, Record, Turn, TurnRecord, WebhookChange};
+use super::{
+    Cancel, Change, Delivery, Entry, IdempotencyKey, Reason, Record, TaskHeader, Turn, TurnRecord, WebhookChange,
+};
 use crate::a2a::{Json, MAX_ITEMS, Message, Part, Role, StatusUpdate, TaskState, TaskStatus, Text};
 use crate::units::Timestamp;
 
@@ -80,10 +82,10 @@ pub struct Draft {
 
 impl Draft {
     /// A new task, with its first message queued.
-    pub fn create(brief: Brief, turn: Turn, now: Timestamp) -> Self {
-        let record = Record::new(brief.clone(), now);
+    pub fn create(header: TaskHeader, turn: Turn, now: Timestamp) -> Self {
+        let record = Record::new(header.clone(), now);
         let mut draft =
-            Self { record, pending: vec![Arc::new(Entry { seq: 1, at: now, change: Change::Created(brief) })] };
+            Self { record, pending: vec![Arc::new(Entry { seq: 1, at: now, change: Change::Created(header) })] };
         draft.write(Change::Turn(turn), now);
         draft
     }
@@ -182,7 +184,7 @@ impl Draft {
     }
 
     /// Carries out a command, unless it has been already or no longer applies.
-    pub fn obey(&mut self, command: Command, now: Timestamp) {
+    pub fn apply_command(&mut self, command: Command, now: Timestamp) {
         let record = &self.record;
         match command {
             Command::FollowUp(turn) => {

@@ -28,7 +28,7 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[serde(rename_all = "snake_case")]
 pub enum Change {
     /// Always the first entry. The task is `submitted`.
-    Created(Brief),
+    Created(TaskHeader),
     /// A message from the caller is queued.
     Turn(Turn),
     /// The oldest queued turn is about to leave. From here on it may have started work.
@@ -91,7 +91,7 @@ pub enum Change {
 
 /// What is fixed when a task is made.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Brief {
+pub struct TaskHeader {
     pub id: TaskId,
     pub owner: Owner,
     pub agent: Text,

@@ -1,11 +1,11 @@
 //! Tasks for the tests of the state machines.
 
-use super::{Brief, IdempotencyKey, Kind, Owner, TaskId, Trace, Turn};
+use super::{IdempotencyKey, Kind, Owner, TaskHeader, TaskId, Trace, Turn};
 use crate::a2a::{Message, Part, Role, Text};
 
 /// A caller's own task at a remote agent.
-pub fn brief(id: TaskId, agent: &str) -> Brief {
-    Brief {
+pub fn header(id: TaskId, agent: &str) -> TaskHeader {
+    TaskHeader {
         id,
         owner: Owner { caller: "acme".into(), principal: "acme".into(), anonymous: false },
         agent: agent.into(),

@@ -24,7 +24,7 @@ pub use answer::{
     BRANCHES_ARTIFACT, DATA_WITHHELD, FILE_WITHHELD, RESULT_ARTIFACT, TEXT_WITHHELD, TaskAnswer, is_notice,
 };
 pub use draft::{Command, Draft, MAX_PENDING_TURNS, MAX_WEBHOOKS, PostedCommand, REPEAT_WINDOW};
-pub use entry::{Brief, CallKind, Change, Entry, Kind, Lineage, Owner, Remote, Turn, Usage, WebhookChange};
+pub use entry::{CallKind, Change, Entry, Kind, Lineage, Owner, Remote, TaskHeader, Turn, Usage, WebhookChange};
 pub use habits::{Habits, Observation};
 pub use ids::{Digest, IdempotencyKey, TaskId, is_usable_id};
 pub use reason::Reason;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Brief, Kind, Lineage, Owner, Reason, Remote, TaskId, Usage};
+use super::{Kind, Lineage, Owner, Reason, Remote, TaskHeader, TaskId, Usage};
 use crate::a2a::{TaskState, Text};
 use crate::units::Timestamp;
 
@@ -35,14 +35,14 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub(super) fn new(brief: &Brief, at: Timestamp) -> Self {
+    pub(super) fn new(header: &TaskHeader, at: Timestamp) -> Self {
         Self {
-            id: brief.id,
-            owner: brief.owner.clone(),
-            agent: brief.agent.clone(),
-            kind: brief.kind,
-            context_id: brief.context_id.clone(),
-            lineage: brief.lineage.clone(),
+            id: header.id,
+            owner: header.owner.clone(),
+            agent: header.agent.clone(),
+            kind: header.kind,
+            context_id: header.context_id.clone(),
+            lineage: header.lineage.clone(),
             message_id: Text::default(),
             remote: Remote::default(),
             state: TaskState::Submitted,

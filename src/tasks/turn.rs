@@ -81,10 +81,11 @@ impl Record {
     /// The id under which the agent sees a turn's message: the same on every attempt, and different
     /// for every principal and branch. A UUID stays a UUID, and any other id keeps its beginning.
     pub fn upstream_message_id(&self, turn: &Turn) -> Text {
-        let (brief, original) = (self.brief(), &turn.request.message.message_id);
-        let alone = brief.owner.anonymous || brief.lineage.is_some();
-        let task: &[u8] = if alone { brief.id.0.as_bytes() } else { &[] };
-        let derived = Digest::of(&[b"message".as_slice(), brief.owner.principal.as_bytes(), task, original.as_bytes()]);
+        let (header, original) = (self.header(), &turn.request.message.message_id);
+        let alone = header.owner.anonymous || header.lineage.is_some();
+        let task: &[u8] = if alone { header.id.0.as_bytes() } else { &[] };
+        let derived =
+            Digest::of(&[b"message".as_slice(), header.owner.principal.as_bytes(), task, original.as_bytes()]);
         if Uuid::try_parse(original).is_ok() {
             derived.text()
         } else {

@@ -37,7 +37,7 @@ pub(super) fn entry(task: &Summary, entry: &Entry) {
         };
     }
     match &entry.change {
-        Change::Created(brief) => log!(debug, trace_id = %brief.trace.trace_id.simple(), "task created"),
+        Change::Created(header) => log!(debug, trace_id = %header.trace.trace_id.simple(), "task created"),
         Change::Unsent { cause, doubtful } => log!(debug, cause = cause.as_str(), doubtful, "send failed"),
         Change::Webhook(_, WebhookChange::Failed { cause }) => log!(debug, cause = cause.as_str(), "webhook failed"),
         Change::Status { update, reason } => {

@@ -54,13 +54,13 @@ pub(super) fn stop() {
 }
 
 pub(super) fn ended(record: &Record) {
-    if let Some(processor) = PROCESSOR.get().filter(|_| record.brief().trace.sampled) {
+    if let Some(processor) = PROCESSOR.get().filter(|_| record.header().trace.sampled) {
         processor.on_end(span(record));
     }
 }
 
 fn span(record: &Record) -> SpanData {
-    let (task, trace) = (record.summary(), record.brief().trace);
+    let (task, trace) = (record.summary(), record.header().trace);
     let reason = task.reason.map(Reason::code);
     let attributes = [
         ("gen_ai.operation.name", Some("invoke_agent")),

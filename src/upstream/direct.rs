@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{Calls, Client, Context, Events, Heard};
 use crate::a2a::{Event, Failure, Message, SendRequest, Task, Text};
 use crate::tasks::{
-    Action, Brief, CallKind, Change, Clearance, Command, Draft, Experience, IdempotencyKey, Kind, Mode, Owner, Policy,
-    Reason, Record, Relay, Remote, TaskId, Trace, Turn,
+    Action, CallKind, Change, Clearance, Command, Draft, Experience, IdempotencyKey, Kind, Mode, Owner, Policy, Reason,
+    Record, Relay, Remote, TaskHeader, TaskId, Trace, Turn,
 };
 use crate::units::Timestamp;
 
@@ -32,7 +32,7 @@ impl DirectTask {
     pub fn new(client: Client, context: Context, request: SendRequest, asked: Option<Task>, mode: Mode) -> Self {
         let now = Timestamp::now();
         let id = TaskId::generate(now);
-        let brief = Brief {
+        let header = TaskHeader {
             id,
             owner: Owner { caller: Text::default(), principal: Text::default(), anonymous: true },
             agent: Text::default(),
@@ -62,18 +62,18 @@ impl DirectTask {
         let context_id = request.message.context_id.clone();
         let (mut draft, relay) = match asked {
             None => {
-                let mut draft = Draft::create(brief, turn(request), now);
+                let mut draft = Draft::create(header, turn(request), now);
                 let relay = relay(&mut draft);
                 (draft, relay)
             }
             Some(asked) => {
                 // The turn that opened the task was someone else's, so an empty one stands in for it.
-                let mut draft = Draft::create(brief, turn(SendRequest::default()), now);
+                let mut draft = Draft::create(header, turn(SendRequest::default()), now);
                 let remote = Remote { task_id: asked.id.clone(), context_id: asked.context_id.clone() };
                 draft.write(Change::Delivered { remote, extensions: Vec::new(), bare: false }, now);
                 let mut relay = relay(&mut draft);
                 relay.start_from(&mut draft, asked, now);
-                draft.obey(Command::FollowUp(Box::new(turn(request))), now);
+                draft.apply_command(Command::FollowUp(Box::new(turn(request))), now);
                 (draft, relay)
             }
         };

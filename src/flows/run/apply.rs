@@ -2,11 +2,11 @@
 
 use super::{DEFAULT_DEADLINE, Outcome, Round, Run};
 use crate::a2a::{Message, TaskState};
+use crate::flows::branch_state::{BranchState, Clock, Fault, Phase};
 use crate::flows::doubt;
 use crate::flows::input::Input;
 use crate::flows::payload::Payload;
 use crate::flows::reduce::{Failure, Reduced, Share, Tally};
-use crate::flows::slot::{Clock, Fault, Phase, Slot};
 use crate::flows::spec::OnAsk;
 use crate::flows::step::Step;
 use crate::tasks::{Reason, Record};
@@ -20,24 +20,23 @@ const MAX_HELD: usize = 64 << 20;
 impl Run {
     /// Whether a stored step could have followed the steps so far.
     pub(super) fn fits(&self, step: &Step, task: Option<&Record>) -> bool {
-        let slot = |branch: &usize| self.slots.get(*branch);
+        let branch_state = |branch: &usize| self.branches.get(*branch);
         match step {
             Step::Began { .. } | Step::Dismissed | Step::Halted { .. } => true,
             Step::Opened { stage } => self.outcome.is_none() && *stage == self.round.stage,
             Step::Expired => self.outcome.is_none(),
             Step::Started { branch, .. } | Step::Refused { branch, .. } => {
-                self.outcome.is_none() && *branch == self.round.next && slot(branch).is_some()
+                self.outcome.is_none() && *branch == self.round.next && branch_state(branch).is_some()
             }
             Step::Asked { branch, .. }
             | Step::Answered { branch, .. }
             | Step::Resumed { branch }
-            | Step::TimedOut { branch } => slot(branch).is_some_and(Slot::is_live),
-            Step::Lost { branch, .. } => {
-                slot(branch).is_some_and(|slot| slot.is_live() || matches!(slot.phase, Phase::Dropped(_)))
-            }
-            Step::Ended { branch, state, .. } => slot(branch).is_some_and(|slot| {
+            | Step::TimedOut { branch } => branch_state(branch).is_some_and(BranchState::is_live),
+            Step::Lost { branch, .. } => branch_state(branch)
+                .is_some_and(|branch_state| branch_state.is_live() || matches!(branch_state.phase, Phase::Dropped(_))),
+            Step::Ended { branch, state, .. } => branch_state(branch).is_some_and(|branch_state| {
                 let readable = task.is_some() || *state != TaskState::Completed;
-                matches!(slot.phase, Phase::Dropped(_)) || (slot.is_live() && readable)
+                matches!(branch_state.phase, Phase::Dropped(_)) || (branch_state.is_live() && readable)
             }),
         }
     }
@@ -48,35 +47,36 @@ impl Run {
             Step::Opened { .. } => self.round.opened = true,
             Step::Started { branch, ref child } => {
                 let timeout = self.branch(branch).0.timeout;
-                let slot = &mut self.slots[branch];
-                slot.clock = timeout.map_or(Clock::Unlimited, |left| Clock::Stopped { left: *left });
-                (slot.child, slot.started_at) = (Some(child.clone()), now);
+                let branch_state = &mut self.branches[branch];
+                branch_state.clock = timeout.map_or(Clock::Unlimited, |left| Clock::Stopped { left: *left });
+                (branch_state.child, branch_state.started_at) = (Some(child.clone()), now);
                 self.round.next += 1;
                 self.enter(branch, Phase::Working, now);
             }
             Step::Refused { branch, reason, ref cause } | Step::Lost { branch, reason, ref cause } => {
-                let phase = &self.slots[branch].phase;
+                let phase = &self.branches[branch].phase;
                 self.round.next += usize::from(*phase == Phase::Pending);
                 if !matches!(phase, Phase::Dropped(_)) {
-                    self.slots[branch].in_doubt = reason == Reason::TaskLost;
+                    self.branches[branch].in_doubt = reason == Reason::TaskLost;
                     self.count(branch, Err(Fault { reason: Some(reason), cause: cause.clone() }));
                 }
                 self.enter(branch, Phase::Void, now);
             }
             Step::Asked { branch, .. } if self.stage().on_ask == OnAsk::Fail => {
-                self.slots[branch].asked += 1;
+                self.branches[branch].asked += 1;
                 self.abandon(branch, Reason::NotNeeded, "it asked back, and the stage has on_ask = \"fail\"", now);
             }
             Step::Asked { branch, turns, ref question } => {
-                let slot = &mut self.slots[branch];
-                (slot.asked, slot.turns, slot.question) = (slot.asked + 1, turns, question.clone());
+                let branch_state = &mut self.branches[branch];
+                (branch_state.asked, branch_state.turns, branch_state.question) =
+                    (branch_state.asked + 1, turns, question.clone());
                 let state = task.map(|task| task.summary().state).filter(|state| state.is_interrupted());
                 let question = task.and_then(Record::status_message).cloned().map(Box::new);
                 self.enter(branch, Phase::Asking(state.unwrap_or(TaskState::InputRequired), question), now);
             }
             Step::Answered { branch, turn } => {
-                self.slots[branch].turns += 1;
-                self.slots[branch].last_answer = Some(turn);
+                self.branches[branch].turns += 1;
+                self.branches[branch].last_answer = Some(turn);
                 self.enter(branch, Phase::Working, now);
                 self.withdrawn.clear();
             }
@@ -84,13 +84,13 @@ impl Run {
             Step::Resumed { branch } => self.enter(branch, Phase::Working, now),
             Step::TimedOut { branch } => self.abandon(branch, Reason::Deadline, "it ran past its timeout", now),
             Step::Ended { branch, state, cost } => {
-                if self.slots[branch].is_live() {
+                if self.branches[branch].is_live() {
                     let share = self.harvest(branch, state, task);
                     self.count(branch, share);
                 }
-                self.slots[branch].cost = cost;
+                self.branches[branch].cost = cost;
                 self.report.usage.cost += cost;
-                self.enter(branch, Phase::Ended(state, now.since(self.slots[branch].started_at)), now);
+                self.enter(branch, Phase::Ended(state, now.since(self.branches[branch].started_at)), now);
             }
             Step::Expired => self.expire(now),
             Step::Halted { reason, ref cause } => {
@@ -120,9 +120,9 @@ impl Run {
         };
         match planned {
             Ok(planned) => {
-                let base = self.slots.len();
+                let base = self.branches.len();
                 self.round = Round { stage, base, next: base, tally: Tally::new(planned.len()), ..Round::default() };
-                self.slots.extend(planned.into_iter().map(|plan| Slot::new(stage, plan)));
+                self.branches.extend(planned.into_iter().map(|plan| BranchState::new(stage, plan)));
             }
             Err(failure) => self.outcome = Some(Outcome::Failed(failure)),
         }
@@ -130,10 +130,10 @@ impl Run {
 
     /// The one place where a branch changes phase, which keeps the counts, timers and questions true.
     fn enter(&mut self, branch: usize, phase: Phase, now: Timestamp) {
-        let slot = &mut self.slots[branch];
-        self.live -= usize::from(slot.is_live());
-        self.dropping -= usize::from(matches!(slot.phase, Phase::Dropped(_)));
-        match (std::mem::replace(&mut slot.phase, phase), &slot.phase) {
+        let branch_state = &mut self.branches[branch];
+        self.live -= usize::from(branch_state.is_live());
+        self.dropping -= usize::from(matches!(branch_state.phase, Phase::Dropped(_)));
+        match (std::mem::replace(&mut branch_state.phase, phase), &branch_state.phase) {
             // A branch that changes its question keeps its place.
             (Phase::Asking(..), Phase::Asking(..)) => {}
             (Phase::Asking(..), _) => {
@@ -143,13 +143,13 @@ impl Run {
             (_, Phase::Asking(..)) => self.questions.push_back(branch),
             _ => {}
         }
-        self.live += usize::from(slot.is_live());
-        self.dropping += usize::from(matches!(slot.phase, Phase::Dropped(_)));
-        if let Some(due) = slot.clock.due() {
+        self.live += usize::from(branch_state.is_live());
+        self.dropping += usize::from(matches!(branch_state.phase, Phase::Dropped(_)));
+        if let Some(due) = branch_state.clock.due() {
             self.timers.remove(&(due, branch));
         }
-        slot.clock.set(slot.phase == Phase::Working, now);
-        self.timers.extend(slot.clock.due().map(|due| (due, branch)));
+        branch_state.clock.set(branch_state.phase == Phase::Working, now);
+        self.timers.extend(branch_state.clock.due().map(|due| (due, branch)));
         self.touched.insert(branch);
     }
 
@@ -161,7 +161,7 @@ impl Run {
                 || format!("its task ended as {state}"),
                 |words| words.chars().take(QUOTED_CHARS).collect(),
             );
-            self.slots[branch].in_doubt = task.is_none_or(doubt::may_have_worked);
+            self.branches[branch].in_doubt = task.is_none_or(doubt::may_have_worked);
             return Err(Fault { reason: task.and_then(|task| task.summary().reason), cause });
         };
         let payload = Payload::of_task(task);
@@ -169,7 +169,7 @@ impl Run {
         let Payload { value, files, left_out } = payload;
         let Some(value) = value.transpose().ok().filter(|_| held <= MAX_HELD) else {
             // The work is done, so a failover must not have it done again.
-            self.slots[branch].in_doubt = true;
+            self.branches[branch].in_doubt = true;
             return Err(Fault {
                 reason: Some(Reason::TooLarge),
                 cause: "its value is too large for the stage".to_owned(),
@@ -177,13 +177,14 @@ impl Run {
         };
         self.round.held = held;
         let share = self.stage().reduce.share(value.as_ref(), !files.is_empty());
-        let slot = &mut self.slots[branch];
-        (slot.files, slot.left_out, slot.context_id) = (files, left_out, task.summary().context_id.clone());
+        let branch_state = &mut self.branches[branch];
+        (branch_state.files, branch_state.left_out, branch_state.context_id) =
+            (files, left_out, task.summary().context_id.clone());
         share.map_err(|cause| Fault { reason: None, cause })
     }
 
     fn count(&mut self, branch: usize, share: Result<Share, Fault>) {
-        let share = share.map_err(|fault| self.slots[branch].fault = Some(fault)).ok();
+        let share = share.map_err(|fault| self.branches[branch].fault = Some(fault)).ok();
         self.round.tally.record(branch - self.round.base, share);
     }
 
@@ -194,7 +195,7 @@ impl Run {
 
     fn abandon_all(&mut self, reason: Reason, cause: &str, now: Timestamp) {
         for branch in self.round.base..self.round.next {
-            if self.slots[branch].is_live() {
+            if self.branches[branch].is_live() {
                 self.abandon(branch, reason, cause, now);
             }
         }
@@ -211,7 +212,7 @@ impl Run {
     fn expire(&mut self, now: Timestamp) {
         self.round.expired = true;
         self.abandon_all(Reason::Deadline, "the flow reached its deadline", now);
-        for branch in self.round.next..self.slots.len() {
+        for branch in self.round.next..self.branches.len() {
             self.round.tally.record(branch - self.round.base, None);
         }
         let summary = format!("the flow ran past its deadline of {}", self.flow.deadline.unwrap_or(DEFAULT_DEADLINE));
@@ -228,13 +229,13 @@ impl Run {
         let Round { stage, base, .. } = self.round;
         let winner = reduced.winner.map(|branch| base + branch);
         for (voter, agreed) in self.round.tally.voters() {
-            let slot = &mut self.slots[base + voter];
-            slot.agreed = Some(agreed);
-            self.votes.extend(slot.child.as_ref().map(|child| (child.agent.clone(), agreed)));
+            let branch_state = &mut self.branches[base + voter];
+            branch_state.agreed = Some(agreed);
+            self.votes.extend(branch_state.child.as_ref().map(|child| (child.agent.clone(), agreed)));
         }
-        let counted = (base..self.slots.len()).filter(|&branch| winner.is_none_or(|winner| winner == branch));
-        let counted = counted.map(|branch| &self.slots[branch]).filter(|slot| slot.succeeded());
-        let files: Vec<_> = counted.flat_map(|slot| slot.files.iter().cloned()).collect();
+        let counted = (base..self.branches.len()).filter(|&branch| winner.is_none_or(|winner| winner == branch));
+        let counted = counted.map(|branch| &self.branches[branch]).filter(|branch_state| branch_state.succeeded());
+        let files: Vec<_> = counted.flat_map(|branch_state| branch_state.files.iter().cloned()).collect();
         if stage + 1 == self.flow.stages.len() {
             self.outcome = Some(Outcome::Completed(Reduced { winner, ..reduced }, files));
         } else {
@@ -247,7 +248,8 @@ impl Run {
         if self.failover_is_in_doubt() {
             return Failure { reason: Reason::OutcomeUnknown, ..failure };
         }
-        let mut reasons = self.slots[self.round.base..].iter().filter_map(|slot| slot.fault.as_ref()?.reason);
+        let mut reasons =
+            self.branches[self.round.base..].iter().filter_map(|branch_state| branch_state.fault.as_ref()?.reason);
         let ours = reasons.find(|reason| matches!(reason, Reason::OverBudget | Reason::TooLarge | Reason::FlowError));
         Failure { reason: ours.unwrap_or(failure.reason), ..failure }
     }

@@ -5,9 +5,9 @@ use smol_str::ToSmolStr;
 
 use super::{Outcome, Run, result};
 use crate::a2a::{Artifact, ArtifactUpdate, Json, Message, Part, Role, StatusUpdate, TaskState, TaskStatus, Text};
+use crate::flows::branch_state::{BranchState, Phase};
 use crate::flows::payload::FILES;
 use crate::flows::reduce::Failure;
-use crate::flows::slot::{Phase, Slot};
 use crate::flows::step::Step;
 use crate::tasks::{BRANCHES_ARTIFACT, Change, RESULT_ARTIFACT, Reason, TaskId, Usage};
 use crate::units::Amount;
@@ -89,29 +89,29 @@ struct Numbered {
     state: &'static str,
 }
 
-impl<'a> From<&'a Slot> for Line<'a> {
-    fn from(slot: &'a Slot) -> Self {
-        let reason = slot.fault.as_ref().and_then(|fault| fault.reason);
-        let state = match slot.phase {
+impl<'a> From<&'a BranchState> for Line<'a> {
+    fn from(branch_state: &'a BranchState) -> Self {
+        let reason = branch_state.fault.as_ref().and_then(|fault| fault.reason);
+        let state = match branch_state.phase {
             Phase::Pending => "skipped",
             Phase::Working | Phase::Dropped(_) => TaskState::Working.name(),
             Phase::Asking(state, _) => state.name(),
             _ if reason == Some(Reason::NotNeeded) => TaskState::Canceled.name(),
-            Phase::Ended(state, _) if slot.succeeded() || state == TaskState::Rejected => state.name(),
+            Phase::Ended(state, _) if branch_state.succeeded() || state == TaskState::Rejected => state.name(),
             // Also a task that completed too late, or with a value that the reducer cannot use.
             Phase::Ended(..) | Phase::Void => TaskState::Failed.name(),
         };
         Self {
-            stage: slot.stage,
-            name: &slot.plan.name,
-            agent: slot.child.as_ref().map(|child| &child.agent),
-            task_id: slot.child.as_ref().filter(|_| slot.phase != Phase::Void).map(|child| child.task),
+            stage: branch_state.stage,
+            name: &branch_state.plan.name,
+            agent: branch_state.child.as_ref().map(|child| &child.agent),
+            task_id: branch_state.child.as_ref().filter(|_| branch_state.phase != Phase::Void).map(|child| child.task),
             state,
-            duration_ms: if let Phase::Ended(_, took) = slot.phase { Some(took.as_millis()) } else { None },
-            cost: slot.cost,
-            agreed: slot.agreed,
+            duration_ms: if let Phase::Ended(_, took) = branch_state.phase { Some(took.as_millis()) } else { None },
+            cost: branch_state.cost,
+            agreed: branch_state.agreed,
             reason,
-            error: slot.fault.as_ref().map(|fault| fault.cause.as_str()),
+            error: branch_state.fault.as_ref().map(|fault| fault.cause.as_str()),
         }
     }
 }
@@ -161,14 +161,16 @@ impl Run {
             Some(Outcome::Canceled) | None => (TaskState::Canceled, None, None),
         };
         let cost = self.report.usage.cost;
-        let lines = Part::data(&Branches { branches: self.slots.iter().map(Line::from).collect(), cost: Some(cost) });
+        let lines =
+            Part::data(&Branches { branches: self.branches.iter().map(Line::from).collect(), cost: Some(cost) });
         artifacts.push(self.artifact(BRANCHES_ARTIFACT, vec![lines]));
 
         let mut changes = self.take_changes();
         let whole = |artifact| ArtifactUpdate { artifact, last_chunk: true, ..ArtifactUpdate::default() };
         changes.extend(artifacts.into_iter().map(whole).map(Change::Artifact));
         changes.extend(last_words);
-        let outcome_unknown = state == TaskState::Failed && self.slots.iter().any(|slot| slot.in_doubt);
+        let outcome_unknown =
+            state == TaskState::Failed && self.branches.iter().any(|branch_state| branch_state.in_doubt);
         changes.push(status(state, message, Note::End { reason, outcome_unknown, cost }, reason));
         changes
     }
@@ -195,13 +197,13 @@ impl Run {
     /// A branch's line, for those who follow the task while a question is open. A status would
     /// either withdraw the question or ask it twice, so this is a chunk that the whole artifact replaces.
     fn aside(&mut self, branch: usize) -> Change {
-        let line = Part::data(&Branches { branches: vec![Line::from(&self.slots[branch])], cost: None });
+        let line = Part::data(&Branches { branches: vec![Line::from(&self.branches[branch])], cost: None });
         let (artifact, metadata) = (self.artifact(BRANCHES_ARTIFACT, vec![line]), ours(self.about(branch)));
         Change::Artifact(ArtifactUpdate { artifact, metadata, ..ArtifactUpdate::default() })
     }
 
     fn about(&self, branch: usize) -> Note<'_> {
-        let line = Line::from(&self.slots[branch]);
+        let line = Line::from(&self.branches[branch]);
         if self.flow.view.is_none() {
             return Note::Branch { branch: line };
         }
@@ -209,7 +211,7 @@ impl Run {
     }
 
     fn ask(&mut self, branch: usize) -> Option<Change> {
-        let Phase::Asking(state, question) = self.slots[branch].phase.clone() else { return None };
+        let Phase::Asking(state, question) = self.branches[branch].phase.clone() else { return None };
         let message = question.map(|question| {
             // Its id and references belong to the branch's task.
             let Message { parts, metadata, extensions, .. } = *question;
@@ -226,8 +228,9 @@ impl Run {
         };
         let mut text = format!("The flow failed: {cause}.");
         if self.flow.view.is_none() {
-            let faults =
-                self.slots[self.round.base..].iter().filter_map(|slot| Some((&slot.plan.name, slot.fault.as_ref()?)));
+            let faults = self.branches[self.round.base..]
+                .iter()
+                .filter_map(|branch_state| Some((&branch_state.plan.name, branch_state.fault.as_ref()?)));
             let faults = faults.filter(|(_, fault)| fault.reason != Some(Reason::NotNeeded));
             text.extend(failure.evidence.iter().map(|evidence| format!("\n{evidence}")));
             text.extend(faults.take(NAMED_FAULTS).map(|(name, fault)| format!("\n{name}: {}", fault.cause)));

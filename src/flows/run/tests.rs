@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::*;
 use crate::a2a::{Content, Role, StatusUpdate, TaskState, TaskStatus};
-use crate::tasks::fixtures::{brief, turn};
+use crate::tasks::fixtures::{header, turn};
 use crate::tasks::{Change, Entry, TaskId};
 
 /// A driver with no I/O: it grants every wish at once.
@@ -39,7 +39,7 @@ fn hear(task: &mut Record) {
 }
 
 fn new_task(child: &Child) -> Record {
-    let change = Change::Created(brief(child.task, &child.agent));
+    let change = Change::Created(header(child.task, &child.agent));
     let mut task = Record::fold([&Arc::new(Entry { seq: 1, at: Timestamp(0), change })]).unwrap();
     hear(&mut task);
     task

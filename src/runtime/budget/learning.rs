@@ -64,7 +64,7 @@ impl Purse {
         journal: &mut Journal,
         seat: &mut Option<Seat>,
     ) -> Result<(), Halt> {
-        let (runtime, agent) = (journal.runtime().clone(), journal.record().brief().agent.clone());
+        let (runtime, agent) = (journal.runtime().clone(), journal.record().header().agent.clone());
         let mut pause = FIRST_PAUSE;
         loop {
             let (config, record) = (runtime.config(), journal.record());
@@ -91,7 +91,7 @@ impl Purse {
                 // The task that this one waits for may need the place at the agent.
                 Ok(None) | Err(_) => *seat = None,
             }
-            journal.go_on()?;
+            journal.ensure_running()?;
             tokio::time::timeout(pause, journal.commands()).await.unwrap_or(Ok(()))?;
             pause = (pause * 2).min(LONGEST_PAUSE);
         }

@@ -12,7 +12,7 @@ use crate::a2a::{Error, ErrorKind, Part, SendRequest};
 use crate::flows::Child;
 use crate::runtime::reader::Reader;
 use crate::runtime::{Runtime, is_unreadable};
-use crate::tasks::{Brief, Command, IdempotencyKey, Kind, Lineage, Reason, Record};
+use crate::tasks::{Command, IdempotencyKey, Kind, Lineage, Reason, Record, TaskHeader};
 
 /// What a branch's task should come to. Its tender works towards that, so repeating one is harmless.
 #[derive(Clone)]
@@ -51,7 +51,7 @@ pub(super) enum News {
 /// The tenders of one flow. They stop when this is dropped; their tasks go on.
 pub(super) struct Branches {
     runtime: Runtime,
-    flow: Arc<Brief>,
+    flow: Arc<TaskHeader>,
     /// The messages of branches that start with the next commit.
     prepared: HashMap<usize, Vec<Part>>,
     tenders: HashMap<usize, (watch::Sender<Aim>, AbortOnDropHandle<()>)>,
@@ -61,7 +61,7 @@ pub(super) struct Branches {
 }
 
 impl Branches {
-    pub fn new(runtime: Runtime, flow: Brief) -> Self {
+    pub fn new(runtime: Runtime, flow: TaskHeader) -> Self {
         let (prepared, tenders) = Default::default();
         let (reporter, news) = mpsc::unbounded_channel();
         Self { runtime, flow: Arc::new(flow), prepared, tenders, news, reporter }
@@ -106,7 +106,7 @@ impl Branches {
 
 struct Tender {
     runtime: Runtime,
-    flow: Arc<Brief>,
+    flow: Arc<TaskHeader>,
     branch: usize,
     aim: watch::Receiver<Aim>,
     news: mpsc::UnboundedSender<(usize, News)>,
@@ -188,7 +188,7 @@ impl Tender {
             let progress = match Box::pin(self.pursue(&mut reader, aim)).await {
                 Ok(true) => Ok(()),
                 Ok(false) => tokio::select! {
-                    grown = reader.tail.wait() => grown,
+                    grown = reader.cursor.wait() => grown,
                     Ok(()) = self.aim.changed() => Ok(()),
                 },
                 Err(error) => Err(error),
@@ -210,8 +210,8 @@ impl Tender {
         let end = |reason, text: &str| Command::End { reason, text: text.into() };
         match aim {
             Aim::Hear(follow_up, turns) if record.turns().len() < turns => {
-                let (FollowUp { idempotency_key, request, headers }, brief) = (*follow_up, record.brief());
-                let turn = match self.runtime.turn(&brief.agent, brief.kind, idempotency_key, request, &headers) {
+                let (FollowUp { idempotency_key, request, headers }, header) = (*follow_up, record.header());
+                let turn = match self.runtime.turn(&header.agent, header.kind, idempotency_key, request, &headers) {
                     Ok(turn) => Box::new(turn),
                     Err(error) => {
                         self.runtime.command(reader, end(Reason::AgentUnavailable, &error.message), ended).await?;
@@ -228,7 +228,7 @@ impl Tender {
             }
             Aim::Exist | Aim::Hear(..) => return Ok(false),
             // A flow has to end its own branches first, which its cancel does.
-            Aim::End(_) if record.brief().kind == Kind::Flow => {
+            Aim::End(_) if record.header().kind == Kind::Flow => {
                 self.runtime.command(reader, Command::Cancel(None), ended).await?
             }
             Aim::End(reason) => {

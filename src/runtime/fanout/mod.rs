@@ -30,7 +30,7 @@ pub(super) async fn drive(journal: &mut Journal) -> Result<(), Halt> {
     let steps = stored_steps(journal).await?;
     let stored = steps.iter().find_map(|(_, step)| if let Step::Began { flow } = step { flow.clone() } else { None });
     let (runtime, record) = (journal.runtime().clone(), journal.record());
-    let (agent, request) = (&record.brief().agent, &record.turns()[0].turn().request.message);
+    let (agent, request) = (&record.header().agent, &record.turns()[0].turn().request.message);
 
     let (flow, request) = if agent == BUILT_IN {
         // A stored order was checked when it came, and each branch is checked again as it starts.
@@ -89,11 +89,11 @@ struct Driver<'a> {
 
 impl<'a> Driver<'a> {
     fn new(journal: &'a mut Journal, flow: Arc<Flow>, request: &Message) -> Self {
-        let (runtime, brief) = (journal.runtime().clone(), journal.record().brief());
-        let above = brief.lineage.iter().flat_map(|lineage| lineage.budgets.iter().copied());
-        let budgets = flow.budget.map(|budget| (brief.id, budget)).into_iter().chain(above).collect();
-        let run = Run::new(brief.agent.clone(), flow, request, journal.record().summary().created_at);
-        let branches = Branches::new(runtime.clone(), brief.clone());
+        let (runtime, header) = (journal.runtime().clone(), journal.record().header());
+        let above = header.lineage.iter().flat_map(|lineage| lineage.budgets.iter().copied());
+        let budgets = flow.budget.map(|budget| (header.id, budget)).into_iter().chain(above).collect();
+        let run = Run::new(header.agent.clone(), flow, request, journal.record().summary().created_at);
+        let branches = Branches::new(runtime.clone(), header.clone());
         Self { runtime, journal, run, branches, budgets, costs_to_correct: Vec::new(), tasks_to_charge: Vec::new() }
     }
 
@@ -145,13 +145,13 @@ impl<'a> Driver<'a> {
                 match step {
                     Some(step) => self.record(&step, None),
                     None => {
-                        self.journal.go_on()?;
+                        self.journal.ensure_running()?;
                         tokio::time::sleep(RETRY_PAUSE).await;
                     }
                 }
             }
             self.commit().await?;
-            self.journal.go_on()?;
+            self.journal.ensure_running()?;
             self.grant_wishes();
 
             let alarm = self.run.wake_at().map(|at| tokio::time::sleep(at.since(Timestamp::now())));
@@ -226,12 +226,12 @@ impl<'a> Driver<'a> {
 
     /// A branch is known to budgets by its number, which is the same after a crash.
     fn purse(&self, branch: usize, task: TaskId) -> Option<Purse> {
-        let brief = self.journal.record().brief();
-        Purse::new(&self.runtime, &brief.owner, &self.budgets, task, || format!("{}/{branch}", brief.id))
+        let header = self.journal.record().header();
+        Purse::new(&self.runtime, &header.owner, &self.budgets, task, || format!("{}/{branch}", header.id))
     }
 
     fn is_ad_hoc(&self) -> bool {
-        self.journal.record().brief().agent == BUILT_IN
+        self.journal.record().header().agent == BUILT_IN
     }
 }
 

@@ -114,7 +114,7 @@ impl Driver<'_> {
     /// The agent to ask. What a caller writes reaches only its own agents, and counts against its rate.
     fn choose(&self, branch: &Branch) -> Result<Text, (Reason, String)> {
         let access = self.runtime.access();
-        let caller = self.is_ad_hoc().then(|| access.principal_of(&self.journal.record().brief().owner));
+        let caller = self.is_ad_hoc().then(|| access.principal_of(&self.journal.record().header().owner));
         let granted = |agent: &str| {
             caller.as_ref().is_none_or(|caller| caller.as_ref().is_some_and(|caller| access.may_call(caller, agent)))
         };
@@ -140,9 +140,9 @@ impl Driver<'_> {
 
     /// Where a branch of this flow stands.
     fn lineage(&self, branch: Text) -> Lineage {
-        let brief = self.journal.record().brief();
-        let (root, depth) = brief.lineage.as_ref().map_or((brief.id, 0), |above| (above.root, above.depth));
-        Lineage { parent: brief.id, root, depth: depth + 1, branch, budgets: self.budgets.clone() }
+        let header = self.journal.record().header();
+        let (root, depth) = header.lineage.as_ref().map_or((header.id, 0), |above| (above.root, above.depth));
+        Lineage { parent: header.id, root, depth: depth + 1, branch, budgets: self.budgets.clone() }
     }
 
     /// The first commit may find that the send is a repeat, so nothing is spent before it.

@@ -30,7 +30,7 @@ const CONTEXT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Returns once the task has ended and nothing is owed to its agent.
 pub(super) async fn drive(journal: &mut Journal, seat: Option<Seat>) -> Result<(), Halt> {
-    let Some(listing) = journal.runtime().directory().agent(&journal.record().brief().agent) else {
+    let Some(listing) = journal.runtime().directory().agent(&journal.record().header().agent) else {
         let now = Timestamp::now();
         journal.draft.end(Reason::AgentUnavailable, "The agent is no longer in the gateway's config.", now);
         journal.draft.write(Change::LateOutcome(None), now);
@@ -93,7 +93,7 @@ impl Driver {
         let mut actions = Vec::new();
         loop {
             if self.context == Context::Unknown {
-                self.context = Box::pin(names::context(journal.runtime(), journal.record().brief())).await;
+                self.context = Box::pin(names::context(journal.runtime(), journal.record().header())).await;
             }
             let now = Timestamp::now();
             let clearance = self.clearance(journal, now);
@@ -116,7 +116,7 @@ impl Driver {
             match self.relay.needed_until(journal.record()).filter(|until| *until > now) {
                 Some(until) if journal.runtime().is_stopping() => wake_at = wake_at.min(until),
                 Some(_) => {}
-                None => journal.go_on()?,
+                None => journal.ensure_running()?,
             }
             let mut pause = wake_at.since(now);
             if self.context == Context::Unknown {
@@ -177,7 +177,7 @@ impl Driver {
         let (runtime, record) = (journal.runtime(), journal.record());
         let turns = record.turns();
         let turn = record.pending_turns().first().unwrap_or(&turns[turns.len() - 1]).turn();
-        let context = headers::context(runtime.key(), record.brief(), turn, &self.listing.settings.forward_headers);
+        let context = headers::context(runtime.key(), record.header(), turn, &self.listing.settings.forward_headers);
         let mut request = self.relay.request(record, call_kind, &self.context.id());
         let (client, references) = (self.listing.client.clone(), names::references(runtime, record, &request));
         self.calls.start(call_kind, context, async move {

@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use crate::a2a::{Failure, Request, Text};
 use crate::runtime::Runtime;
 use crate::store::Filter;
-use crate::tasks::{Brief, Digest, Record, Summary, TaskId};
+use crate::tasks::{Digest, Record, Summary, TaskHeader, TaskId};
 
 /// How many of a context's newest tasks are asked for its name at the agent, page by page.
 const PAGES: [usize; 3] = [4, 64, 1024];
@@ -23,7 +23,7 @@ pub(super) enum Context {
 impl Context {
     pub fn of(record: &Record) -> Self {
         let settled = record.turns()[0].is_done() || record.summary().state.is_terminal();
-        if record.brief().opens_context || settled { Self::Known(Text::default()) } else { Self::Unknown }
+        if record.header().opens_context || settled { Self::Known(Text::default()) } else { Self::Unknown }
     }
 
     /// Its id at the agent; empty while that is not known.
@@ -37,15 +37,15 @@ impl Context {
 
 /// What the agent calls a context: the name it gave an earlier task there, else one derived from
 /// the principal, so that two principals who choose the same id never meet.
-pub(super) async fn context(runtime: &Runtime, brief: &Brief) -> Context {
-    let fields = [&brief.owner.principal, &brief.agent, &brief.context_id];
+pub(super) async fn context(runtime: &Runtime, header: &TaskHeader) -> Context {
+    let fields = [&header.owner.principal, &header.agent, &header.context_id];
     let derived = Digest::of(&fields.map(|field| field.as_bytes()));
     if let Some(known) = runtime.0.contexts.get(&derived) {
         return Context::Known(known);
     }
     let [principal, agent, context_id] = fields.map(|field| Some(field.clone()));
     let filter = Filter { principal, agent, context_id, ..Filter::default() };
-    let opener = brief.context_id.parse().ok().map(TaskId::key);
+    let opener = header.context_id.parse().ok().map(TaskId::key);
     let unanswered = |task: &Summary| task.remote.task_id.is_empty() && !task.state.is_terminal();
     // Each page starts at the top, where a task moves when it is named.
     for size in PAGES {
@@ -73,7 +73,7 @@ pub(super) fn references(
 ) -> Option<BoxFuture<'static, Result<Vec<Text>, Failure>>> {
     let (Request::Send(send) | Request::SendStreaming(send)) = request else { return None };
     let ours = Some(&send.message.reference_task_ids).filter(|ids| !ids.is_empty())?.clone();
-    let (store, agent) = (runtime.store().clone(), record.brief().agent.clone());
+    let (store, agent) = (runtime.store().clone(), record.header().agent.clone());
     let lookup = async move {
         let mut theirs = Vec::new();
         for id in ours.iter().filter_map(|id| id.parse().ok()) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::{Brief, Change, Delivery, Entry, Kind, Reason, Remote, Summary, TurnRecord, WebhookChange, chunks};
+use super::{Change, Delivery, Entry, Kind, Reason, Remote, Summary, TaskHeader, TurnRecord, WebhookChange, chunks};
 use crate::a2a::{Artifact, Extra, Json, Message, StatusUpdate, TaskStatus, Text, Version};
 use crate::units::Timestamp;
 
@@ -20,7 +20,7 @@ pub struct Record {
     summary: Summary,
     /// The id as text, which every event needs.
     id: Text,
-    brief: Brief,
+    header: TaskHeader,
     /// The ids under which the agent answered a follow-up, if they were new. The summary keeps the first.
     renamed: Option<Box<Remote>>,
     /// The entry that set the status, unless that is still the first.
@@ -82,17 +82,17 @@ impl Record {
     pub fn fold<'a>(entries: impl IntoIterator<Item = &'a Arc<Entry>>) -> Option<Self> {
         let mut entries = entries.into_iter();
         let first = entries.next()?;
-        let Change::Created(brief) = &first.change else { return None };
-        let mut record = Self::new(brief.clone(), first.at);
+        let Change::Created(header) = &first.change else { return None };
+        let mut record = Self::new(header.clone(), first.at);
         entries.for_each(|entry| record.apply(entry));
         Some(record)
     }
 
-    pub(super) fn new(brief: Brief, at: Timestamp) -> Self {
+    pub(super) fn new(header: TaskHeader, at: Timestamp) -> Self {
         Self {
-            summary: Summary::new(&brief, at),
-            id: brief.id.text(),
-            brief,
+            summary: Summary::new(&header, at),
+            id: header.id.text(),
+            header,
             renamed: None,
             status: None,
             status_unfiled: false,
@@ -118,7 +118,7 @@ impl Record {
 
     /// The task as it was made: enough for [`event`](Self::event), at no cost in memory.
     pub fn blank(&self) -> Self {
-        Self::new(self.brief.clone(), self.summary.created_at)
+        Self::new(self.header.clone(), self.summary.created_at)
     }
 
     /// Takes in the next entry. What may be written is decided before, by the writer.
@@ -160,7 +160,7 @@ impl Record {
             }
             Change::Status { update, reason } => self.set_status(entry, update, *reason),
             // A flow's unfinished chunks are progress, for streams alone.
-            Change::Artifact(update) if self.brief.kind == Kind::Flow && !update.last_chunk => {}
+            Change::Artifact(update) if self.header.kind == Kind::Flow && !update.last_chunk => {}
             Change::Artifact(update) => {
                 update.apply_to(&mut self.artifacts);
                 self.last_artifact = entry.seq;
@@ -214,13 +214,14 @@ impl Record {
         self.question = self.status.replace(entry.clone()).filter(|_| answered && !state.is_settled());
         // A flow's progress lines are for streams: hundreds of them would bloat every snapshot.
         self.status_unfiled =
-            update.status.message.is_some() && (self.brief.kind == Kind::Remote || state.is_settled());
+            update.status.message.is_some() && (self.header.kind == Kind::Remote || state.is_settled());
         self.metadata.extend(fields(update.metadata.as_ref()));
         (self.summary.state, self.summary.reason, self.summary.status_at) = (state, reason, entry.at);
         if state.is_terminal() {
             let first = self.turns.first().map_or(Delivery::Queued, |turn| turn.delivery);
             self.summary.undelivered = first == Delivery::Queued;
-            let may_work_on = self.brief.kind == Kind::Remote && !matches!(first, Delivery::Queued | Delivery::Refused);
+            let may_work_on =
+                self.header.kind == Kind::Remote && !matches!(first, Delivery::Queued | Delivery::Refused);
             self.cancel = if reason.is_some() && may_work_on { Cancel::Owed } else { Cancel::No };
         }
     }
@@ -259,8 +260,8 @@ impl Record {
     }
 
     /// What was fixed when the task was made.
-    pub fn brief(&self) -> &Brief {
-        &self.brief
+    pub fn header(&self) -> &TaskHeader {
+        &self.header
     }
 
     /// The message of the current status, without ids.

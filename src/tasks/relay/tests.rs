@@ -13,7 +13,7 @@ use crate::a2a::{
     Artifact, ArtifactUpdate, Error, ErrorKind, Event, Failure, Json, Message, Part, Role, StatusUpdate, Task,
     TaskStatus,
 };
-use crate::tasks::fixtures::{brief, turn};
+use crate::tasks::fixtures::{header, turn};
 use crate::tasks::record::Map;
 use crate::tasks::{Command, Entry, Reason, TaskId};
 
@@ -127,7 +127,7 @@ fn relay(draft: &mut Draft, habits: Habits, now: Timestamp) -> Relay {
 impl World {
     fn new(habits: Habits) -> Self {
         let now = Timestamp(1_000_000);
-        let mut draft = Draft::create(brief(TaskId(uuid::Uuid::nil()), "billing"), turn(), now);
+        let mut draft = Draft::create(header(TaskId(uuid::Uuid::nil()), "billing"), turn(), now);
         let relay = relay(&mut draft, habits, now);
         let (log, primary_call, control_call, status, artifacts, received, counter) = Default::default();
         let mut world =
@@ -273,8 +273,8 @@ impl World {
                     self.relay.failure(&mut self.draft, call.kind, failure, self.now);
                 }
             }
-            Move::Cancel => self.draft.obey(Command::Cancel(None), self.now),
-            Move::FollowUp => self.draft.obey(Command::FollowUp(Box::new(turn())), self.now),
+            Move::Cancel => self.draft.apply_command(Command::Cancel(None), self.now),
+            Move::FollowUp => self.draft.apply_command(Command::FollowUp(Box::new(turn())), self.now),
             Move::Wait(millis) => self.now = self.now + Duration::from_millis(millis),
             Move::Crash => {
                 (self.primary_call, self.control_call) = (None, None);

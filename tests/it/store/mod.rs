@@ -11,7 +11,7 @@ use std::sync::Arc;
 use a2a_gateway::a2a::{Artifact, ArtifactUpdate, Message, Part, Role, StatusUpdate, TaskState, TaskStatus};
 use a2a_gateway::config::Config;
 use a2a_gateway::store::{self, Commit, Committed, Store, StoreError};
-use a2a_gateway::tasks::{Brief, Change, Entry, IdempotencyKey, Lineage, Record, Summary, TaskId, Trace};
+use a2a_gateway::tasks::{Change, Entry, IdempotencyKey, Lineage, Record, Summary, TaskHeader, TaskId, Trace};
 use a2a_gateway::units::Timestamp;
 use serde_json::{from_value, json};
 
@@ -47,18 +47,18 @@ impl Script {
     }
 
     /// A task made at `now`, whose message has `text` as its content and its id.
-    fn with(now: Timestamp, text: &str, edit: impl FnOnce(&mut Brief)) -> Self {
+    fn with(now: Timestamp, text: &str, edit: impl FnOnce(&mut TaskHeader)) -> Self {
         let id = TaskId::generate(now);
-        let mut brief = from_value(json!({
+        let mut header = from_value(json!({
             "id": id, "owner": {"caller": "acme", "principal": "acme"}, "agent": "echo", "kind": "remote",
             "context_id": id.new_context(), "opens_context": true, "trace": Trace::default(),
         }))
         .unwrap();
-        edit(&mut brief);
+        edit(&mut header);
         let message = Message { message_id: text.into(), ..Message::new(Role::User, vec![Part::text(text)]) };
         let turn = from_value(json!({"ticket": IdempotencyKey::unique(), "request": {"message": message}})).unwrap();
         Self { log: Vec::new(), stored: 0, now, idempotency_key: None }
-            .then(Change::Created(brief))
+            .then(Change::Created(header))
             .then(Change::Turn(turn))
     }
 
@@ -67,7 +67,7 @@ impl Script {
         let (root, depth) = above.map_or((parent.id(), 1), |above| (above.root, above.depth + 1));
         let lineage: Lineage =
             from_value(json!({"parent": parent.id(), "root": root, "depth": depth, "branch": "b"})).unwrap();
-        Self::with(parent.now, text, |brief| brief.lineage = Some(lineage))
+        Self::with(parent.now, text, |header| header.lineage = Some(lineage))
     }
 
     fn idempotency_key(self, name: &str) -> Self {

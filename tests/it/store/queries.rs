@@ -20,13 +20,13 @@ fn random_task(rng: &mut Rng, earlier: &[Script]) -> Script {
         return Script::branch_of(parent, &message_id);
     }
     // Few distinct times, so that pages end among ties.
-    Script::with(Timestamp(rng.i64(0..20)), &message_id, |brief| {
-        brief.owner.caller = rng.choice(["acme", "globex"]).unwrap().into();
-        brief.owner.principal = format!("{}{}", brief.owner.caller, rng.choice(["", ":ann", ":\0"]).unwrap()).into();
-        brief.agent = rng.choice(["a", "b", "c"]).unwrap().into();
+    Script::with(Timestamp(rng.i64(0..20)), &message_id, |header| {
+        header.owner.caller = rng.choice(["acme", "globex"]).unwrap().into();
+        header.owner.principal = format!("{}{}", header.owner.caller, rng.choice(["", ":ann", ":\0"]).unwrap()).into();
+        header.agent = rng.choice(["a", "b", "c"]).unwrap().into();
         match other {
-            Some(other) => brief.context_id = other.summary().context_id,
-            None if rng.bool() => brief.context_id = format!("chosen-{}", rng.u8(..5)).into(),
+            Some(other) => header.context_id = other.summary().context_id,
+            None if rng.bool() => header.context_id = format!("chosen-{}", rng.u8(..5)).into(),
             None => {}
         }
     })
@@ -218,7 +218,7 @@ async fn finished_tasks_are_totalled_once_by_agent_caller_and_time() {
     let start = Timestamp(Timestamp::now().0 / 60_000 * 60_000) - 10 * minute;
     let usage = Usage { cost: Amount(3), bytes_before: 10, bytes_after: 4 };
     let end = async |agent: &str, kind, took, state| {
-        let task = Script::with(start, "x", |brief| (brief.agent, brief.kind) = (agent.into(), kind));
+        let task = Script::with(start, "x", |header| (header.agent, header.kind) = (agent.into(), kind));
         let task = task.commit(&store).await.at(start + took).then(Change::Usage(usage)).state(state);
         task.commit(&store).await
     };

@@ -67,7 +67,7 @@ async fn only_closed_tasks_expire_and_in_small_batches() {
 async fn a_principal_is_forgotten_with_its_last_task() {
     let Some(setup) = Setup::new().postgres() else { return };
     let store = open(&setup).await;
-    let of = |principal: &str| Script::with(Timestamp::now(), "x", |brief| brief.owner.principal = principal.into());
+    let of = |principal: &str| Script::with(Timestamp::now(), "x", |header| header.owner.principal = principal.into());
     let kept = of("ann").commit(&store).await.finished().commit(&store).await;
     store.erase(of("bob").finished().commit(&store).await.id()).await.unwrap();
     store.close().await;

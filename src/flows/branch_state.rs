@@ -10,7 +10,7 @@ use crate::units::{Amount, Timestamp};
 use crate::views::Value;
 
 /// One branch of a run.
-pub(super) struct Slot {
+pub(super) struct BranchState {
     pub stage: usize,
     pub plan: Planned,
     pub phase: Phase,
@@ -59,7 +59,7 @@ pub(super) struct Fault {
     pub cause: String,
 }
 
-impl Slot {
+impl BranchState {
     pub fn new(stage: usize, plan: Planned) -> Self {
         Self {
             stage,

@@ -1,4 +1,4 @@
-//! Where the driver of a task and its readers meet.
+//! An open task's log in memory, shared by its driver and its readers.
 
 use std::sync::Arc;
 
@@ -14,12 +14,12 @@ const MAX_COMMANDS: usize = 256;
 ///
 /// Readers keep their own place in the log, so a slow one holds no buffer and delays nobody.
 #[derive(Default)]
-pub(super) struct Slot {
+pub(super) struct LiveLog {
     state: Mutex<State>,
     /// Wakes the readers.
     grew: Notify,
-    /// Wakes whoever feeds the slot.
-    bell: Notify,
+    /// Wakes the driver or, if another replica drives the task, the loop that copies its entries from the store.
+    driver_wakeup: Notify,
 }
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ struct State {
     retired: bool,
 }
 
-impl Slot {
+impl LiveLog {
     pub fn new(entries: Vec<Arc<Entry>>) -> Arc<Self> {
         Arc::new(Self { state: Mutex::new(State { entries, ..State::default() }), ..Self::default() })
     }
@@ -53,7 +53,7 @@ impl Slot {
         self.grew.notify_waiters();
     }
 
-    /// Waits for an entry after `seq`. False if the slot retired without one.
+    /// Waits for an entry after `seq`. False if the live log retired without one.
     pub async fn grown_past(&self, seq: u64) -> bool {
         loop {
             let grew = self.grew.notified();
@@ -68,13 +68,13 @@ impl Slot {
         }
     }
 
-    /// Leaves a command. False if the slot has retired or is full.
+    /// Leaves a command. False if the live log has retired or is full.
     pub fn offer(&self, command: impl Into<PostedCommand>) -> bool {
         let mut state = self.state.lock();
         let taken = !state.retired && state.commands.len() < MAX_COMMANDS;
         if taken {
             state.commands.push(command.into());
-            self.ring();
+            self.wake_driver();
         }
         taken
     }
@@ -83,19 +83,19 @@ impl Slot {
         std::mem::take(&mut self.state.lock().commands)
     }
 
-    pub fn ring(&self) {
-        self.bell.notify_one();
+    pub fn wake_driver(&self) {
+        self.driver_wakeup.notify_one();
     }
 
-    pub async fn rung(&self) {
-        self.bell.notified().await;
+    pub async fn woken(&self) {
+        self.driver_wakeup.notified().await;
     }
 
     /// Nothing more will be published here: readers look elsewhere, and the driver stops.
     pub fn retire(&self) {
         self.state.lock().retired = true;
         self.grew.notify_waiters();
-        self.ring();
+        self.wake_driver();
     }
 
     pub fn is_retired(&self) -> bool {
