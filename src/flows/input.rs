@@ -5,9 +5,9 @@ use std::cell::LazyCell;
 use smol_str::format_smolstr;
 
 use super::payload::{self, Payload};
-use super::place::Place;
 use super::reduce::Failure;
 use super::spec::{Branch, MAX_WIDTH, Stage};
+use super::stage_ref::StageRef;
 use super::template::TemplateError;
 use crate::a2a::{Message, Part, Text};
 use crate::tasks::Reason;
@@ -55,11 +55,11 @@ impl Input {
     }
 
     /// The branches of a stage, in order.
-    pub fn plan(&self, place: Place) -> Result<Vec<Planned>, Failure> {
+    pub fn plan(&self, stage_ref: StageRef) -> Result<Vec<Planned>, Failure> {
         let too_wide = || Failure::new(Reason::TooLarge, format!("a stage may have at most {MAX_WIDTH} branches"));
         let mut planned = Vec::new();
         let input = LazyCell::new(|| self.scope.get("input").map(Value::embedded).unwrap_or_default());
-        for (spec, branch) in place.stage.branches.iter().enumerate() {
+        for (spec, branch) in stage_ref.stage.branches.iter().enumerate() {
             let items = match &branch.for_each {
                 Some(path) => path.first(MAX_WIDTH + 1, &input).into_iter().cloned().map(Some).collect(),
                 None => vec![None],
@@ -73,7 +73,7 @@ impl Input {
             let mut count = 0;
             for item in items {
                 let chosen = branch.when.as_ref().map_or(Ok(true), |when| when.holds(&self.scope_for(item.as_ref())));
-                if !chosen.map_err(|error| place.failure(Some(&name), "when", &error))? {
+                if !chosen.map_err(|error| stage_ref.failure(Some(&name), "when", &error))? {
                     continue;
                 }
                 if planned.len() + branch.copies() > MAX_WIDTH {

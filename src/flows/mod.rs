@@ -8,10 +8,10 @@ mod doubt;
 mod input;
 pub(crate) mod number;
 mod payload;
-mod place;
 mod reduce;
 mod run;
 mod spec;
+mod stage_ref;
 mod step;
 mod template;
 

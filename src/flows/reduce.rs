@@ -9,8 +9,8 @@ use indexmap::IndexMap;
 
 use super::agreement::{are_same, ballot, is_empty};
 use super::number;
-use super::place::Place;
 use super::spec::{Kind, Reduce};
+use super::stage_ref::StageRef;
 use crate::a2a::Text;
 use crate::tasks::Reason;
 use crate::views::Value;
@@ -150,9 +150,9 @@ impl Tally {
     }
 
     /// The stage's outcome, once no pending branch can change it. `scope` holds the names that `expr` may read.
-    pub fn verdict(&self, place: Place, scope: &Value) -> Option<Result<Reduced, Failure>> {
+    pub fn verdict(&self, stage_ref: StageRef, scope: &Value) -> Option<Result<Reduced, Failure>> {
         let asked = self.shares.len();
-        let (reduce, floor) = (&place.stage.reduce, place.stage.min_success);
+        let (reduce, floor) = (&stage_ref.stage.reduce, stage_ref.stage.min_success);
         match reduce.kind {
             Kind::Majority => self.vote(asked / 2 + 1, floor.unwrap_or(0)),
             Kind::Quorum => self.vote(reduce.count.map_or(1, usize::from), floor.unwrap_or(0)),
@@ -174,9 +174,9 @@ impl Tally {
                     return Some(Err(Failure::new(Reason::BranchesFailed, summary)));
                 }
                 // A failover would have the next branch repeat the work of one that completed with nothing to say.
-                let has_winner = kind == Kind::First && (self.first_real.is_some() || place.stage.is_failover());
+                let has_winner = kind == Kind::First && (self.first_real.is_some() || stage_ref.stage.is_failover());
                 let done = self.pending == 0 || (has_winner && self.succeeded >= floor);
-                done.then(|| self.combine(place, scope))
+                done.then(|| self.combine(stage_ref, scope))
             }
         }
     }
@@ -218,8 +218,8 @@ impl Tally {
         self.shares[branch].as_ref().map(|share| share.value.clone()).unwrap_or_default()
     }
 
-    fn combine(&self, place: Place, scope: &Value) -> Result<Reduced, Failure> {
-        let reduce = &place.stage.reduce;
+    fn combine(&self, stage_ref: StageRef, scope: &Value) -> Result<Reduced, Failure> {
+        let reduce = &stage_ref.stage.reduce;
         let shares = || self.shares.iter().enumerate().filter_map(|(branch, share)| Some((branch, share.as_ref()?)));
         let values = || shares().map(|(_, share)| share.value.clone());
         let numbers = || shares().flat_map(|(_, share)| &share.numbers).collect::<Vec<_>>();
@@ -235,7 +235,7 @@ impl Tally {
             (_, Some(branch), _) => self.value(branch),
             (_, _, Some(expr)) => expr
                 .value(&scope.with("results", values().collect()))
-                .map_err(|error| place.failure(None, "expr", &error))?,
+                .map_err(|error| stage_ref.failure(None, "expr", &error))?,
             (Kind::Concat, ..) => shares().flat_map(|(_, share)| share.value.items()).cloned().collect(),
             (Kind::Merge, ..) => merge(values().collect()).map_err(conflict)?,
             (Kind::Sum, ..) => exact(Some(numbers().into_iter().sum())),

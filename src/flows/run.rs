@@ -13,9 +13,9 @@ use std::sync::Arc;
 
 use super::branch_state::{BranchState, Clock, Phase};
 use super::input::Input;
-use super::place::Place;
 use super::reduce::{Failure, Reduced, Tally};
 use super::spec::{Branch, Flow, Stage};
+use super::stage_ref::StageRef;
 use super::step::{Child, Step};
 use crate::a2a::{Error, ErrorKind, Message, Part, Text};
 use crate::tasks::{Reason, Record};
@@ -251,7 +251,7 @@ impl Run {
     pub fn parts(&self, branch: usize) -> Result<Vec<Part>, String> {
         let (spec, name) = self.branch(branch);
         let parts = self.input.parts_for(spec, self.branches[branch].plan.item.as_ref());
-        parts.map_err(|error| self.place(self.round.stage).describe(Some(name), "text", &error))
+        parts.map_err(|error| self.stage_ref(self.round.stage).describe(Some(name), "text", &error))
     }
 
     /// Whether the branch that a failover asked last may have done the work, which the next would repeat.
@@ -260,8 +260,8 @@ impl Run {
         self.stage().is_failover() && self.branches.len() - base > 1 && next > base && self.branches[next - 1].in_doubt
     }
 
-    fn place(&self, index: usize) -> Place<'_> {
-        Place { flow: &self.name, index, stage: &self.flow.stages[index] }
+    fn stage_ref(&self, index: usize) -> StageRef<'_> {
+        StageRef { flow: &self.name, index, stage: &self.flow.stages[index] }
     }
 
     fn stage(&self) -> &Stage {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::gate::Seat;
 use super::journal::{FirstCommit, Journal};
+use super::limiter::AgentPermit;
 use super::live_log::LiveLog;
 use super::reader::{Reader, stopping};
 use super::{Call, Runtime, driver, headers, validity};
@@ -159,7 +159,7 @@ impl Runtime {
     }
 
     fn kind_of(&self, agent: &str) -> Kind {
-        if self.gate(agent).is_some() { Kind::Remote } else { Kind::Flow }
+        if self.limiter(agent).is_some() { Kind::Remote } else { Kind::Flow }
     }
 
     /// Hands a new task to a driver and waits for its first commit.
@@ -175,7 +175,7 @@ impl Runtime {
             return Err(stopping());
         }
         self.check_store()?;
-        let (permit, seat) = match (self.make_room(&header.agent, principal), repeat) {
+        let (permit, agent_permit) = match (self.make_room(&header.agent, principal), repeat) {
             (Ok(room), _) => room,
             (Err(error), None) => return Err(error),
             // A repeat does no new work, so it needs no room.
@@ -187,7 +187,7 @@ impl Runtime {
 
         let (id, live_log, (outcome, committed)) = (header.id, LiveLog::new(Vec::new()), oneshot::channel());
         let first_commit = FirstCommit { repeat, outcome, _admitting: admitting };
-        driver::spawn(Journal::open(self, *draft, live_log.clone(), Some(first_commit), permit), seat);
+        driver::spawn(Journal::open(self, *draft, live_log.clone(), Some(first_commit), permit), agent_permit);
         match committed.await.unwrap_or_else(|_| Err(stopping()))? {
             Committed::Done => Reader::new(self.clone(), id, live_log).ok_or_else(Error::task_not_found),
             Committed::Repeat(first) => Box::pin(self.first_task(first)).await,
@@ -209,13 +209,17 @@ impl Runtime {
     }
 
     /// Counts a new task against the limits of its caller and its agent.
-    fn make_room(&self, agent: &str, principal: Option<&Principal>) -> Result<(Option<Permit>, Option<Seat>), Error> {
+    fn make_room(
+        &self,
+        agent: &str,
+        principal: Option<&Principal>,
+    ) -> Result<(Option<Permit>, Option<AgentPermit>), Error> {
         let permit = principal.map(|principal| self.access().task_permit(principal)).transpose()?;
-        match self.gate(agent) {
+        match self.limiter(agent) {
             Some(_) if self.verifier().quarantined(agent) => {
                 Err(Error::new(ErrorKind::Unavailable, format!("Agent {agent} is quarantined, and gets no new tasks")))
             }
-            Some(gate) => Ok((permit, Some(gate.admit()?))),
+            Some(limiter) => Ok((permit, Some(limiter.admit()?))),
             None if self.config().is_callable(agent) => Ok((permit, None)),
             None => Err(Error::new(ErrorKind::AgentNotFound, "Agent not found")),
         }

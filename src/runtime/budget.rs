@@ -6,8 +6,8 @@
 mod learning;
 
 use super::Runtime;
-use super::gate::Seat;
 use super::journal::{Halt, Journal};
+use super::limiter::AgentPermit;
 use crate::a2a::{Artifact, Error, ErrorKind, Event, Json, Message, Part, Text};
 use crate::config::{Agent, Config};
 use crate::flows::MAX_DESCENDANTS;
@@ -22,7 +22,7 @@ const DAY_MS: i64 = 86_400_000;
 const LEAST: Amount = Amount(1);
 
 /// The budgets that one task draws on.
-pub(super) struct Purse {
+pub(super) struct BudgetReservation {
     store: Store,
     /// The name and the limit of each, from the narrowest to the widest.
     accounts: Vec<(String, Amount)>,
@@ -30,7 +30,7 @@ pub(super) struct Purse {
     caller: Text,
 }
 
-impl Purse {
+impl BudgetReservation {
     /// The budgets of `runs`, and the caller's for the day on which `task` was made, unless there are none.
     /// `item` names the task in them.
     pub fn new(
@@ -92,7 +92,7 @@ impl Purse {
     }
 
     /// Reserves the cost of a task that has yet to start, or else aborts or ends the task.
-    pub async fn admit(&self, journal: &mut Journal, seat: &mut Option<Seat>) -> Result<(), Halt> {
+    pub async fn admit(&self, journal: &mut Journal, agent_permit: &mut Option<AgentPermit>) -> Result<(), Halt> {
         let runtime = journal.runtime().clone();
         if !journal.is_stored() && journal.record().header().lineage.is_none() {
             match self.admit_call(&runtime, journal.record()).await {
@@ -102,7 +102,7 @@ impl Purse {
                 Err(error) => return Err(journal.abort(Err(error))),
             }
         }
-        self.reserve_learned_cost(journal, seat).await
+        self.reserve_learned_cost(journal, agent_permit).await
     }
 
     /// Judges a caller's new task. A flow, or a task whose cost is not known, needs only something to be left.

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::budget::Purse;
-use super::gate::Seat;
+use super::budget::BudgetReservation;
 use super::journal::{Halt, Journal};
+use super::limiter::AgentPermit;
 use super::live_log::LiveLog;
 use super::reader::Reader;
 use super::{Runtime, fanout, remote};
@@ -20,33 +20,33 @@ const RESEND: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Drives a task for as long as it is open here.
-pub(super) fn spawn(mut journal: Box<Journal>, seat: Option<Seat>) {
+pub(super) fn spawn(mut journal: Box<Journal>, agent_permit: Option<AgentPermit>) {
     tokio::spawn(async move {
-        if work(&mut journal, seat).await.is_ok() {
+        if work(&mut journal, agent_permit).await.is_ok() {
             journal.close().await.ok();
         }
     });
 }
 
-async fn work(journal: &mut Journal, mut seat: Option<Seat>) -> Result<(), Halt> {
-    let purse = Purse::if_task_reserves(journal.runtime(), journal.record().summary()).map(Box::new);
-    if let Some(purse) = &purse {
-        Box::pin(purse.admit(journal, &mut seat)).await?;
+async fn work(journal: &mut Journal, mut agent_permit: Option<AgentPermit>) -> Result<(), Halt> {
+    let reservation = BudgetReservation::if_task_reserves(journal.runtime(), journal.record().summary()).map(Box::new);
+    if let Some(reservation) = &reservation {
+        Box::pin(reservation.admit(journal, &mut agent_permit)).await?;
     }
 
     let outcome = match journal.record().header().kind {
-        Kind::Remote => remote::drive(journal, seat).await,
+        Kind::Remote => remote::drive(journal, agent_permit).await,
         Kind::Flow if journal.record().summary().open => Box::pin(fanout::drive(journal)).await,
         Kind::Flow => Ok(()),
     };
 
     // A flow settles its branches, before it starts the next.
     let (task, made) = (journal.record().summary(), journal.is_stored());
-    if let Some(purse) = purse
+    if let Some(reservation) = reservation
         && task.lineage.is_none()
         && (outcome.is_ok() || !made)
     {
-        Box::pin(purse.close(&journal.runtime().config(), task, made)).await;
+        Box::pin(reservation.close(&journal.runtime().config(), task, made)).await;
     }
     outcome
 }

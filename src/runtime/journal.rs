@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::Runtime;
-use super::courier::Couriers;
 use super::live_log::LiveLog;
+use super::webhook_worker::WebhookWorkers;
 use crate::a2a::Error;
 use crate::access::Permit;
 use crate::store::{Commit, Committed, StoreError};
@@ -39,7 +39,7 @@ pub(super) struct Journal {
     first_commit: Option<FirstCommit>,
     /// Counts the task against its caller's `max_tasks` until it ends.
     permit: Option<Permit>,
-    couriers: Couriers,
+    webhook_workers: WebhookWorkers,
     /// The store holds a lease for us that no commit has given back.
     leased: bool,
     /// The task came from the store, so it may have been cached as finished.
@@ -58,14 +58,14 @@ impl Journal {
         permit: Option<Permit>,
     ) -> Box<Self> {
         runtime.0.driven.lock().insert(draft.record().summary().id, live_log.clone());
-        let (leased, couriers) = (first_commit.is_none(), Couriers::default());
+        let (leased, webhook_workers) = (first_commit.is_none(), WebhookWorkers::default());
         Box::new(Self {
             draft,
             runtime: runtime.clone(),
             live_log,
             first_commit,
             permit,
-            couriers,
+            webhook_workers,
             leased,
             adopted: leased,
             waited: Duration::ZERO,
@@ -105,7 +105,7 @@ impl Journal {
                 first_commit.outcome.send(Ok(Committed::Done)).ok();
             }
         }
-        self.couriers.sync(&self.runtime, &self.live_log, self.draft.record());
+        self.webhook_workers.sync(&self.runtime, &self.live_log, self.draft.record());
         Ok(())
     }
 

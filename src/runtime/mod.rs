@@ -9,14 +9,13 @@ mod budget;
 mod builtin;
 mod call;
 mod cancel;
-mod courier;
 mod driver;
 mod erase;
 mod fanout;
-mod gate;
 mod headers;
 mod intake;
 mod journal;
+mod limiter;
 mod live_log;
 mod query;
 mod reader;
@@ -24,6 +23,7 @@ mod remote;
 mod upkeep;
 mod validity;
 mod viewer;
+mod webhook_worker;
 mod webhooks;
 
 use std::sync::Arc;
@@ -38,7 +38,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;
 
 pub use self::call::{Call, Frame, Reply};
-use self::gate::Gate;
+use self::limiter::AgentLimiter;
 use self::live_log::LiveLog;
 pub use self::query::{page_token, read_page_token};
 use crate::a2a::{Error, ErrorKind, Request, Response, Text, extensions};
@@ -93,20 +93,20 @@ struct Inner {
 /// A config, and what is built from it. It is swapped whole on a reload.
 struct Settings {
     config: Arc<Config>,
-    gates: HashMap<Text, Arc<Gate>>,
+    limiters: HashMap<Text, Arc<AgentLimiter>>,
     admitting: Arc<Semaphore>,
     sender: push::Sender,
 }
 
 impl Settings {
     fn new(config: Arc<Config>, old: Option<&Self>) -> Self {
-        let gate = |name: &Text, agent: &Arc<config::Agent>| match old.and_then(|old| old.gates.get(name)) {
-            Some(gate) => gate.reloaded(agent.clone()),
-            None => Gate::new(name.clone(), agent.clone()),
+        let limiter = |name: &Text, agent: &Arc<config::Agent>| match old.and_then(|old| old.limiters.get(name)) {
+            Some(limiter) => limiter.reloaded(agent.clone()),
+            None => AgentLimiter::new(name.clone(), agent.clone()),
         };
         Self {
-            gates: config.agents.iter().map(|(name, agent)| (name.clone(), gate(name, agent))).collect(),
-            admitting: gate::places(config.limits.admitting),
+            limiters: config.agents.iter().map(|(name, agent)| (name.clone(), limiter(name, agent))).collect(),
+            admitting: limiter::semaphore(config.limits.admitting),
             sender: push::Sender::new(&config),
             config,
         }
@@ -242,8 +242,8 @@ impl Runtime {
         self.0.stopping.load(Ordering::SeqCst)
     }
 
-    fn gate(&self, agent: &str) -> Option<Arc<Gate>> {
-        self.0.settings.load().gates.get(agent).cloned()
+    fn limiter(&self, agent: &str) -> Option<Arc<AgentLimiter>> {
+        self.0.settings.load().limiters.get(agent).cloned()
     }
 
     fn check_store(&self) -> Result<(), Error> {

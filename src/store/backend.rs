@@ -139,7 +139,7 @@ pub(super) trait Backend: Send + Sync {
     async fn remove(&self, ids: Vec<TaskId>, why: Removal, sweep: Vec<Sql>) -> Result<()>;
 
     /// Upkeep, once a second. With `probe`, succeeds only if a write does.
-    async fn tend(&self, probe: bool) -> Result<()>;
+    async fn maintain(&self, probe: bool) -> Result<()>;
 
     async fn close(&self) -> Result<()>;
 }

@@ -79,7 +79,7 @@ pub async fn open(settings: &config::Store) -> Result<Store> {
     let (queue, jobs) = mpsc::unbounded_channel();
     let workers = TaskTracker::new();
     workers.spawn(core.clone().write_groups(jobs));
-    workers.spawn(core.clone().tend());
+    workers.spawn(core.clone().maintain());
     workers.spawn(core.clone().release_leases());
     workers.close();
     Ok(Store(Arc::new(Handle { _stop_on_drop: core.stop.clone().drop_guard(), core, queue, workers })))

@@ -113,7 +113,7 @@ impl Core {
     }
 
     /// Keeps leases alive, and finds out when an outage has ended.
-    pub(super) async fn tend(self: Arc<Self>) {
+    pub(super) async fn maintain(self: Arc<Self>) {
         let mut ticks = tokio::time::interval(UPKEEP_EVERY);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
@@ -122,7 +122,7 @@ impl Core {
                 () = self.stop.cancelled() => break,
                 _ = ticks.tick() => {
                     let probe = !self.health.is_good();
-                    let outcome = bounded(self.backend.tend(probe)).await;
+                    let outcome = bounded(self.backend.maintain(probe)).await;
                     if probe || outcome.is_err() {
                         let _ = self.health.note(outcome);
                     }

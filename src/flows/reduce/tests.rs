@@ -18,13 +18,13 @@ fn stage(settings: &str) -> Stage {
 
 /// The verdict before any answer, and after each as they arrive in `order`.
 fn verdicts(stage: &Stage, answers: &[&str], order: &[usize]) -> Vec<Option<Verdict>> {
-    let place = Place { flow: "f", index: 0, stage };
+    let stage_ref = StageRef { flow: "f", index: 0, stage };
     let mut tally = Tally::new(answers.len());
-    let mut verdicts = vec![tally.verdict(place, &Value::Null)];
+    let mut verdicts = vec![tally.verdict(stage_ref, &Value::Null)];
     for &branch in order {
         let share = Value::parse(answers[branch]).and_then(|value| stage.reduce.share(Some(&value), false).ok());
         tally.record(branch, share);
-        verdicts.push(tally.verdict(place, &Value::Null));
+        verdicts.push(tally.verdict(stage_ref, &Value::Null));
     }
     verdicts
 }

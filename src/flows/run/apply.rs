@@ -115,7 +115,7 @@ impl Run {
     pub(super) fn plan(&mut self, stage: usize, input: Input) {
         self.input = input;
         let planned = match self.flow.stages.get(stage) {
-            Some(_) => self.input.plan(self.place(stage)),
+            Some(_) => self.input.plan(self.stage_ref(stage)),
             None => Err(Failure::new(Reason::FlowError, "the flow has no stages")),
         };
         match planned {
@@ -204,7 +204,7 @@ impl Run {
     fn verdict(&self) -> Option<Result<Reduced, Failure>> {
         self.outcome
             .is_none()
-            .then(|| self.round.tally.verdict(self.place(self.round.stage), &self.input.scope))
+            .then(|| self.round.tally.verdict(self.stage_ref(self.round.stage), &self.input.scope))
             .flatten()
     }
 

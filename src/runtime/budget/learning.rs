@@ -5,10 +5,10 @@
 
 use std::time::Duration;
 
-use super::{LEAST, Meter, Purse, learns_cost};
+use super::{BudgetReservation, LEAST, Meter, learns_cost};
 use crate::runtime::Runtime;
-use crate::runtime::gate::Seat;
 use crate::runtime::journal::{Halt, Journal};
+use crate::runtime::limiter::AgentPermit;
 use crate::store::StoreError;
 use crate::tasks::{Cancel, Delivery, Reason, Summary};
 use crate::units::{Amount, Span, Timestamp};
@@ -26,15 +26,15 @@ impl Meter {
         };
         self.learned = self.reported;
         if learns_cost(&runtime.config(), &task.agent)
-            && let Some(purse) = Purse::for_task(runtime, task)
-            && let Err(error) = Box::pin(purse.learn_cost(&task.agent, cost)).await
+            && let Some(reservation) = BudgetReservation::for_task(runtime, task)
+            && let Err(error) = Box::pin(reservation.learn_cost(&task.agent, cost)).await
         {
             tracing::warn!(agent = %task.agent, %error, "a reported cost was not noted");
         }
     }
 }
 
-impl Purse {
+impl BudgetReservation {
     /// The most that a task of `agent` has cost the caller under a budget.
     pub(super) async fn highest_cost(&self, agent: &str) -> Result<Option<Amount>, StoreError> {
         self.store.total(&self.cost_account(agent)).await
@@ -62,7 +62,7 @@ impl Purse {
     pub(super) async fn reserve_learned_cost(
         &self,
         journal: &mut Journal,
-        seat: &mut Option<Seat>,
+        agent_permit: &mut Option<AgentPermit>,
     ) -> Result<(), Halt> {
         let (runtime, agent) = (journal.runtime().clone(), journal.record().header().agent.clone());
         let mut pause = FIRST_PAUSE;
@@ -84,12 +84,12 @@ impl Purse {
             match self.try_reserve(&runtime, &agent).await {
                 Ok(Some(true)) => return Ok(()),
                 Ok(Some(false)) => {
-                    *seat = None;
+                    *agent_permit = None;
                     journal.draft.end(Reason::OverBudget, "Too little is left of a budget.", Timestamp::now());
                     return Ok(());
                 }
                 // The task that this one waits for may need the place at the agent.
-                Ok(None) | Err(_) => *seat = None,
+                Ok(None) | Err(_) => *agent_permit = None,
             }
             journal.ensure_running()?;
             tokio::time::timeout(pause, journal.commands()).await.unwrap_or(Ok(()))?;
@@ -125,8 +125,8 @@ impl Purse {
                 if !task.state.is_terminal() {
                     return Ok(false);
                 }
-                if let Some(purse) = Self::for_task(runtime, &task) {
-                    purse.close(&runtime.config(), &task, true).await;
+                if let Some(reservation) = Self::for_task(runtime, &task) {
+                    reservation.close(&runtime.config(), &task, true).await;
                 }
             }
             self.store.charge(&account, &holder, Amount::default(), None).await?;

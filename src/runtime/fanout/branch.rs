@@ -1,4 +1,4 @@
-//! The tasks of a flow's branches. Each has a tender, which makes it, steers it and reports on it.
+//! The tasks of a flow's branches. Each has a supervisor, which creates it, sends it commands and reports on it.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::runtime::reader::Reader;
 use crate::runtime::{Runtime, is_unreadable};
 use crate::tasks::{Command, IdempotencyKey, Kind, Lineage, Reason, Record, TaskHeader};
 
-/// What a branch's task should come to. Its tender works towards that, so repeating one is harmless.
+/// What a branch's task should come to. Its supervisor works towards that, so repeating one is harmless.
 #[derive(Clone)]
 pub(super) enum Aim {
     Exist,
@@ -41,30 +41,30 @@ pub(super) struct Launch {
     pub may_exist: bool,
 }
 
-/// What a tender reports. The last news is `Lost`, or a task that has ended.
+/// What a supervisor reports. The last news is `Lost`, or a task that has ended.
 pub(super) enum News {
     Stands(Box<Record>),
     /// There is no task, and will be none.
     Lost(Reason, String),
 }
 
-/// The tenders of one flow. They stop when this is dropped; their tasks go on.
+/// The supervisors of one flow. They stop when this is dropped; their tasks go on.
 pub(super) struct Branches {
     runtime: Runtime,
     flow: Arc<TaskHeader>,
     /// The messages of branches that start with the next commit.
     prepared: HashMap<usize, Vec<Part>>,
-    tenders: HashMap<usize, (watch::Sender<Aim>, AbortOnDropHandle<()>)>,
-    /// Bounded by the branches' logs: a tender reports only when its task asks, goes on or ends.
+    supervisors: HashMap<usize, (watch::Sender<Aim>, AbortOnDropHandle<()>)>,
+    /// Bounded by the branches' logs: a supervisor reports only when its task asks, goes on or ends.
     news: mpsc::UnboundedReceiver<(usize, News)>,
     reporter: mpsc::UnboundedSender<(usize, News)>,
 }
 
 impl Branches {
     pub fn new(runtime: Runtime, flow: TaskHeader) -> Self {
-        let (prepared, tenders) = Default::default();
+        let (prepared, supervisors) = Default::default();
         let (reporter, news) = mpsc::unbounded_channel();
-        Self { runtime, flow: Arc::new(flow), prepared, tenders, news, reporter }
+        Self { runtime, flow: Arc::new(flow), prepared, supervisors, news, reporter }
     }
 
     pub fn prepare(&mut self, branch: usize, parts: Vec<Part>) {
@@ -75,22 +75,27 @@ impl Branches {
         self.prepared.remove(&branch)
     }
 
-    /// Gives the branch's tender a new aim, or gives the aim back if there is no tender.
+    /// Gives the branch's supervisor a new aim, or gives the aim back if there is no supervisor.
     pub fn steer(&self, branch: usize, aim: Aim) -> Result<(), Aim> {
-        let Some((aims, _)) = self.tenders.get(&branch) else { return Err(aim) };
+        let Some((aims, _)) = self.supervisors.get(&branch) else { return Err(aim) };
         aims.send_replace(aim);
         Ok(())
     }
 
-    pub fn tend(&mut self, branch: usize, launch: Launch, aim: Aim) {
+    pub fn supervise(&mut self, branch: usize, launch: Launch, aim: Aim) {
         let (aims, aim) = watch::channel(aim);
-        let tender =
-            Tender { runtime: self.runtime.clone(), flow: self.flow.clone(), branch, aim, news: self.reporter.clone() };
-        self.tenders.insert(branch, (aims, AbortOnDropHandle::new(tokio::spawn(tender.run(launch)))));
+        let supervisor = BranchSupervisor {
+            runtime: self.runtime.clone(),
+            flow: self.flow.clone(),
+            branch,
+            aim,
+            news: self.reporter.clone(),
+        };
+        self.supervisors.insert(branch, (aims, AbortOnDropHandle::new(tokio::spawn(supervisor.run(launch)))));
     }
 
     pub fn forget(&mut self, branch: usize) {
-        self.tenders.remove(&branch);
+        self.supervisors.remove(&branch);
     }
 
     /// News that is already there.
@@ -104,7 +109,7 @@ impl Branches {
     }
 }
 
-struct Tender {
+struct BranchSupervisor {
     runtime: Runtime,
     flow: Arc<TaskHeader>,
     branch: usize,
@@ -112,7 +117,7 @@ struct Tender {
     news: mpsc::UnboundedSender<(usize, News)>,
 }
 
-impl Tender {
+impl BranchSupervisor {
     async fn run(mut self, launch: Launch) {
         let recovered = launch.may_exist;
         let last = match Box::pin(self.find_or_make(launch)).await {

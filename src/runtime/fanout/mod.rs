@@ -10,7 +10,7 @@ use futures_util::future::OptionFuture;
 
 use self::branch::{Branches, News};
 use super::Runtime;
-use super::budget::Purse;
+use super::budget::BudgetReservation;
 use super::builtin::{self, Order};
 use super::journal::{Halt, Journal};
 use crate::a2a::{Message, TaskState};
@@ -82,9 +82,9 @@ struct Driver<'a> {
     /// The budgets of this run and of those above it.
     budgets: Vec<(TaskId, Amount)>,
     /// Ended branches whose reservation is not what they cost, with that cost.
-    costs_to_correct: Vec<(Purse, Amount)>,
+    costs_to_correct: Vec<(BudgetReservation, Amount)>,
     /// Ended branches that made their own reservation, if any.
-    tasks_to_charge: Vec<(Purse, Summary)>,
+    tasks_to_charge: Vec<(BudgetReservation, Summary)>,
 }
 
 impl<'a> Driver<'a> {
@@ -129,11 +129,11 @@ impl<'a> Driver<'a> {
             while let Some(news) = self.branches.ready() {
                 self.hear_branch(news);
             }
-            for (purse, cost) in std::mem::take(&mut self.costs_to_correct) {
-                purse.settle(cost).await;
+            for (reservation, cost) in std::mem::take(&mut self.costs_to_correct) {
+                reservation.settle(cost).await;
             }
-            for (purse, task) in std::mem::take(&mut self.tasks_to_charge) {
-                purse.close(&self.runtime.config(), &task, true).await;
+            for (reservation, task) in std::mem::take(&mut self.tasks_to_charge) {
+                reservation.close(&self.runtime.config(), &task, true).await;
             }
             while let Some(action) = self.run.next(Timestamp::now()) {
                 let step = match action {
@@ -198,11 +198,13 @@ impl<'a> Driver<'a> {
         if let Some(task) = task.map(Record::summary)
             && self.run.child(branch).is_some_and(|child| child.reserved.is_none())
         {
-            self.tasks_to_charge.extend(Purse::for_task(&self.runtime, task).map(|purse| (purse, task.clone())));
+            self.tasks_to_charge.extend(
+                BudgetReservation::for_task(&self.runtime, task).map(|reservation| (reservation, task.clone())),
+            );
         }
         let misjudged = self.run.child(branch).filter(|child| child.reserved.is_some_and(|reserved| reserved != cost));
-        let purse = misjudged.and_then(|child| self.purse(branch, child.task));
-        self.costs_to_correct.extend(purse.map(|purse| (purse, cost)));
+        let reservation = misjudged.and_then(|child| self.reservation(branch, child.task));
+        self.costs_to_correct.extend(reservation.map(|reservation| (reservation, cost)));
     }
 
     async fn commit(&mut self) -> Result<(), Halt> {
@@ -225,9 +227,9 @@ impl<'a> Driver<'a> {
     }
 
     /// A branch is known to budgets by its number, which is the same after a crash.
-    fn purse(&self, branch: usize, task: TaskId) -> Option<Purse> {
+    fn reservation(&self, branch: usize, task: TaskId) -> Option<BudgetReservation> {
         let header = self.journal.record().header();
-        Purse::new(&self.runtime, &header.owner, &self.budgets, task, || format!("{}/{branch}", header.id))
+        BudgetReservation::new(&self.runtime, &header.owner, &self.budgets, task, || format!("{}/{branch}", header.id))
     }
 
     fn is_ad_hoc(&self) -> bool {

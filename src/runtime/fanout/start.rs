@@ -53,11 +53,11 @@ impl Driver<'_> {
         };
         let task = TaskId::generate(Timestamp::now());
         let charge = budget::fixed_cost(&self.runtime.config(), &agent)
-            .and_then(|amount| Some((self.purse(branch, task)?, amount)));
+            .and_then(|amount| Some((self.reservation(branch, task)?, amount)));
         let reserved = charge.as_ref().map(|(_, amount)| *amount);
-        if let Some((purse, amount)) = charge {
+        if let Some((reservation, amount)) = charge {
             self.be_stored().await?;
-            match purse.reserve(amount).await {
+            match reservation.reserve(amount).await {
                 Ok(true) => {}
                 Ok(false) => return refused(Reason::OverBudget, "too little is left of a budget".to_owned()),
                 Err(_) => return Ok(None),
@@ -86,7 +86,7 @@ impl Driver<'_> {
             let request = passed_on(&self.turn(0).request, parts, spec);
             let headers = first_headers.get_or_insert_with(|| Arc::new(self.headers(0))).clone();
             let launch = Launch { child, lineage: self.lineage(name.clone()), request, headers, may_exist };
-            self.branches.tend(branch, launch, aim);
+            self.branches.supervise(branch, launch, aim);
         }
     }
 

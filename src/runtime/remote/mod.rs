@@ -10,9 +10,9 @@ use futures_util::FutureExt;
 
 use self::names::Context;
 use super::budget::Meter;
-use super::gate::Seat;
 use super::headers;
 use super::journal::{Halt, Journal};
+use super::limiter::AgentPermit;
 use crate::a2a::{Failure, Request};
 use crate::config;
 use crate::directory::Listing;
@@ -29,21 +29,21 @@ const BATCH: usize = 512;
 const CONTEXT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Returns once the task has ended and nothing is owed to its agent.
-pub(super) async fn drive(journal: &mut Journal, seat: Option<Seat>) -> Result<(), Halt> {
+pub(super) async fn drive(journal: &mut Journal, agent_permit: Option<AgentPermit>) -> Result<(), Halt> {
     let Some(listing) = journal.runtime().directory().agent(&journal.record().header().agent) else {
         let now = Timestamp::now();
         journal.draft.end(Reason::AgentUnavailable, "The agent is no longer in the gateway's config.", now);
         journal.draft.write(Change::LateOutcome(None), now);
         return journal.commit().await;
     };
-    Driver::new(journal, listing, seat).run(journal).await
+    Driver::new(journal, listing, agent_permit).run(journal).await
 }
 
 struct Driver {
     listing: Arc<Listing>,
     relay: Relay,
     calls: Calls,
-    seat: Option<Seat>,
+    agent_permit: Option<AgentPermit>,
     context: Context,
     /// Gone once the task has ended.
     observer: Option<Observer>,
@@ -53,12 +53,13 @@ struct Driver {
 }
 
 impl Driver {
-    fn new(journal: &mut Journal, listing: Arc<Listing>, seat: Option<Seat>) -> Self {
+    fn new(journal: &mut Journal, listing: Arc<Listing>, agent_permit: Option<AgentPermit>) -> Self {
         let (runtime, record, settings) = (journal.runtime(), journal.record(), &listing.settings);
         let first = &record.turns()[0];
         let observer = runtime.verifier().observe(&listing, record.summary().id, &first.turn().request);
         let unsent = first.delivery == Delivery::Queued && !record.summary().state.is_terminal();
-        let seat = seat.or_else(|| Some(runtime.gate(&listing.name).filter(|_| unsent)?.enqueue(None)));
+        let agent_permit =
+            agent_permit.or_else(|| Some(runtime.limiter(&listing.name).filter(|_| unsent)?.enqueue(None)));
         let context = Context::of(record);
         let policy = Policy {
             mode: match settings.mode {
@@ -81,7 +82,7 @@ impl Driver {
             listing,
             relay,
             calls: Calls::default(),
-            seat,
+            agent_permit,
             context,
             observer,
             meter: Meter::default(),
@@ -122,12 +123,12 @@ impl Driver {
             if self.context == Context::Unknown {
                 pause = pause.min(CONTEXT_PAUSE);
             }
-            let queued = self.seat.as_mut().filter(|seat| seat.is_queued());
+            let queued = self.agent_permit.as_mut().filter(|agent_permit| agent_permit.is_queued());
             tokio::select! {
                 biased;
                 commands = journal.commands() => commands?,
                 heard = self.calls.next() => self.hear_all(&mut journal.draft, heard),
-                Some(()) = futures_util::future::OptionFuture::from(queued.map(Seat::reached)) => {}
+                Some(()) = futures_util::future::OptionFuture::from(queued.map(AgentPermit::acquire)) => {}
                 () = tokio::time::sleep(pause) => {}
             }
         }
@@ -147,7 +148,9 @@ impl Driver {
             return Clearance::Blocked("its card has not been read".into());
         }
         self.relay.allow_streams(runtime.verifier().may_stream(&self.listing.name));
-        if runtime.is_stopping() || self.context == Context::Unknown || self.seat.as_ref().is_some_and(Seat::is_queued)
+        if runtime.is_stopping()
+            || self.context == Context::Unknown
+            || self.agent_permit.as_ref().is_some_and(AgentPermit::is_queued)
         {
             return Clearance::Wait;
         }
@@ -204,8 +207,8 @@ impl Driver {
 
     fn hear(&mut self, draft: &mut Draft, (call_kind, heard): (CallKind, Heard), now: Timestamp) {
         let answered = matches!(heard, Heard::Event { .. } | Heard::Failure(Failure::Refused(_)));
-        if let Some(seat) = self.seat.as_ref().filter(|_| answered && self.relay.is_sending()) {
-            seat.answered();
+        if let Some(agent_permit) = self.agent_permit.as_ref().filter(|_| answered && self.relay.is_sending()) {
+            agent_permit.answered();
         }
         // The verifier compares a stream with a read of its own, which a poll would void.
         let observer = self.observer.as_mut().filter(|_| !self.relay.is_closing_read(call_kind));
@@ -229,15 +232,15 @@ impl Driver {
         heard.tell(&mut self.relay, draft, call_kind, now);
     }
 
-    /// Frees the seat of a task that has come to rest, and closes the books of one that has ended.
+    /// Releases the permit of a task that has ended or asks a question, and records an ended task's usage.
     fn account(&mut self, draft: &mut Draft, now: Timestamp) {
         if let Some(observer) = &mut self.observer {
             observer.departed(self.relay.departures());
             self.relay.take_observations().into_iter().for_each(|observation| observer.learn(observation));
         }
         let summary = draft.record().summary();
-        if let Some(seat) = self.seat.take_if(|_| summary.state.is_settled()) {
-            seat.leave(summary.reason);
+        if let Some(agent_permit) = self.agent_permit.take_if(|_| summary.state.is_settled()) {
+            agent_permit.release(summary.reason);
         }
         let mut usage = Usage { cost: summary.usage.cost, ..self.relay.viewed() };
         if let Some(observer) = self.observer.take_if(|_| summary.state.is_terminal()) {

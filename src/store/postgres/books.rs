@@ -11,7 +11,7 @@ use deadpool_postgres::Pool;
 use tokio::time::{Instant, sleep};
 
 use super::session::Session;
-use super::{BOOKS, GATE, lock};
+use super::{BOOKS, COMMIT_LOCK, lock};
 use crate::store::activity::GRAINS;
 use crate::store::backend::Durability;
 use crate::store::sql::{Sql, Value, scalar, sql};
@@ -144,7 +144,7 @@ impl Books {
         let ids = rows.into_iter().map(|mut row| row.int::<i64>()).collect::<Result<Value>>()?;
         let delete = [
             sql!("SET LOCAL lock_timeout = '250ms'"),
-            lock(GATE),
+            lock(COMMIT_LOCK),
             sql!(format!("DELETE FROM classes c WHERE id = ANY (?) AND {empty}"), ids),
         ];
         Session::from(&self.pool).await?.transact(Durability::WithNextCommit, delete).await.map(drop)

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::session::Session;
-use super::{GATE, Postgres};
+use super::{COMMIT_LOCK, Postgres};
 use crate::store::Result;
 use crate::store::activity::latency_bin;
 use crate::store::backend::Write;
@@ -31,7 +31,7 @@ const MORE: [(&str, &str); 11] = [
 /// Returns their places in the group, each with whether another replica watches the task.
 ///
 /// Takes the replica, the group's number, and an array for each column. Classes are inserted even
-/// if they seem to be there, because the statement's snapshot is older than its hold on the gate.
+/// if they seem to be there, because the statement's snapshot is older than its hold on `COMMIT_LOCK`.
 /// `made` is read before `moved`: an insert waits for whoever updates the task that it repeats, so
 /// two replicas that updated first could deadlock.
 static STORE: LazyLock<String> = LazyLock::new(|| {
@@ -45,7 +45,7 @@ static STORE: LazyLock<String> = LazyLock::new(|| {
                 i.caller, i.principal, i.anonymous, i.agent, i.flow, i.state, i.reason";
     format!(
         "WITH gate AS MATERIALIZED (
-             SELECT me, pg_advisory_xact_lock_shared({GATE}) AS everyone, pg_advisory_xact_lock_shared(me) AS own
+             SELECT me, pg_advisory_xact_lock_shared({COMMIT_LOCK}) AS everyone, pg_advisory_xact_lock_shared(me) AS own
              FROM (SELECT ?::bigint AS me) replica
              WHERE NOT EXISTS (SELECT FROM replicas WHERE id = me AND given_up >= ?)
          ), input AS (

@@ -38,7 +38,7 @@ const BOOKS: i64 = 0x4132_4147_0002;
 
 /// The advisory lock that groups of commits share. Whoever holds it alone knows that none is under way.
 /// A replica's id is the same kind of lock, for its own groups.
-const GATE: i64 = 0x4132_4147_0003;
+const COMMIT_LOCK: i64 = 0x4132_4147_0003;
 
 pub(super) struct Postgres {
     replica: i64,
@@ -241,7 +241,7 @@ impl Backend for Postgres {
         Ok(())
     }
 
-    async fn tend(&self, _probe: bool) -> Result<()> {
+    async fn maintain(&self, _probe: bool) -> Result<()> {
         self.renew().await
     }
 

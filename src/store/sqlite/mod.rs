@@ -206,7 +206,7 @@ impl Backend for Sqlite {
         Ok(())
     }
 
-    async fn tend(&self, probe: bool) -> Result<()> {
+    async fn maintain(&self, probe: bool) -> Result<()> {
         if probe {
             // A full disk may have room in the write-ahead log, once that can start over.
             let _ = self.checkpoint().await;

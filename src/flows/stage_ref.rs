@@ -7,13 +7,13 @@ use crate::tasks::Reason;
 
 /// One stage of a flow.
 #[derive(Clone, Copy)]
-pub(super) struct Place<'a> {
+pub(super) struct StageRef<'a> {
     pub flow: &'a str,
     pub index: usize,
     pub stage: &'a Stage,
 }
 
-impl Place<'_> {
+impl StageRef<'_> {
     /// Names the flow, the stage, the branch if there is one, and the source of the setting that failed.
     pub fn describe(&self, branch: Option<&str>, setting: &str, error: &TemplateError) -> String {
         let Self { flow, index, stage } = self;

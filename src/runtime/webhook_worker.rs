@@ -18,12 +18,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 /// How long an event is tried, from when it happened.
 const PATIENCE: Duration = Duration::from_secs(24 * 3600);
 
-/// The couriers of one task, each under the entry that set its webhook.
+/// The webhook workers of one task, each under the entry that set its webhook.
 #[derive(Default)]
-pub(super) struct Couriers(Vec<(u64, AbortOnDropHandle<()>)>);
+pub(super) struct WebhookWorkers(Vec<(u64, AbortOnDropHandle<()>)>);
 
-impl Couriers {
-    /// Gives each webhook of the committed `record` one courier.
+impl WebhookWorkers {
+    /// Gives each webhook of the committed `record` one worker.
     pub fn sync(&mut self, runtime: &Runtime, live_log: &Arc<LiveLog>, record: &Record) {
         let webhooks = record.webhooks();
         self.0.retain(|(set_at, _)| webhooks.values().any(|webhook| webhook.set_at == *set_at));
@@ -31,27 +31,27 @@ impl Couriers {
             if !self.0.iter().any(|(set_at, _)| *set_at == webhook.set_at)
                 && let Some(reader) = Reader::new(runtime.clone(), record.summary().id, live_log.clone())
             {
-                let courier = Courier {
+                let worker = WebhookWorker {
                     runtime: runtime.clone(),
                     live_log: live_log.clone(),
                     id: id.clone(),
                     webhook: webhook.clone(),
                 };
-                let round = tokio::spawn(async move { drop(courier.run(reader).await) });
+                let round = tokio::spawn(async move { drop(worker.run(reader).await) });
                 self.0.push((webhook.set_at, AbortOnDropHandle::new(round)));
             }
         }
     }
 }
 
-struct Courier {
+struct WebhookWorker {
     runtime: Runtime,
     live_log: Arc<LiveLog>,
     id: Text,
     webhook: Webhook,
 }
 
-impl Courier {
+impl WebhookWorker {
     async fn run(&self, mut reader: Box<Reader>) -> Result<(), Error> {
         let config = self.runtime.open_webhook(&self.webhook);
         loop {
