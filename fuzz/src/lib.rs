@@ -48,7 +48,7 @@ pub fn translate_request(request: &Request) {
                 sealed_headers,
             }));
         }
-        Request::CancelTask(cancel) => reads_back(Change::CancelWished(cancel.metadata)),
+        Request::CancelTask(cancel) => reads_back(Change::CancelRequested(cancel.metadata)),
         _ => {}
     }
     assert_is_json(&Json::of(request));

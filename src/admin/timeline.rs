@@ -91,7 +91,7 @@ fn describe(change: &Change) -> Option<(&'static str, String)> {
         Change::Status { .. } => ("progress", "The agent reported progress".into()),
         Change::Artifact(_) => ("artifact", "An artifact, or a chunk of one".into()),
         Change::Said(_) => ("said", "A message from the agent".into()),
-        Change::CancelWished(_) => ("cancel", "A cancel is asked for".into()),
+        Change::CancelRequested(_) => ("cancel", "A cancel is asked for".into()),
         Change::CancelRefused(error) => {
             ("cancel-refused", format!("The agent refused to cancel: {}", error.kind.reason()))
         }

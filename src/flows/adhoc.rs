@@ -26,7 +26,7 @@ impl Flow {
             Some(Value::List(branches)) => stage.with("branches", branches.iter().map(without_content).collect()),
             _ => stage.clone(),
         };
-        screen("", &settings)?;
+        check_setting("", &settings)?;
         // gRPC has only floats, so a count may arrive as `2.0`.
         let settings = number::canonical(&settings).to_string();
         if settings.len() > MAX_SETTINGS {
@@ -58,7 +58,7 @@ fn without_content(branch: &Value) -> Value {
 }
 
 /// Refuses code and costly paths before any parser sees them.
-fn screen(key: &str, setting: &Value) -> Result<(), String> {
+fn check_setting(key: &str, setting: &Value) -> Result<(), String> {
     match (key, setting) {
         ("when" | "expr", _) => Err(format!("`{key}` is only for configured flows")),
         (_, Value::String(text)) if text.len() > MAX_SETTING => {
@@ -68,10 +68,10 @@ fn screen(key: &str, setting: &Value) -> Result<(), String> {
         ("path" | "for_each", Value::String(path)) if !Path::is_plain(path) => {
             Err(format!("`{key}` must be a JSONPath of names, indexes and wildcards"))
         }
-        (_, Value::Object(fields)) => fields.iter().try_for_each(|(key, field)| screen(key, field)),
-        // serde would read a list as a struct's fields in order, which have no keys to screen.
-        ("branches", Value::List(items)) => items.iter().try_for_each(|item| screen("branch", item)),
-        ("among", Value::List(items)) => items.iter().try_for_each(|item| screen("pattern", item)),
+        (_, Value::Object(fields)) => fields.iter().try_for_each(|(key, field)| check_setting(key, field)),
+        // serde would read a list as a struct's fields in order, which have no keys to check.
+        ("branches", Value::List(items)) => items.iter().try_for_each(|item| check_setting("branch", item)),
+        ("among", Value::List(items)) => items.iter().try_for_each(|item| check_setting("pattern", item)),
         (_, Value::List(_)) => Err("only `branches` and `among` are lists".to_owned()),
         _ => Ok(()),
     }

@@ -16,7 +16,7 @@ mod step;
 mod template;
 
 pub use check::{Problem, check};
-pub use run::{Action, Run, Wish};
+pub use run::{Action, DesiredState, Run};
 pub use spec::{Branch, Flow, Kind, MAX_DEPTH, MAX_DESCENDANTS, MAX_WIDTH, OnAsk, Reduce, Require, Stage};
 pub use step::{Child, Step};
 pub use template::{Expression, Template};

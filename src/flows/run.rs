@@ -81,15 +81,15 @@ pub enum Action {
     Finish,
 }
 
-/// What the run wants of a branch's task. Granting a wish twice is harmless.
+/// What the run wants of a branch's task. Applying one twice is harmless.
 #[derive(Debug, PartialEq)]
-pub enum Wish {
+pub enum DesiredState {
     /// It should exist.
-    Exist,
+    Exists,
     /// It should have this many turns, the last of them the caller's turn with this index.
-    Hear { turn: usize, turns: usize },
+    HasTurns { turn: usize, turns: usize },
     /// It should end, if it exists.
-    End(Reason),
+    Ended(Reason),
 }
 
 impl Run {
@@ -206,19 +206,19 @@ impl Run {
     }
 
     /// What has to happen to branches' tasks, once the changes so far are committed.
-    pub fn take_wishes(&mut self) -> Vec<(usize, Child, Wish)> {
-        let wish = |branch: usize| {
+    pub fn take_desired_states(&mut self) -> Vec<(usize, Child, DesiredState)> {
+        let desired = |branch: usize| {
             let branch_state = &self.branches[branch];
-            let wish = match branch_state.phase {
+            let desired = match branch_state.phase {
                 Phase::Pending | Phase::Ended(..) | Phase::Void => return None,
-                Phase::Dropped(reason) => Wish::End(reason),
-                Phase::Working | Phase::Asking(..) => {
-                    branch_state.last_answer.map_or(Wish::Exist, |turn| Wish::Hear { turn, turns: branch_state.turns })
-                }
+                Phase::Dropped(reason) => DesiredState::Ended(reason),
+                Phase::Working | Phase::Asking(..) => branch_state
+                    .last_answer
+                    .map_or(DesiredState::Exists, |turn| DesiredState::HasTurns { turn, turns: branch_state.turns }),
             };
-            Some((branch, branch_state.child.clone()?, wish))
+            Some((branch, branch_state.child.clone()?, desired))
         };
-        std::mem::take(&mut self.touched).into_iter().filter_map(wish).collect()
+        std::mem::take(&mut self.touched).into_iter().filter_map(desired).collect()
     }
 
     /// For each vote just decided, the agents that voted and whether they agreed with the result.

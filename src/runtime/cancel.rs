@@ -27,14 +27,14 @@ impl Runtime {
         Ok(reader.record().task(None))
     }
 
-    /// Cancels any task, for an operator. The wish is on record when this returns.
+    /// Cancels any task, for an operator. The request is on record when this returns.
     pub async fn cancel(&self, id: TaskId) -> Result<(), Error> {
         let mut reader = self.follow(id).await?.ok_or_else(Error::task_not_found)?;
         self.cancel_and_wait(&mut reader, None).await
     }
 
-    /// Records the wish to cancel a task, and does not wait for the agent.
-    pub(super) async fn wish_cancel(&self, reader: &mut Reader, metadata: Option<Json>) -> Result<(), Error> {
+    /// Records the request to cancel a task, and does not wait for the agent.
+    pub(super) async fn request_cancel(&self, reader: &mut Reader, metadata: Option<Json>) -> Result<(), Error> {
         let recorded =
             |record: &Record| (record.summary().state.is_terminal() || *record.cancel() != Cancel::No).then_some(());
         self.command(reader, Command::Cancel(metadata), recorded).await
@@ -49,7 +49,7 @@ impl Runtime {
         if let Some(metadata) = &metadata {
             self.check_room(reader.record(), metadata.get().len())?;
         }
-        self.wish_cancel(reader, metadata).await?;
+        self.request_cancel(reader, metadata).await?;
         let word = async {
             while !reader.record().summary().state.is_terminal() && reader.cursor.wait().await.is_ok() {
                 if let Some(Change::CancelRefused(error)) = reader.step().as_ref().map(|entry| &entry.change) {

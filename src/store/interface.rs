@@ -61,7 +61,7 @@ pub enum Committed {
     Repeat(TaskId),
 }
 
-/// The answer to a wish to drive a task.
+/// The answer to a request to drive a task.
 #[derive(Debug)]
 pub enum Adoption {
     /// This replica now holds the lease. Here is the whole log.

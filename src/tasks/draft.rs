@@ -26,7 +26,7 @@ pub const MAX_WEBHOOKS: usize = 16;
 pub enum Command {
     /// Queue another message.
     FollowUp(#[serde(deserialize_with = "crate::a2a::unlimited")] Box<Turn>),
-    /// Wish for the task to be cancelled; the agent has the last word.
+    /// Ask for the task to be cancelled; the agent decides.
     Cancel(Option<Json>),
     /// End the task here and now, and cancel it at the agent.
     End { reason: Reason, text: Text },
@@ -42,7 +42,7 @@ impl Command {
                 matches!(change, WebhookChange::Set { .. } | WebhookChange::Deleted | WebhookChange::SnapshotDue)
             }
             (Self::Webhook(..), _) => false,
-            (Self::FollowUp(_), Change::Turn(_)) | (Self::Cancel(_), Change::CancelWished(_)) => true,
+            (Self::FollowUp(_), Change::Turn(_)) | (Self::Cancel(_), Change::CancelRequested(_)) => true,
             (_, Change::Status { update, .. }) => update.status.state.is_terminal(),
             _ => false,
         }
@@ -136,7 +136,7 @@ impl Draft {
             | Change::Joined(_)
             | Change::Described { .. }
             | Change::Refused(_)
-            | Change::CancelWished(_)
+            | Change::CancelRequested(_)
             | Change::CancelRefused(_) => !state.is_terminal(),
             Change::LateOutcome(_) => *self.record.cancel() == Cancel::Owed,
             Change::Unsent { .. }
@@ -196,7 +196,7 @@ impl Draft {
             }
             Command::Cancel(metadata) => {
                 if *record.cancel() == Cancel::No {
-                    self.write(Change::CancelWished(metadata), now);
+                    self.write(Change::CancelRequested(metadata), now);
                 }
             }
             Command::End { reason, text } => drop(self.end(reason, text, now)),
@@ -245,7 +245,7 @@ mod tests {
         let deleted = WebhookChange::Deleted;
         for (command, done, undone) in [
             (Command::FollowUp(Box::new(turn())), Change::Turn(turn()), Change::Refused(Error::invalid("no"))),
-            (Command::Cancel(None), Change::CancelWished(None), Change::CancelRefused(Error::invalid("no"))),
+            (Command::Cancel(None), Change::CancelRequested(None), Change::CancelRefused(Error::invalid("no"))),
             (Command::Webhook("w".into(), set.clone()), hook(&set), hook(&deleted)),
             (Command::Webhook("w".into(), deleted.clone()), hook(&deleted), hook(&set)),
         ] {

@@ -74,7 +74,8 @@ pub enum Change {
         extra: Extra,
     },
     /// Someone wants the task cancelled, with this metadata for the agent.
-    CancelWished(Option<Json>),
+    #[serde(rename = "cancel_wished")]
+    CancelRequested(Option<Json>),
     /// The agent refused to cancel.
     CancelRefused(Error),
     /// The task ended here first, and the agent's side is now dealt with: this is how it ended there.
@@ -260,7 +261,7 @@ impl Change {
             Self::Said(said) => message(said),
             Self::Described { metadata, extra } => json(metadata) + extra.size(),
             Self::Refused(error) | Self::CancelRefused(error) => error.message.len() + json(&error.details),
-            Self::CancelWished(metadata) => json(metadata),
+            Self::CancelRequested(metadata) => json(metadata),
             Self::Webhook(_, WebhookChange::Set { sealed, .. }) => sealed.len(),
             Self::Step(step) => step.get().len(),
             _ => 0,

@@ -204,7 +204,7 @@ impl Verifier {
         .await
     }
 
-    /// Carries out an operator's wish to its end, even if the operator hangs up.
+    /// Carries out an operator's request to its end, even if the operator hangs up.
     async fn act<F>(&self, agent: &str, action: impl FnOnce(Self, Arc<Account>) -> F) -> Result<(), Error>
     where
         F: Future<Output = store::Result<()>> + Send + 'static,

@@ -21,7 +21,7 @@ const NAMED_FAULTS: usize = 3;
 pub(super) struct Report {
     steps: Vec<Change>,
     /// Progress, held back while a question is open: a `working` status would withdraw it.
-    news: Vec<Change>,
+    pending_changes: Vec<Change>,
     /// The branches that started or ended since the last commit.
     moved: Vec<usize>,
     /// The question that the caller sees.
@@ -122,10 +122,10 @@ impl Run {
         let mut changes = std::mem::take(&mut self.report.steps);
         let (question, moved) = (self.question(), std::mem::take(&mut self.report.moved));
         if question.is_none() || question != self.report.shown {
-            if self.report.shown.is_some() && self.report.news.is_empty() {
+            if self.report.shown.is_some() && self.report.pending_changes.is_empty() {
                 changes.push(status(TaskState::Working, None, Note::Nothing {}, None));
             }
-            changes.append(&mut self.report.news);
+            changes.append(&mut self.report.pending_changes);
             changes.extend(question.and_then(|(branch, _)| self.ask(branch)));
             self.report.shown = question;
         } else {
@@ -189,8 +189,8 @@ impl Run {
             return;
         };
         // It has no text, which some clients would take for part of the answer.
-        let news = status(TaskState::Working, None, self.about(branch), None);
-        self.report.news.push(news);
+        let change = status(TaskState::Working, None, self.about(branch), None);
+        self.report.pending_changes.push(change);
         self.report.moved.push(branch);
     }
 

@@ -13,7 +13,7 @@ use crate::a2a::{Content, Role, StatusUpdate, TaskState, TaskStatus};
 use crate::tasks::fixtures::{header, turn};
 use crate::tasks::{Change, Entry, TaskId};
 
-/// A driver with no I/O: it grants every wish at once.
+/// A driver with no I/O: it applies every desired state at once.
 struct Bench {
     run: Run,
     request: Message,
@@ -76,20 +76,20 @@ impl Bench {
         }
     }
 
-    /// Commits, then grants the wishes. True if there were any.
+    /// Commits, then applies the desired states. True if there were any.
     fn commit(&mut self) -> bool {
         self.log.extend(self.run.take_changes().into_iter().map(|change| (self.now, change)));
-        let wishes = self.run.take_wishes();
-        for (branch, child, wish) in &wishes {
+        let desired_states = self.run.take_desired_states();
+        for (branch, child, desired) in &desired_states {
             let task = self.tasks.entry(*branch).or_insert_with(|| new_task(child));
-            match wish {
-                Wish::Hear { turns, .. } if task.turns().len() < *turns => hear(task),
-                Wish::End(reason) => push(task, status(TaskState::Canceled, Vec::new(), Some(*reason))),
-                Wish::Exist | Wish::Hear { .. } => {}
+            match desired {
+                DesiredState::HasTurns { turns, .. } if task.turns().len() < *turns => hear(task),
+                DesiredState::Ended(reason) => push(task, status(TaskState::Canceled, Vec::new(), Some(*reason))),
+                DesiredState::Exists | DesiredState::HasTurns { .. } => {}
             }
             self.look_at(*branch);
         }
-        !wishes.is_empty()
+        !desired_states.is_empty()
     }
 
     fn look_at(&mut self, branch: usize) {

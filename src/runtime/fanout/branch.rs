@@ -14,13 +14,14 @@ use crate::runtime::reader::Reader;
 use crate::runtime::{Runtime, is_unreadable};
 use crate::tasks::{Command, IdempotencyKey, Kind, Lineage, Reason, Record, TaskHeader};
 
-/// What a branch's task should come to. Its supervisor works towards that, so repeating one is harmless.
+/// A [`DesiredState`](crate::flows::DesiredState) with the message that it calls for. The branch's supervisor works
+/// towards it, so setting one twice is harmless.
 #[derive(Clone)]
-pub(super) enum Aim {
-    Exist,
+pub(super) enum DesiredTask {
+    Exists,
     /// It should have this many turns, the last of them this one.
-    Hear(Box<FollowUp>, usize),
-    End(Reason),
+    HasTurns(Box<FollowUp>, usize),
+    Ended(Reason),
 }
 
 /// A caller's message for a branch, not yet cut by the view of the branch's agent.
@@ -41,9 +42,9 @@ pub(super) struct Launch {
     pub may_exist: bool,
 }
 
-/// What a supervisor reports. The last news is `Lost`, or a task that has ended.
-pub(super) enum News {
-    Stands(Box<Record>),
+/// What a supervisor reports. The last event is `Lost`, or a task that has ended.
+pub(super) enum BranchEvent {
+    Changed(Box<Record>),
     /// There is no task, and will be none.
     Lost(Reason, String),
 }
@@ -54,17 +55,17 @@ pub(super) struct Branches {
     flow: Arc<TaskHeader>,
     /// The messages of branches that start with the next commit.
     prepared: HashMap<usize, Vec<Part>>,
-    supervisors: HashMap<usize, (watch::Sender<Aim>, AbortOnDropHandle<()>)>,
+    supervisors: HashMap<usize, (watch::Sender<DesiredTask>, AbortOnDropHandle<()>)>,
     /// Bounded by the branches' logs: a supervisor reports only when its task asks, goes on or ends.
-    news: mpsc::UnboundedReceiver<(usize, News)>,
-    reporter: mpsc::UnboundedSender<(usize, News)>,
+    events: mpsc::UnboundedReceiver<(usize, BranchEvent)>,
+    reporter: mpsc::UnboundedSender<(usize, BranchEvent)>,
 }
 
 impl Branches {
     pub fn new(runtime: Runtime, flow: TaskHeader) -> Self {
         let (prepared, supervisors) = Default::default();
-        let (reporter, news) = mpsc::unbounded_channel();
-        Self { runtime, flow: Arc::new(flow), prepared, supervisors, news, reporter }
+        let (reporter, events) = mpsc::unbounded_channel();
+        Self { runtime, flow: Arc::new(flow), prepared, supervisors, events, reporter }
     }
 
     pub fn prepare(&mut self, branch: usize, parts: Vec<Part>) {
@@ -75,37 +76,37 @@ impl Branches {
         self.prepared.remove(&branch)
     }
 
-    /// Gives the branch's supervisor a new aim, or gives the aim back if there is no supervisor.
-    pub fn steer(&self, branch: usize, aim: Aim) -> Result<(), Aim> {
-        let Some((aims, _)) = self.supervisors.get(&branch) else { return Err(aim) };
-        aims.send_replace(aim);
+    /// Gives the branch's supervisor a new desired task, or returns it if there is no supervisor.
+    pub fn set_desired_task(&self, branch: usize, desired_task: DesiredTask) -> Result<(), DesiredTask> {
+        let Some((sender, _)) = self.supervisors.get(&branch) else { return Err(desired_task) };
+        sender.send_replace(desired_task);
         Ok(())
     }
 
-    pub fn supervise(&mut self, branch: usize, launch: Launch, aim: Aim) {
-        let (aims, aim) = watch::channel(aim);
+    pub fn supervise(&mut self, branch: usize, launch: Launch, desired_task: DesiredTask) {
+        let (sender, desired_task) = watch::channel(desired_task);
         let supervisor = BranchSupervisor {
             runtime: self.runtime.clone(),
             flow: self.flow.clone(),
             branch,
-            aim,
-            news: self.reporter.clone(),
+            desired_task,
+            events: self.reporter.clone(),
         };
-        self.supervisors.insert(branch, (aims, AbortOnDropHandle::new(tokio::spawn(supervisor.run(launch)))));
+        self.supervisors.insert(branch, (sender, AbortOnDropHandle::new(tokio::spawn(supervisor.run(launch)))));
     }
 
     pub fn forget(&mut self, branch: usize) {
         self.supervisors.remove(&branch);
     }
 
-    /// News that is already there.
-    pub fn ready(&mut self) -> Option<(usize, News)> {
-        self.news.try_recv().ok()
+    /// An event that has already arrived.
+    pub fn ready(&mut self) -> Option<(usize, BranchEvent)> {
+        self.events.try_recv().ok()
     }
 
-    /// Waits for news. Safe to cancel.
-    pub async fn next(&mut self) -> (usize, News) {
-        self.news.recv().await.expect("this holds a sender")
+    /// Waits for an event. Safe to cancel.
+    pub async fn next(&mut self) -> (usize, BranchEvent) {
+        self.events.recv().await.expect("this holds a sender")
     }
 }
 
@@ -113,8 +114,8 @@ struct BranchSupervisor {
     runtime: Runtime,
     flow: Arc<TaskHeader>,
     branch: usize,
-    aim: watch::Receiver<Aim>,
-    news: mpsc::UnboundedSender<(usize, News)>,
+    desired_task: watch::Receiver<DesiredTask>,
+    events: mpsc::UnboundedSender<(usize, BranchEvent)>,
 }
 
 impl BranchSupervisor {
@@ -127,11 +128,11 @@ impl BranchSupervisor {
         self.report(last);
     }
 
-    fn report(&self, news: News) {
-        self.news.send((self.branch, news)).ok();
+    fn report(&self, event: BranchEvent) {
+        self.events.send((self.branch, event)).ok();
     }
 
-    async fn find_or_make(&self, launch: Launch) -> Result<Box<Reader>, News> {
+    async fn find_or_make(&self, launch: Launch) -> Result<Box<Reader>, BranchEvent> {
         let Launch { child, lineage, request, headers, mut may_exist } = launch;
         let mut refusal = None::<Error>;
         loop {
@@ -141,7 +142,7 @@ impl BranchSupervisor {
                 match self.runtime.follow(child.task).await {
                     Ok(Some(reader)) => return Ok(reader),
                     Err(error) if is_unreadable(&error) => {
-                        return Err(News::Lost(Reason::TaskLost, "its task cannot be read".to_owned()));
+                        return Err(BranchEvent::Lost(Reason::TaskLost, "its task cannot be read".to_owned()));
                     }
                     Ok(None) if certain && !self.runtime.is_stopping() => {}
                     _ => {
@@ -151,12 +152,12 @@ impl BranchSupervisor {
                     }
                 }
             }
-            if let Aim::End(reason) = *self.aim.borrow() {
-                return Err(News::Lost(reason, String::new()));
+            if let DesiredTask::Ended(reason) = *self.desired_task.borrow() {
+                return Err(BranchEvent::Lost(reason, String::new()));
             }
             if let Some(Error { kind, message, .. }) = refusal {
                 let reason = if kind == ErrorKind::RateLimited { Reason::OverBudget } else { Reason::AgentUnavailable };
-                return Err(News::Lost(reason, message));
+                return Err(BranchEvent::Lost(reason, message));
             }
             match self
                 .runtime
@@ -171,7 +172,7 @@ impl BranchSupervisor {
     }
 
     /// Follows the task to its end.
-    async fn follow(&mut self, mut reader: Box<Reader>, recovered: bool) -> News {
+    async fn follow(&mut self, mut reader: Box<Reader>, recovered: bool) -> BranchEvent {
         // What the flow last heard: of a new task, that it is not asking.
         let mut reported = (!recovered).then_some(None);
         loop {
@@ -179,42 +180,42 @@ impl BranchSupervisor {
             let record = reader.record();
             let state = record.summary().state;
             if state.is_terminal() {
-                return News::Stands(Box::new(record.clone()));
+                return BranchEvent::Changed(Box::new(record.clone()));
             }
             let asking = state.is_interrupted().then(|| {
                 let question = record.status_message().map(|message| message.message_id.clone());
                 (state, question, record.turns().len(), record.pending_turns().len())
             });
             if reported.replace(asking.clone()) != Some(asking) {
-                self.report(News::Stands(Box::new(record.clone())));
+                self.report(BranchEvent::Changed(Box::new(record.clone())));
             }
 
-            let aim = self.aim.borrow_and_update().clone();
-            let progress = match Box::pin(self.pursue(&mut reader, aim)).await {
+            let desired_task = self.desired_task.borrow_and_update().clone();
+            let progress = match Box::pin(self.reconcile(&mut reader, desired_task)).await {
                 Ok(true) => Ok(()),
                 Ok(false) => tokio::select! {
                     grown = reader.cursor.wait() => grown,
-                    Ok(()) = self.aim.changed() => Ok(()),
+                    Ok(()) = self.desired_task.changed() => Ok(()),
                 },
                 Err(error) => Err(error),
             };
             match progress {
                 Ok(()) => {}
                 Err(error) if error.kind == ErrorKind::TaskNotFound => {
-                    return News::Lost(Reason::TaskLost, "its task is gone".to_owned());
+                    return BranchEvent::Lost(Reason::TaskLost, "its task is gone".to_owned());
                 }
                 Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
             }
         }
     }
 
-    /// Takes the task a step towards `aim`; false if there is none to take.
-    async fn pursue(&self, reader: &mut Reader, aim: Aim) -> Result<bool, Error> {
+    /// Takes the task a step towards `desired_task`; false if there is none to take.
+    async fn reconcile(&self, reader: &mut Reader, desired_task: DesiredTask) -> Result<bool, Error> {
         let record = reader.record();
         let ended = |record: &Record| record.summary().state.is_terminal().then_some(());
         let end = |reason, text: &str| Command::End { reason, text: text.into() };
-        match aim {
-            Aim::Hear(follow_up, turns) if record.turns().len() < turns => {
+        match desired_task {
+            DesiredTask::HasTurns(follow_up, turns) if record.turns().len() < turns => {
                 let (FollowUp { idempotency_key, request, headers }, header) = (*follow_up, record.header());
                 let turn = match self.runtime.turn(&header.agent, header.kind, idempotency_key, request, &headers) {
                     Ok(turn) => Box::new(turn),
@@ -231,12 +232,12 @@ impl BranchSupervisor {
                     self.runtime.command(reader, Command::FollowUp(turn), heard).await?;
                 }
             }
-            Aim::Exist | Aim::Hear(..) => return Ok(false),
+            DesiredTask::Exists | DesiredTask::HasTurns(..) => return Ok(false),
             // A flow has to end its own branches first, which its cancel does.
-            Aim::End(_) if record.header().kind == Kind::Flow => {
+            DesiredTask::Ended(_) if record.header().kind == Kind::Flow => {
                 self.runtime.command(reader, Command::Cancel(None), ended).await?
             }
-            Aim::End(reason) => {
+            DesiredTask::Ended(reason) => {
                 let text = match reason {
                     Reason::Deadline => "The task ran past the time that its flow allowed.",
                     _ => "The flow no longer needs this task.",

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 
-use self::branch::{Branches, News};
+use self::branch::{BranchEvent, Branches};
 use super::Runtime;
 use super::budget::BudgetReservation;
 use super::builtin::{self, Order};
@@ -126,8 +126,8 @@ impl<'a> Driver<'a> {
     async fn run(mut self) -> Result<(), Halt> {
         loop {
             self.hear_caller();
-            while let Some(news) = self.branches.ready() {
-                self.hear_branch(news);
+            while let Some(event) = self.branches.ready() {
+                self.on_branch_event(event);
             }
             for (reservation, cost) in std::mem::take(&mut self.costs_to_correct) {
                 reservation.settle(cost).await;
@@ -152,13 +152,13 @@ impl<'a> Driver<'a> {
             }
             self.commit().await?;
             self.journal.ensure_running()?;
-            self.grant_wishes();
+            self.apply_desired_states();
 
             let alarm = self.run.wake_at().map(|at| tokio::time::sleep(at.since(Timestamp::now())));
             tokio::select! {
                 biased;
                 commands = self.journal.commands() => commands?,
-                news = self.branches.next() => self.hear_branch(news),
+                event = self.branches.next() => self.on_branch_event(event),
                 Some(()) = OptionFuture::from(alarm) => {}
             }
         }
@@ -176,14 +176,14 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn hear_branch(&mut self, (branch, news): (usize, News)) {
-        match news {
-            News::Stands(task) => {
+    fn on_branch_event(&mut self, (branch, event): (usize, BranchEvent)) {
+        match event {
+            BranchEvent::Changed(task) => {
                 while let Some(step) = self.run.observe(branch, &task) {
                     self.record(&step, Some(&task));
                 }
             }
-            News::Lost(reason, cause) => self.record(&Step::Lost { branch, reason, cause }, None),
+            BranchEvent::Lost(reason, cause) => self.record(&Step::Lost { branch, reason, cause }, None),
         }
     }
 

@@ -6,9 +6,9 @@ use http::HeaderMap;
 use indexmap::IndexMap;
 
 use super::Driver;
-use super::branch::{Aim, FollowUp, Launch};
+use super::branch::{DesiredTask, FollowUp, Launch};
 use crate::a2a::{Json, Message, Part, Role, SendRequest, Text, Version};
-use crate::flows::{Branch, Child, MAX_DEPTH, MAX_DESCENDANTS, MAX_WIDTH, Require, Step, Wish};
+use crate::flows::{Branch, Child, DesiredState, MAX_DEPTH, MAX_DESCENDANTS, MAX_WIDTH, Require, Step};
 use crate::runtime::journal::Halt;
 use crate::runtime::{budget, headers};
 use crate::tasks::{IdempotencyKey, Lineage, Reason, TaskId, Turn};
@@ -68,16 +68,18 @@ impl Driver<'_> {
     }
 
     /// Makes, answers and ends branches' tasks, as the committed steps say.
-    pub(super) fn grant_wishes(&mut self) {
+    pub(super) fn apply_desired_states(&mut self) {
         // Decrypted once for all the branches that start now.
         let mut first_headers = None;
-        for (branch, child, wish) in self.run.take_wishes() {
-            let aim = match wish {
-                Wish::Exist => Aim::Exist,
-                Wish::Hear { turn, turns } => Aim::Hear(Box::new(self.answer(branch, &child, turn)), turns),
-                Wish::End(reason) => Aim::End(reason),
+        for (branch, child, desired) in self.run.take_desired_states() {
+            let desired_task = match desired {
+                DesiredState::Exists => DesiredTask::Exists,
+                DesiredState::HasTurns { turn, turns } => {
+                    DesiredTask::HasTurns(Box::new(self.answer(branch, &child, turn)), turns)
+                }
+                DesiredState::Ended(reason) => DesiredTask::Ended(reason),
             };
-            let Err(aim) = self.branches.steer(branch, aim) else { continue };
+            let Err(desired_task) = self.branches.set_desired_task(branch, desired_task) else { continue };
             let prepared = self.branches.take_prepared(branch);
             let may_exist = prepared.is_none();
             // After a crash the message is made again, in case its task never was.
@@ -86,7 +88,7 @@ impl Driver<'_> {
             let request = passed_on(&self.turn(0).request, parts, spec);
             let headers = first_headers.get_or_insert_with(|| Arc::new(self.headers(0))).clone();
             let launch = Launch { child, lineage: self.lineage(name.clone()), request, headers, may_exist };
-            self.branches.supervise(branch, launch, aim);
+            self.branches.supervise(branch, launch, desired_task);
         }
     }
 

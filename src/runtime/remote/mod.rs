@@ -1,7 +1,7 @@
 //! Drives a task at a remote agent: runs a [`Relay`], and makes the calls that it asks for.
 
 mod names;
-mod screen;
+mod output_filter;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -74,10 +74,10 @@ impl Driver {
             max_size: runtime.config().limits.task,
             hides_ids: true,
         };
-        let screen = screen::of(settings, observer.contract());
+        let output_filter = output_filter::of(settings, observer.contract());
         let experience = Experience { habits: observer.habits(), sampled: observer.is_sampled() };
         let observer = Some(observer).filter(|_| !record.summary().state.is_terminal());
-        let relay = Relay::new(&mut journal.draft, policy, experience, screen, Timestamp::now());
+        let relay = Relay::new(&mut journal.draft, policy, experience, output_filter, Timestamp::now());
         Self {
             listing,
             relay,

@@ -59,7 +59,7 @@ pub struct Record {
 pub enum Cancel {
     No,
     /// Someone asked, with this metadata. The agent's answer decides.
-    Wished(Option<Json>),
+    Requested(Option<Json>),
     /// The task has ended here, and the agent may still be at work.
     Owed,
 }
@@ -177,7 +177,7 @@ impl Record {
                 self.metadata.extend(fields(metadata.as_ref()));
                 self.extra.clone_from(extra);
             }
-            Change::CancelWished(metadata) => self.cancel = Cancel::Wished(metadata.clone()),
+            Change::CancelRequested(metadata) => self.cancel = Cancel::Requested(metadata.clone()),
             Change::CancelRefused(_) | Change::LateOutcome(_) => self.cancel = Cancel::No,
             Change::Webhook(id, change) => self.change_webhook(entry.seq, id, change),
             Change::Usage(usage) => self.summary.usage = *usage,

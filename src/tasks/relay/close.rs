@@ -64,8 +64,8 @@ impl Relay {
             TaskState::Completed => {
                 is_trusted
                     && *record.cancel() == Cancel::No
-                    && !self.mirror.has_streamed_messages()
-                    && self.mirror.has_output(record, message)
+                    && !self.recorder.has_streamed_messages()
+                    && self.recorder.has_output(record, message)
             }
             TaskState::Failed => message.is_some(),
             // It has to be known whether a waiting task that polls do not find is lost.
@@ -92,7 +92,7 @@ impl Relay {
         let is_empty = task.status.state == TaskState::Completed
             && task.artifacts.is_empty()
             && !task.history.iter().any(|message| message.role == Role::Agent)
-            && !self.mirror.has_output(draft.record(), task.status.message.as_ref());
+            && !self.recorder.has_output(draft.record(), task.status.message.as_ref());
         // Another poll could add only a history that this one was not asked for.
         let may_have_more =
             self.policy.mode != Mode::Blocking && (call_kind != CallKind::Poll || task.history.is_empty());
@@ -100,7 +100,7 @@ impl Relay {
             return Some(task);
         }
         let wants_history = call_kind == CallKind::Poll;
-        self.mirror.complete_stream(draft, &mut task, TaskState::Completed, now);
+        self.recorder.complete_stream(draft, &mut task, TaskState::Completed, now);
         let update = StatusUpdate { status: task.status, ..StatusUpdate::default() };
         self.closing = Some(Box::new(Closing { wants_history, ..Closing::new(update, now) }));
         self.forget_poll();
@@ -136,10 +136,10 @@ impl Relay {
             }
             // A failed task is owed its cause, and no more output.
             _ if status.state != TaskState::Completed => return None,
-            Event::ArtifactUpdate(update) => drop(self.mirror.chunk(draft, update, true, now)),
-            Event::Message(message) => self.mirror.message(draft, message, now),
+            Event::ArtifactUpdate(update) => drop(self.recorder.chunk(draft, update, true, now)),
+            Event::Message(message) => self.recorder.message(draft, message, now),
         }
-        self.mirror.departures.insert(Departure::EventAfterEnd);
+        self.recorder.departures.insert(Departure::EventAfterEnd);
         self.closing.iter_mut().for_each(|closing| closing.was_partial = true);
         None
     }
@@ -149,7 +149,7 @@ impl Relay {
         let Some(closing) = &mut self.closing else { return };
         let status = &mut closing.update.status;
         if status.state == TaskState::Failed && status.message.is_none() {
-            self.mirror.departures.insert(Departure::EventAfterEnd);
+            self.recorder.departures.insert(Departure::EventAfterEnd);
             status.message = Some(Message::new(Role::Agent, vec![Part::text(&error.message)]));
             closing.read_at = NEVER;
         }
@@ -165,10 +165,10 @@ impl Relay {
             closing.update.status = task.status.clone();
             closing.read_at = NEVER;
         } else if task.status.state == state {
-            closing.was_partial |= self.mirror.complete_stream(draft, &mut task, state, now);
+            closing.was_partial |= self.recorder.complete_stream(draft, &mut task, state, now);
             (closing.has_record, closing.read_at) = (true, NEVER);
             self.question_confirmed = true;
-            let has_output = self.mirror.has_output(draft.record(), None);
+            let has_output = self.recorder.has_output(draft.record(), None);
             let theirs = task.status.message.filter(|message| {
                 state != TaskState::Completed || !has_output || TaskAnswer::Message(message).is_substantial()
             });
@@ -187,7 +187,7 @@ impl Relay {
             let pause = LAG_PAUSES.get(closing.reads - 1).filter(|_| is_wanted && state.is_terminal());
             closing.read_at = pause.map_or(NEVER, |pause| now + *pause);
             if is_wanted && state.is_terminal() && pause.is_none() {
-                self.mirror.departures.insert(Departure::StaleRecord);
+                self.recorder.departures.insert(Departure::StaleRecord);
             }
         }
         self.closing = Some(closing);
@@ -217,7 +217,7 @@ impl Relay {
         let status = &closing.update.status;
         match status.state {
             TaskState::Completed => {
-                !self.mirror.has_output(record, status.message.as_ref()) && !self.mirror.has_unshown_words(record)
+                !self.recorder.has_output(record, status.message.as_ref()) && !self.recorder.has_unshown_words(record)
             }
             TaskState::Failed => status.message.is_none(),
             _ => false,
@@ -265,7 +265,7 @@ impl Relay {
             } else if is_checked && state == TaskState::Completed {
                 self.observe(Observation::StreamWasWhole);
             }
-            if self.mirror.departures.contains(Departure::UnstreamedOutput) {
+            if self.recorder.departures.contains(Departure::UnstreamedOutput) {
                 self.observe(Observation::RecordHeldOutput);
             }
         }

@@ -29,7 +29,7 @@ impl Relay {
 
     pub(super) fn fail(&mut self, draft: &mut Draft, call_kind: CallKind, failure: Failure, now: Timestamp) {
         let failure = match failure {
-            Failure::Refused(error) => Failure::Refused(self.mirror.error(draft.record(), error)),
+            Failure::Refused(error) => Failure::Refused(self.recorder.error(draft.record(), error)),
             other => other,
         };
         if self.closing.is_some() {
@@ -72,7 +72,7 @@ impl Relay {
             }
         }
         // Attempts and refusals are entries too, and there is no end to how many a task may get.
-        self.mirror.has_room(draft, 0, now);
+        self.recorder.has_room(draft, 0, now);
     }
 
     fn failed_while_closing(&mut self, draft: &mut Draft, call_kind: CallKind, failure: &Failure, now: Timestamp) {

@@ -35,7 +35,7 @@ impl Relay {
             return;
         }
         (self.failures, self.misses, self.trouble, self.last_word) = (0, 0, None, None);
-        self.mirror.saw_context(draft.record(), event.ids().1);
+        self.recorder.saw_context(draft.record(), event.ids().1);
         match event {
             Event::Task(task) if !is_primary => self.on_control_reply(draft, call_kind, task, now),
             _ if !is_primary => {
@@ -93,7 +93,7 @@ impl Relay {
             let remote = Remote { task_id: task_id.clone(), context_id: context_id.clone() };
             let (leading, extensions) = self.take_leading_messages().unwrap_or((Vec::new(), extensions));
             self.delivered(draft, remote, extensions, false, now);
-            leading.into_iter().for_each(|message| self.mirror.message(draft, message, now));
+            leading.into_iter().for_each(|message| self.recorder.message(draft, message, now));
         }
         let Some(event) = self.hear_tail(draft, event, now) else { return };
         if !(first && call_kind == CallKind::Subscription) {
@@ -121,12 +121,12 @@ impl Relay {
                 self.close_stream(update, now);
             }
             Event::ArtifactUpdate(update) => {
-                if !self.mirror.chunk(draft, update, !self.gap, now) {
+                if !self.recorder.chunk(draft, update, !self.gap, now) {
                     self.subscriptions_work = false;
                     return self.drop_primary_call(draft.record(), now);
                 }
             }
-            Event::Message(message) => self.mirror.message(draft, message, now),
+            Event::Message(message) => self.recorder.message(draft, message, now),
         }
         Self::note_outcome(draft, state, now);
         if call_kind == CallKind::Send {
@@ -139,7 +139,7 @@ impl Relay {
     pub(super) fn take_status(&mut self, draft: &mut Draft, update: StatusUpdate, now: Timestamp) {
         self.answering = false;
         self.note_question(&update.status);
-        self.mirror.status(draft, update, now);
+        self.recorder.status(draft, update, now);
     }
 
     pub(super) fn delivered(
@@ -156,7 +156,7 @@ impl Relay {
                 // The names need not be stored again.
                 remote = Remote::default();
             } else {
-                self.mirror.departures.insert(Departure::NewTaskId);
+                self.recorder.departures.insert(Departure::NewTaskId);
                 if remote.context_id.is_empty() {
                     remote.context_id.clone_from(&known.context_id);
                 }
@@ -210,10 +210,10 @@ impl Relay {
         if !draft.state().is_terminal() && (state.is_terminal() || needed && !self.overtaken) {
             let version = draft.record().summary().version;
             self.take_snapshot(draft, call_kind, task, false, now);
-            let has_news = |entry: &Arc<Entry>| {
+            let is_change = |entry: &Arc<Entry>| {
                 entry.seq > version && (entry.change.is_event() || matches!(entry.change, Change::Said(_)))
             };
-            self.review_stream_error(self.stream_error.is_some() && draft.pending().iter().any(has_news), now);
+            self.review_stream_error(self.stream_error.is_some() && draft.pending().iter().any(is_change), now);
             if self.primary_call.is_some() && draft.state().is_settled() {
                 self.drop_primary_call(draft.record(), now);
             }
@@ -236,7 +236,7 @@ impl Relay {
             && !self.question_confirmed
         {
             // The agent asked in its stream, and never stored that.
-            self.mirror.departures.insert(Departure::StaleRecord);
+            self.recorder.departures.insert(Departure::StaleRecord);
             return;
         }
         let undelivered = !record.pending_turns().is_empty();
@@ -251,7 +251,7 @@ impl Relay {
             self.question_confirmed = call_kind == CallKind::Poll;
             self.note_question(&task.status);
         }
-        self.mirror.snapshot(draft, task, stale, now);
+        self.recorder.snapshot(draft, task, stale, now);
     }
 
     fn note_question(&mut self, status: &TaskStatus) {
@@ -264,7 +264,7 @@ impl Relay {
         let same = |asked: &TaskStatus| {
             asked.state == status.state
                 && match status.message.clone() {
-                    Some(message) => Some(self.mirror.clean(message, true)) == asked.message,
+                    Some(message) => Some(self.recorder.clean(message, true)) == asked.message,
                     // The official SDKs move the question to the history, and leave the state and its time.
                     None => {
                         self.asked_at.is_empty() || status.timestamp.is_empty() || status.timestamp == self.asked_at

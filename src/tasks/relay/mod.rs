@@ -22,8 +22,8 @@ use std::time::Duration;
 use self::close::Closing;
 use self::reply::BareReply;
 use self::stream_error::StreamError;
-use super::mirror::Mirror;
-use super::{CallKind, Cancel, Change, Delivery, Draft, Habits, Observation, Record, Screen, Usage};
+use super::recorder::OutputRecorder;
+use super::{CallKind, Cancel, Change, Delivery, Draft, Habits, Observation, OutputFilter, Record, Usage};
 use crate::a2a::{Departures, Message, TaskState, Text};
 use crate::units::Timestamp;
 
@@ -94,7 +94,7 @@ pub struct Relay {
     sampled: bool,
     /// What this task has shown about the habits, until the driver takes it.
     observations: Vec<Observation>,
-    mirror: Mirror,
+    recorder: OutputRecorder,
     closing: Option<Box<Closing>>,
     bare_reply: Option<Box<BareReply>>,
     stream_error: Option<Box<StreamError>>,
@@ -162,7 +162,7 @@ impl Relay {
         draft: &mut Draft,
         policy: Policy,
         experience: Experience,
-        screen: Option<Box<dyn Screen>>,
+        output_filter: Option<Box<dyn OutputFilter>>,
         now: Timestamp,
     ) -> Self {
         let record = draft.record();
@@ -180,7 +180,7 @@ impl Relay {
             question_confirmed: false,
             unreadable_since: None,
             must_drop_control: false,
-            mirror: Mirror::new(screen, policy.max_size, policy.hides_ids, record.summary().usage),
+            recorder: OutputRecorder::new(output_filter, policy.max_size, policy.hides_ids, record.summary().usage),
             primary_call: None,
             must_drop_primary: false,
             control_call: None,
@@ -235,7 +235,7 @@ impl Relay {
 
     /// The bytes that the view took in and let out.
     pub fn viewed(&self) -> Usage {
-        self.mirror.viewed
+        self.recorder.viewed
     }
 
     /// Whether a message is on its way, whose fate a stop would leave unknown.
@@ -262,7 +262,7 @@ impl Relay {
 
     /// Where the agent has strayed from the specification in this task, beyond what its decoder found.
     pub fn departures(&self) -> Departures {
-        self.mirror.departures
+        self.recorder.departures
     }
 
     /// Hands over what the task has shown about the agent's habits.

@@ -52,7 +52,7 @@ impl Relay {
                 size
             }
         };
-        if !self.mirror.may_hold(draft, size, now) {
+        if !self.recorder.may_hold(draft, size, now) {
             self.bare_reply = None;
             self.drop_primary_call(draft.record(), now);
         }
@@ -71,12 +71,12 @@ impl Relay {
         let is_single = reply.is_single();
         let BareReply { messages, extensions, .. } = *reply;
         let mut messages: Vec<_> = messages.into_iter().map(ChunkedMessage::whole).collect();
-        if messages.len() > 1 && self.mirror.is_echo(draft.record(), &messages[0]) {
+        if messages.len() > 1 && self.recorder.is_echo(draft.record(), &messages[0]) {
             messages.remove(0);
         }
         if !is_single {
             self.observe(Observation::StreamWasPartial);
-            self.mirror.departures.insert(Departure::MessageChunks);
+            self.recorder.departures.insert(Departure::MessageChunks);
         }
         let Some(message) = ChunkedMessage::join_all(messages) else { return };
         self.bare_reply(draft, message, extensions, now);
@@ -94,7 +94,7 @@ impl Relay {
             message.parts.push(Part::text(""));
         }
         let follow_up = is_named(draft.record());
-        let shown = !draft.state().is_terminal() && self.mirror.accepts(draft.record(), &message);
+        let shown = !draft.state().is_terminal() && self.recorder.accepts(draft.record(), &message);
         let remote = Remote { task_id: Text::default(), context_id: message.context_id.clone() };
         self.delivered(draft, remote, extensions, shown, now);
         // The reply ends the agent's turn, so a question that it still shows is still open.
@@ -102,7 +102,7 @@ impl Relay {
         if follow_up {
             self.last_word = self.keeps_no_tasks().then(|| Box::new(message.clone()));
             if shown {
-                self.mirror.say(draft, message, now);
+                self.recorder.say(draft, message, now);
             }
         } else {
             self.complete(draft, message, now);
@@ -112,7 +112,7 @@ impl Relay {
 
     /// Ends the task with a bare reply, since the agent has no task that could go on.
     pub(super) fn complete(&mut self, draft: &mut Draft, reply: Message, now: Timestamp) {
-        self.mirror.complete(draft, reply, now);
+        self.recorder.complete(draft, reply, now);
         Self::note_outcome(draft, Some(TaskState::Completed), now);
     }
 }

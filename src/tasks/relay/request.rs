@@ -22,7 +22,7 @@ impl Relay {
             }
             CallKind::Cancel => {
                 let metadata = match record.cancel() {
-                    Cancel::Wished(metadata) => metadata.clone(),
+                    Cancel::Requested(metadata) => metadata.clone(),
                     Cancel::No | Cancel::Owed => None,
                 };
                 Request::CancelTask(CancelTask { id, metadata, ..CancelTask::default() })

@@ -15,7 +15,7 @@ const CANCEL_PATIENCE: Duration = Duration::from_secs(24 * 3600);
 impl Relay {
     /// When to advance again if nothing else happens.
     pub fn wake_at(&self, record: &Record, now: Timestamp) -> Timestamp {
-        let delayed = self.mirror.delayed_until().unwrap_or(NEVER);
+        let delayed = self.recorder.delayed_until().unwrap_or(NEVER);
         if let Some(closing) = &self.closing {
             return self.next_closing_read(closing).min(self.closing_ends(record, closing));
         }
@@ -34,8 +34,8 @@ impl Relay {
             if ended_here || now >= self.closing_ends(draft.record(), closing) {
                 self.finish_closing(draft, now);
             }
-        } else if self.mirror.delayed_until().is_some_and(|due| now >= due) {
-            self.mirror.write_delayed(draft, now);
+        } else if self.recorder.delayed_until().is_some_and(|due| now >= due) {
+            self.recorder.write_delayed(draft, now);
         }
         if self.bare_reply.as_ref().is_some_and(|reply| now >= reply.until) {
             self.observe(Observation::OpenAfterReply);
@@ -95,7 +95,7 @@ impl Relay {
     pub(super) fn expire(&mut self, draft: &mut Draft, now: Timestamp) {
         let record = draft.record();
         let unsent = record.turns().first().is_some_and(|turn| turn.delivery == Delivery::Queued);
-        if unsent && matches!(record.cancel(), Cancel::Wished(_)) {
+        if unsent && matches!(record.cancel(), Cancel::Requested(_)) {
             draft.set_status(TaskState::Canceled, None, now);
         }
         if !draft.state().is_terminal() && self.closing.is_none() && now >= self.expiry(draft.record(), now) {

@@ -21,12 +21,12 @@ pub(super) struct StreamError {
     /// When it fails the task.
     pub until: Timestamp,
     /// One read has brought news, which may have been older than the error.
-    had_news: bool,
+    saw_change: bool,
 }
 
 impl StreamError {
     pub fn new(error: Error, now: Timestamp) -> Self {
-        Self { error, since: now, until: now + WITHOUT_RECORD, had_news: false }
+        Self { error, since: now, until: now + WITHOUT_RECORD, saw_change: false }
     }
 
     /// The agent answered a read, and showed nothing new.
@@ -43,15 +43,15 @@ pub(super) fn is_about_the_work(error: &Error) -> bool {
 }
 
 impl Relay {
-    /// A snapshot has been taken in. `had_news` if it changed the task.
-    pub(super) fn review_stream_error(&mut self, had_news: bool, now: Timestamp) {
+    /// A snapshot has been taken in. `saw_change` if it changed the task.
+    pub(super) fn review_stream_error(&mut self, saw_change: bool, now: Timestamp) {
         let Some(failed) = &mut self.stream_error else { return };
-        if had_news && failed.had_news {
+        if saw_change && failed.saw_change {
             self.stream_error = None;
             return;
         }
-        if had_news {
-            (failed.had_news, failed.since) = (true, now);
+        if saw_change {
+            (failed.saw_change, failed.since) = (true, now);
         }
         failed.saw_no_progress();
     }
@@ -59,8 +59,8 @@ impl Relay {
     /// Ends the task with the error that ended its stream, if there was one.
     pub(super) fn fail_by_stream_error(&mut self, draft: &mut Draft, now: Timestamp) {
         if let Some(failed) = self.stream_error.take().filter(|_| !draft.state().is_settled()) {
-            self.mirror.departures.insert(Departure::ErrorInTask);
-            self.mirror.write_delayed(draft, now);
+            self.recorder.departures.insert(Departure::ErrorInTask);
+            self.recorder.write_delayed(draft, now);
             draft.end(Reason::AgentError, format!("The agent answered with an error: {}", failed.error), now);
         }
     }

@@ -53,7 +53,7 @@ struct Habits {
     cancels: bool,
     /// A subscription, and a streamed follow-up, start with a snapshot.
     snapshots: bool,
-    screened: bool,
+    filtered: bool,
     /// Earlier tasks have shown that the agent keeps its tasks, and streams all of each.
     trusted: bool,
 }
@@ -69,7 +69,7 @@ struct Call {
 /// Lets everything but "forbidden" by, and makes the relay hold chunks.
 struct Whole;
 
-impl Screen for Whole {
+impl OutputFilter for Whole {
     fn check(&self, parts: &[Part]) -> Result<(), String> {
         if parts == [Part::text("forbidden")] { Err("it is forbidden".into()) } else { Ok(()) }
     }
@@ -121,7 +121,7 @@ fn relay(draft: &mut Draft, habits: Habits, now: Timestamp) -> Relay {
         experience.habits.learn(Observation::TaskKept);
         experience.habits.learn(Observation::StreamWasWhole);
     }
-    Relay::new(draft, policy, experience, habits.screened.then(|| Box::new(Whole) as _), now)
+    Relay::new(draft, policy, experience, habits.filtered.then(|| Box::new(Whole) as _), now)
 }
 
 impl World {
@@ -347,12 +347,12 @@ fn habits() -> impl Strategy<Value = Habits> {
     let mode = prop::sample::select(vec![Mode::Stream, Mode::Stream, Mode::Poll, Mode::Blocking]);
     let mostly = || prop::bool::weighted(0.8);
     (mode, mostly(), mostly(), prop::bool::ANY, prop::bool::weighted(0.3), prop::bool::ANY).prop_map(
-        |(mode, streams, cancels, snapshots, screened, trusted)| Habits {
+        |(mode, streams, cancels, snapshots, filtered, trusted)| Habits {
             mode,
             streams,
             cancels,
             snapshots,
-            screened,
+            filtered,
             trusted,
         },
     )

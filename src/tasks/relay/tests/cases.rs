@@ -3,7 +3,7 @@
 use super::*;
 
 const POLLED: Habits =
-    Habits { mode: Mode::Poll, streams: false, cancels: true, snapshots: true, screened: false, trusted: false };
+    Habits { mode: Mode::Poll, streams: false, cancels: true, snapshots: true, filtered: false, trusted: false };
 const STREAMED: Habits = Habits { mode: Mode::Stream, streams: true, trusted: true, ..POLLED };
 const BLOCKING: Habits = Habits { mode: Mode::Blocking, ..POLLED };
 
@@ -277,7 +277,7 @@ fn one_missed_poll_does_not_let_a_bare_reply_complete_a_task() {
 fn a_bare_reply_that_breaks_the_contract_is_not_stored_even_after_good_output() {
     let (chunk, ask) = (Move::Chunk { artifact: 0, append: false, last: true }, Move::Status(TaskState::InputRequired));
     let moves = [Move::Arrive(Lane::Primary), chunk, ask, Move::Deliver(Lane::Primary), Move::FollowUp];
-    let mut world = after(Habits { screened: true, ..BLOCKING }, &moves);
+    let mut world = after(Habits { filtered: true, ..BLOCKING }, &moves);
     let reply = Message::new(Role::Agent, vec![Part::text("forbidden")]);
     world.answer(Lane::Primary, Ok(Event::Message(reply.clone())));
     world.refuse_control_calls(ErrorKind::TaskNotFound);

@@ -2,13 +2,13 @@
 
 use super::artifacts::same_content;
 use super::messages::{artifact_id, is_from_message};
-use super::{Mirror, Snapshot};
+use super::{OutputRecorder, Snapshot};
 use crate::a2a::{Artifact, ArtifactUpdate, Departure, Message, Part, TaskState, TaskStatus};
 use crate::tasks::chunks::{ChunkedMessage, are_notes, are_tokens, join, only_text};
 use crate::tasks::{Change, Draft, Record, TaskAnswer};
 use crate::units::Timestamp;
 
-impl Mirror {
+impl OutputRecorder {
     /// An artifact made of streamed Messages stands only as long as the agent gives no answer in another way.
     /// It is finished with that answer if it is the start of it, and else dropped. The history keeps its text.
     pub(super) fn review_message_artifacts(&mut self, draft: &mut Draft, status: &TaskStatus, now: Timestamp) {

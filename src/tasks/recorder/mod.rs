@@ -1,4 +1,4 @@
-//! Copies what an agent reports into the log: only what is new, only what the screen lets by, and as valid A2A.
+//! Copies what an agent reports into the log: only what is new, only what the output filter lets by, and as valid A2A.
 
 mod answer;
 mod artifacts;
@@ -12,20 +12,20 @@ use std::collections::HashSet;
 use self::ids::PrivateIds;
 use super::chunks::ChunkedMessage;
 use super::record::Map;
-use super::{Change, Draft, Reason, Record, Screen, Usage};
+use super::{Change, Draft, OutputFilter, Reason, Record, Usage};
 use crate::a2a::{Artifact, Departures, Error, Extra, Json, Message, Role, StatusUpdate, Task, TaskState, Text};
 use crate::units::Timestamp;
 
 /// The part of a relay that deals with content.
-pub(super) struct Mirror {
-    screen: Option<Box<dyn Screen>>,
+pub(super) struct OutputRecorder {
+    output_filter: Option<Box<dyn OutputFilter>>,
     max_size: usize,
     ids: PrivateIds,
-    /// Artifacts as the agent has them. A screen judges them whole, so chunks wait here.
+    /// Artifacts as the agent has them. An output filter judges them whole, so chunks wait here.
     held: Map<Artifact>,
     /// The size of those, and of all the Messages that have waited for more chunks.
     held_size: usize,
-    /// The held artifacts that have passed the screen, and not changed since.
+    /// The held artifacts that have passed the output filter, and not changed since.
     released: HashSet<Text>,
     /// How many artifacts have come without an id.
     unnamed_artifacts: usize,
@@ -66,10 +66,10 @@ struct Snapshot {
     closes_stream: bool,
 }
 
-impl Mirror {
-    pub fn new(screen: Option<Box<dyn Screen>>, max_size: usize, hides_ids: bool, viewed: Usage) -> Self {
+impl OutputRecorder {
+    pub fn new(output_filter: Option<Box<dyn OutputFilter>>, max_size: usize, hides_ids: bool, viewed: Usage) -> Self {
         Self {
-            screen,
+            output_filter,
             max_size,
             ids: PrivateIds::new(hides_ids),
             held: Map::default(),
@@ -89,7 +89,7 @@ impl Mirror {
     pub fn snapshot(&mut self, draft: &mut Draft, mut task: Task, stale: bool, now: Timestamp) {
         let state = if stale { TaskState::Working } else { task.status.state };
         let record = draft.record();
-        let earlier_artifacts = task.artifacts.is_empty() && self.screen.is_none() && !record.has_new_artifact();
+        let earlier_artifacts = task.artifacts.is_empty() && self.output_filter.is_none() && !record.has_new_artifact();
         self.take_content(draft, &mut task, Snapshot { state, closes_stream: false }, now);
         let mut status = task.status;
         if stale || !self.settle(draft, &status, earlier_artifacts, now) {
@@ -196,7 +196,7 @@ impl Mirror {
     }
 
     fn count(&mut self, before: usize, after: usize) {
-        if self.screen.as_ref().is_some_and(|screen| screen.cuts()) {
+        if self.output_filter.as_ref().is_some_and(|output_filter| output_filter.cuts()) {
             self.viewed.bytes_before += before as u64;
             self.viewed.bytes_after += after as u64;
         }
@@ -206,7 +206,7 @@ impl Mirror {
     pub fn accepts(&self, record: &Record, message: &Message) -> bool {
         let size = Change::Said(message.clone()).size();
         let fits = size < self.max_size.saturating_sub(record.size()) / 2;
-        fits && self.screen.as_ref().is_none_or(|screen| screen.check(&message.parts).is_ok())
+        fits && self.output_filter.as_ref().is_none_or(|output_filter| output_filter.check(&message.parts).is_ok())
     }
 
     /// Whether `message` only repeats one of the caller's.
@@ -222,8 +222,8 @@ impl Mirror {
         self.name(&mut message);
         self.ids.in_json(&mut message.metadata);
         message.parts.iter_mut().for_each(|part| self.ids.in_json(&mut part.metadata));
-        match &self.screen {
-            Some(screen) => screen.message(message, asking),
+        match &self.output_filter {
+            Some(output_filter) => output_filter.message(message, asking),
             None => message,
         }
     }
@@ -235,8 +235,8 @@ impl Mirror {
         self.ids.in_text(&mut message);
         error.message = message.into();
         self.ids.in_json(&mut error.details);
-        match &self.screen {
-            Some(screen) => screen.error(error),
+        match &self.output_filter {
+            Some(output_filter) => output_filter.error(error),
             None => error,
         }
     }
@@ -244,8 +244,8 @@ impl Mirror {
     /// Task metadata as it is stored. The key `gateway` is ours, so an agent's moves aside.
     fn metadata(&self, mut metadata: Option<Json>) -> Option<Json> {
         self.ids.in_json(&mut metadata);
-        let metadata = match &self.screen {
-            Some(screen) => screen.metadata(metadata),
+        let metadata = match &self.output_filter {
+            Some(output_filter) => output_filter.metadata(metadata),
             None => metadata,
         }?;
         let mut fields = metadata.parse::<Map<Json>>().ok().filter(|fields| !fields.is_empty())?;
@@ -256,6 +256,10 @@ impl Mirror {
 
     /// A view is an allow-list, so unknown fields do not pass it.
     fn unknown(&self, extra: Extra) -> Extra {
-        if self.screen.as_ref().is_some_and(|screen| screen.cuts()) { Extra::default() } else { extra }
+        if self.output_filter.as_ref().is_some_and(|output_filter| output_filter.cuts()) {
+            Extra::default()
+        } else {
+            extra
+        }
     }
 }

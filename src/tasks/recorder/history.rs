@@ -3,13 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use super::messages::artifact_id;
-use super::{Delayed, LastWords, Mirror, Snapshot};
+use super::{Delayed, LastWords, OutputRecorder, Snapshot};
 use crate::a2a::{Artifact, Departure, Json, Message, Role, Text};
 use crate::tasks::chunks::{ChunkedMessage, are_notes, only_text};
 use crate::tasks::{Change, Digest, Draft, Record, TaskAnswer};
 use crate::units::Timestamp;
 
-impl Mirror {
+impl OutputRecorder {
     /// Adds a message to the history.
     pub fn say(&mut self, draft: &mut Draft, message: Message, now: Timestamp) {
         self.ids.follow(draft.record());

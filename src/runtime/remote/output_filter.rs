@@ -4,22 +4,23 @@ use std::sync::Arc;
 
 use crate::a2a::{Artifact, Error, Json, Message, Part};
 use crate::config::Agent;
-use crate::tasks::Screen;
+use crate::tasks::OutputFilter;
 use crate::trust::Contract;
 use crate::views::View;
 
-/// The screen for a task, if it needs one.
-pub(super) fn of(agent: &Arc<Agent>, contract: Option<Arc<Contract>>) -> Option<Box<dyn Screen>> {
+/// The output filter for a task, if it needs one.
+pub(super) fn of(agent: &Arc<Agent>, contract: Option<Arc<Contract>>) -> Option<Box<dyn OutputFilter>> {
     let contract = contract.filter(|contract| contract.has_schema());
-    (agent.view.is_some() || contract.is_some()).then(|| Box::new(Rules { agent: agent.clone(), contract }) as _)
+    (agent.view.is_some() || contract.is_some())
+        .then(|| Box::new(ViewAndContract { agent: agent.clone(), contract }) as _)
 }
 
-struct Rules {
+struct ViewAndContract {
     agent: Arc<Agent>,
     contract: Option<Arc<Contract>>,
 }
 
-impl Rules {
+impl ViewAndContract {
     fn cut<T>(&self, value: T, filter: impl FnOnce(&View, T) -> T) -> T {
         match &self.agent.view {
             Some(view) => filter(view, value),
@@ -28,7 +29,7 @@ impl Rules {
     }
 }
 
-impl Screen for Rules {
+impl OutputFilter for ViewAndContract {
     fn check(&self, parts: &[Part]) -> Result<(), String> {
         self.contract.as_ref().map_or(Ok(()), |contract| contract.check(parts))
     }

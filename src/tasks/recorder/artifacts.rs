@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Mirror, Snapshot};
+use super::{OutputRecorder, Snapshot};
 use crate::a2a::{Artifact, ArtifactUpdate, Departure, Part, Text};
 use crate::tasks::chunks::{join, only_text};
 use crate::tasks::{Change, Draft, Record};
@@ -11,7 +11,7 @@ use crate::units::Timestamp;
 /// How many of the artifacts that a snapshot leaves out are searched for one that it renamed.
 const RENAMED_CANDIDATES: usize = 16;
 
-impl Mirror {
+impl OutputRecorder {
     /// Takes in a chunk. Returns false if it was left for a later snapshot to bring.
     ///
     /// `whole` says that no earlier chunk can have been missed.
@@ -38,7 +38,7 @@ impl Mirror {
         // An empty chunk only describes or closes an artifact, whatever it says, and must not erase it.
         update.append |= update.artifact.parts.is_empty() || update.last_chunk && is_blank(&update.artifact.parts);
         let stored = draft.record().artifact(&id);
-        if self.screen.is_some() {
+        if self.output_filter.is_some() {
             let is_new = stored.is_none();
             self.hold(draft, &update, now);
             // Judged early only once, or an agent that marks every chunk as last would cost quadratic time.
@@ -83,13 +83,13 @@ impl Mirror {
 
     /// Stores a held artifact, cut by the view, if the schema accepts it.
     pub(super) fn release(&mut self, draft: &mut Draft, id: &str, now: Timestamp) -> Result<(), String> {
-        let (Some(screen), Some(whole)) = (&self.screen, self.held.get(id)) else { return Ok(()) };
+        let (Some(output_filter), Some(whole)) = (&self.output_filter, self.held.get(id)) else { return Ok(()) };
         if self.released.contains(id) || whole.parts.is_empty() {
             return Ok(());
         }
-        screen.check(&whole.parts)?;
+        output_filter.check(&whole.parts)?;
         self.released.insert(whole.artifact_id.clone());
-        let (before, artifact) = (whole.size(), screen.artifact(whole.clone()));
+        let (before, artifact) = (whole.size(), output_filter.artifact(whole.clone()));
         if draft.record().artifact(id) != Some(&artifact) {
             self.count(before, artifact.size());
             let update = ArtifactUpdate { artifact, last_chunk: true, ..ArtifactUpdate::default() };
@@ -100,7 +100,7 @@ impl Mirror {
 
     /// The artifact as the agent gave it, before any view.
     pub(super) fn original<'a>(&'a self, record: &'a Record, id: &str) -> Option<&'a Artifact> {
-        if self.screen.is_some() { self.held.get(id) } else { record.artifact(id) }
+        if self.output_filter.is_some() { self.held.get(id) } else { record.artifact(id) }
     }
 
     /// All the task's artifacts: as the agent gave them, where that is still known.
@@ -178,7 +178,7 @@ impl Mirror {
                 return false;
             }
         }
-        if self.screen.is_some() {
+        if self.output_filter.is_some() {
             self.hold(draft, &ArtifactUpdate { artifact, ..ArtifactUpdate::default() }, now);
             return is_new;
         }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::artifacts::is_blank;
-use super::{Delayed, Mirror};
+use super::{Delayed, OutputRecorder};
 use crate::a2a::{Artifact, ArtifactUpdate, Departure, Message, Part, Role, StatusUpdate, TaskState, TaskStatus, Text};
 use crate::tasks::chunks::{ChunkedMessage, held_size};
 use crate::tasks::{Change, Draft, Record};
@@ -27,7 +27,7 @@ pub(super) fn is_from_message(artifact: &Artifact) -> bool {
     artifact.artifact_id.starts_with(ARTIFACT_PREFIX)
 }
 
-impl Mirror {
+impl OutputRecorder {
     /// Takes in a Message that came in a stream after the task had begun.
     pub fn message(&mut self, draft: &mut Draft, mut message: Message, now: Timestamp) {
         self.ids.follow(draft.record());
@@ -62,8 +62,8 @@ impl Mirror {
         self.begin(draft, now);
         let artifact_id = artifact_id(&id);
         let is_new = draft.record().artifact(&artifact_id).is_none_or(|begun| begun.parts.is_empty());
-        // After a real artifact this one would pass for the answer, and a screen lets no chunk by.
-        if is_new && (self.screen.is_some() || has_own_artifact(draft.record())) {
+        // After a real artifact this one would pass for the answer, and an output filter lets no chunk by.
+        if is_new && (self.output_filter.is_some() || has_own_artifact(draft.record())) {
             return;
         }
         if is_new || starts_again {

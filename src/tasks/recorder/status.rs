@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::artifacts::is_blank;
 use super::history::extends;
-use super::{Delayed, Mirror};
+use super::{Delayed, OutputRecorder};
 use crate::a2a::{Message, Role, StatusUpdate, TaskState, TaskStatus, Text};
 use crate::tasks::chunks::{can_be_repeated, only_text};
 use crate::tasks::{Change, Draft, Reason, Record, TaskAnswer};
@@ -15,7 +15,7 @@ use crate::units::Timestamp;
 const THINNED_FROM: usize = 1024;
 const THINNED_DELAY: Duration = Duration::from_millis(500);
 
-impl Mirror {
+impl OutputRecorder {
     /// Takes in a status.
     pub fn status(&mut self, draft: &mut Draft, update: StatusUpdate, now: Timestamp) {
         self.ids.follow(draft.record());
@@ -50,7 +50,7 @@ impl Mirror {
 
     /// Completes the task with a bare reply, which has to keep the contract whatever came before it.
     pub fn complete(&mut self, draft: &mut Draft, reply: Message, now: Timestamp) {
-        if let Some(Err(why)) = self.screen.as_ref().map(|screen| screen.check(&reply.parts)) {
+        if let Some(Err(why)) = self.output_filter.as_ref().map(|output_filter| output_filter.check(&reply.parts)) {
             Self::violated(draft, &why, now);
             return;
         }
@@ -85,14 +85,14 @@ impl Mirror {
         if completed {
             self.promote_answer(draft, message, earlier_artifacts, now);
         }
-        let Some(screen) = &self.screen else { return true };
+        let Some(output_filter) = &self.output_filter else { return true };
         let mut verdict = Ok(());
         if self.originals(draft.record()).all(|artifact| artifact.parts.is_empty()) {
             let record = draft.record();
             let last_words = self.last_words(record);
             let answer =
                 TaskAnswer::find(std::iter::empty(), message, last_words.map(|last| &last.message).into_iter());
-            verdict = screen.check(answer.map_or(&[], |answer| answer.parts()));
+            verdict = output_filter.check(answer.map_or(&[], |answer| answer.parts()));
         }
         for id in self.held.keys().cloned().collect::<Vec<_>>() {
             verdict = verdict.and(self.release(draft, &id, now));
@@ -162,7 +162,8 @@ impl Mirror {
 /// A message of this size, with its id, may be one token.
 const TOKEN: usize = 56;
 
-/// Whether the agent's last two messages are different chunks under one id, so that a third like the second is no repeat.
+/// Whether the agent's last two messages are different chunks under one id, so that a third like the second is no
+/// repeat.
 fn is_among_chunks(record: &Record) -> bool {
     let mut words = record.latest_words();
     matches!((words.next(), words.next()), (Some(a), Some(b)) if a.message_id == b.message_id)

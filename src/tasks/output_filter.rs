@@ -3,7 +3,7 @@
 use crate::a2a::{Artifact, Error, Json, Message, Part};
 
 /// A schema and a view, as the lifecycle sees them. The filters must be deterministic.
-pub trait Screen: Send {
+pub trait OutputFilter: Send {
     /// Whether whole output is acceptable; if not, why.
     fn check(&self, parts: &[Part]) -> Result<(), String>;
     /// Cuts a whole artifact.
