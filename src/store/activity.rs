@@ -111,7 +111,7 @@ impl Activity {
 
 impl Store {
     async fn total_up(&self, matters: impl Fn(&Summary) -> bool + Sync) -> Result<()> {
-        self.settle(matters).await?;
+        self.flush_catalog_for(matters).await?;
         bounded(self.backend().total_up()).await
     }
 
@@ -139,7 +139,7 @@ impl Store {
 
     /// How many stored tasks are in each of the eight states.
     pub async fn census(&self) -> Result<Vec<(TaskState, u64)>> {
-        self.settle(|_| true).await?;
+        self.flush_catalog_for(|_| true).await?;
         let mut counts = BTreeMap::<TaskState, u64>::new();
         let census = sql!("SELECT c.state, CAST(SUM(")
             .then(self.backend().population(None, None))

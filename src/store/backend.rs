@@ -72,7 +72,7 @@ pub(super) trait Backend: Send + Sync {
     async fn repeated(&self, idempotency_key: IdempotencyKey) -> Result<Option<TaskId>>;
 
     /// Brings the catalog up to date with every commit that has returned, for the tasks that matter.
-    async fn settle(&self, _matters: &(dyn for<'a> Fn(&'a Summary) -> bool + Sync)) -> Result<()> {
+    async fn flush_catalog_for(&self, _matters: &(dyn for<'a> Fn(&'a Summary) -> bool + Sync)) -> Result<()> {
         Ok(())
     }
 
@@ -86,7 +86,7 @@ pub(super) trait Backend: Send + Sync {
         "x.pos"
     }
 
-    /// An expression for how many tasks of the class `c` had their status set within these bounds.
+    /// An expression for how many tasks of the task group `c` had their status set within these bounds.
     fn population(&self, since: Option<Timestamp>, until: Option<Timestamp>) -> Sql {
         if since.or(until).is_none() {
             return sql!("c.tasks");
@@ -99,8 +99,8 @@ pub(super) trait Backend: Send + Sync {
     async fn locate(&self, alias: Alias, value: &str) -> Result<Sql>;
 
     /// A condition on `t` that holds for the newest `limit` tasks that meet two others: one on
-    /// their class `c`, and one on the task `t`.
-    fn newest(&self, classes: Sql, tasks: Sql, limit: usize) -> Sql;
+    /// their task group `c`, and one on the task `t`.
+    fn newest(&self, groups: Sql, tasks: Sql, limit: usize) -> Sql;
 
     /// Up to `limit` open tasks that no live replica holds, oldest first.
     async fn orphans(&self, limit: usize) -> Result<Vec<TaskId>>;

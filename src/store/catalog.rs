@@ -9,6 +9,9 @@ use crate::tasks::{Kind, Owner, Remote, Summary, TaskId, Usage};
 use crate::units::Amount;
 
 /// The columns of `tasks` that both databases have, each with its type.
+///
+/// `key` and `tail` are the high and low halves of the task's id, and `class` is the id of its task group.
+/// `joined` is a hash of the context id, set if the task did not open its context.
 pub(super) const COLUMNS: [(&str, &str); 22] = [
     ("key", "bigint"),
     ("tail", "bigint"),
@@ -35,13 +38,13 @@ pub(super) const COLUMNS: [(&str, &str); 22] = [
 ];
 
 /// The values of [`COLUMNS`].
-pub(super) fn encode(task: &Summary, class: i64) -> [Value; COLUMNS.len()] {
+pub(super) fn encode(task: &Summary, group_id: i64) -> [Value; COLUMNS.len()] {
     let lineage = task.lineage.as_ref();
-    let joins = context_key(&task.context_id) != Some(task.id.key());
+    let joins_context = context_key(&task.context_id) != Some(task.id.key());
     [
         task.id.key().into(),
-        tail(task.id).into(),
-        class.into(),
+        id_low(task.id).into(),
+        group_id.into(),
         task.version.into(),
         task.open.into(),
         task.undelivered.into(),
@@ -52,28 +55,28 @@ pub(super) fn encode(task: &Summary, class: i64) -> [Value; COLUMNS.len()] {
         task.usage.bytes_before.into(),
         task.usage.bytes_after.into(),
         (&task.context_id).into(),
-        joins.then(|| fingerprint(&task.context_id)).into(),
+        joins_context.then(|| fingerprint(&task.context_id)).into(),
         (&task.message_id).into(),
         (&task.remote.task_id).into(),
         (&task.remote.context_id).into(),
         lineage.map(|lineage| lineage.parent.key()).into(),
-        lineage.map(|lineage| tail(lineage.parent)).into(),
+        lineage.map(|lineage| id_low(lineage.parent)).into(),
         lineage.map(|lineage| lineage.root.key()).into(),
-        lineage.map(|lineage| tail(lineage.root)).into(),
+        lineage.map(|lineage| id_low(lineage.root)).into(),
         lineage.map(Json::of).as_ref().map(Json::get).into(),
     ]
 }
 
-/// What [`decode`] reads, from a task `t` and its class `c`.
+/// What [`decode`] reads, from a task `t` and its task group `c`.
 pub(super) const SUMMARY: &str = "t.key, t.tail, c.caller, c.principal, c.anonymous, c.agent, c.flow, c.state, \
     c.reason, t.version, t.open, t.undelivered, t.created_at, t.status_at, t.progress_at, t.cost, t.bytes_before, \
     t.bytes_after, t.context_id, t.message_id, t.remote_task_id, t.remote_context_id, t.lineage";
 
-/// Tasks with their classes. SQLite takes `CROSS JOIN` as an order to start from the tasks.
+/// Tasks with their task groups. SQLite takes `CROSS JOIN` as an order to start from the tasks.
 pub(super) const TASKS: &str = "tasks t CROSS JOIN classes c WHERE c.id = t.class";
 
 pub(super) fn select(id: TaskId) -> Sql {
-    sql!(format!("SELECT {SUMMARY} FROM {TASKS} AND t.key = ? AND t.tail = ?"), id.key(), tail(id))
+    sql!(format!("SELECT {SUMMARY} FROM {TASKS} AND t.key = ? AND t.tail = ?"), id.key(), id_low(id))
 }
 
 pub(super) fn decode(mut row: Row) -> Result<Summary> {
@@ -105,11 +108,11 @@ pub(super) fn decode(mut row: Row) -> Result<Summary> {
 }
 
 /// The random half of an id.
-pub(super) fn tail(id: TaskId) -> i64 {
+pub(super) fn id_low(id: TaskId) -> i64 {
     id.0.as_u64_pair().1.cast_signed()
 }
 
-/// Reads a key and a tail.
+/// Reads a task id from its two halves, the columns `key` and `tail`.
 pub(super) fn task_id(row: &mut Row) -> Result<TaskId> {
     Ok(TaskId(Uuid::from_u64_pair(row.int::<i64>()?.cast_unsigned(), row.int::<i64>()?.cast_unsigned())))
 }

@@ -1,12 +1,12 @@
 //! Finding and counting tasks.
 //!
 //! Every filter has an index. An id in it leads straight to a few tasks. Otherwise the filter
-//! picks classes, whose tasks lie in one index in the order of lists, and are already counted.
+//! picks task groups, whose tasks lie in one index in the order of lists, and are already counted.
 
 use std::cmp::Reverse;
 
 use super::backend::Alias;
-use super::catalog::{self, SUMMARY, TASKS, context_key, fingerprint, tail};
+use super::catalog::{self, SUMMARY, TASKS, context_key, fingerprint, id_low};
 use super::sql::{Sql, scalar, sql};
 use super::{Cursor, Filter, Result, Store, bounded};
 use crate::a2a::TaskState;
@@ -15,7 +15,7 @@ use crate::tasks::{Reason, Summary, TaskId};
 impl Store {
     /// A task's summary.
     pub async fn summary(&self, id: TaskId) -> Result<Option<Summary>> {
-        self.settle(|task| task.id == id).await?;
+        self.flush_catalog_for(|task| task.id == id).await?;
         Ok(self.summaries(catalog::select(id)).await?.pop())
     }
 
@@ -24,13 +24,13 @@ impl Store {
         let mut on_task = filter.on_task();
         if let Some((at, id)) = cursor {
             let before = "AND t.status_at <= ? AND (t.status_at < ? OR t.key < ? OR (t.key = ? AND t.tail < ?))";
-            on_task = on_task.then(sql!(before, at, at, id.key(), id.key(), tail(id)));
+            on_task = on_task.then(sql!(before, at, at, id.key(), id.key(), id_low(id)));
         }
         let routes = match self.routes(filter).await? {
             Some(routes) => {
-                routes.into_iter().map(|route| route.then(filter.on_class()).then(on_task.clone())).collect()
+                routes.into_iter().map(|route| route.then(filter.on_group()).then(on_task.clone())).collect()
             }
-            None => vec![self.backend().newest(filter.on_class(), on_task, limit)],
+            None => vec![self.backend().newest(filter.on_group(), on_task, limit)],
         };
         let mut tasks = Vec::new();
         for route in routes {
@@ -46,7 +46,7 @@ impl Store {
 
     /// How many tasks match.
     pub async fn count(&self, filter: &Filter) -> Result<u64> {
-        let conditions = filter.on_class().then(filter.on_task());
+        let conditions = filter.on_group().then(filter.on_task());
         let counts = match self.routes(filter).await? {
             Some(routes) => {
                 let count =
@@ -54,15 +54,15 @@ impl Store {
                 routes.into_iter().map(count).collect()
             }
             None => {
-                // Class by class: given a join, PostgreSQL reads every task if most are of one class.
-                let in_class = match filter.idle_since {
+                // Group by group: given a join, PostgreSQL reads every task if most are of one task group.
+                let in_group = match filter.idle_since {
                     Some(_) => {
                         sql!("(SELECT COUNT(*) FROM tasks t WHERE class = c.id").then(filter.on_task()).then(sql!(")"))
                     }
                     None => self.backend().population(filter.since, filter.until),
                 };
-                let sum = sql!("SELECT CAST(SUM(").then(in_class);
-                vec![sum.then(sql!(") AS BIGINT) FROM classes c WHERE TRUE")).then(filter.on_class())]
+                let sum = sql!("SELECT CAST(SUM(").then(in_group);
+                vec![sum.then(sql!(") AS BIGINT) FROM classes c WHERE TRUE")).then(filter.on_group())]
             }
         };
         let mut count = 0;
@@ -74,7 +74,7 @@ impl Store {
 
     /// If the filter names an id: indexed conditions, of which each matching task meets exactly one.
     async fn routes(&self, filter: &Filter) -> Result<Option<Vec<Sql>>> {
-        self.settle(|task| filter.may_concern(task)).await?;
+        self.flush_catalog_for(|task| filter.may_concern(task)).await?;
         let aliases = [(Alias::RemoteTask, &filter.remote_task_id), (Alias::Message, &filter.message_id)];
         Ok(if let Some(parent) = filter.parent {
             Some(vec![sql!("t.parent_key = ?", parent.key())])
@@ -88,8 +88,8 @@ impl Store {
         })
     }
 
-    pub(super) async fn settle(&self, matters: impl Fn(&Summary) -> bool + Sync) -> Result<()> {
-        bounded(self.backend().settle(&matters)).await
+    pub(super) async fn flush_catalog_for(&self, matters: impl Fn(&Summary) -> bool + Sync) -> Result<()> {
+        bounded(self.backend().flush_catalog_for(&matters)).await
     }
 
     pub(super) async fn summaries(&self, sql: Sql) -> Result<Vec<Summary>> {
@@ -97,12 +97,12 @@ impl Store {
     }
 }
 
-/// Conditions on a class `c`, in a form that an index serves.
+/// Conditions on a task group `c`, in a form that an index serves.
 const LIVE: &str = "c.state IN ('submitted', 'working', 'input-required', 'auth-required')";
 pub(super) const TERMINAL: &str = "c.state IN ('completed', 'failed', 'canceled', 'rejected')";
 
 impl Filter {
-    fn on_class(&self) -> Sql {
+    fn on_group(&self) -> Sql {
         let live = self.live || self.idle_since.is_some();
         sql!(if live { format!("AND {LIVE}") } else { String::new() })
             .and("c.principal = ?", self.principal.as_ref())
@@ -115,7 +115,7 @@ impl Filter {
     fn on_task(&self) -> Sql {
         Sql::default()
             .and("t.context_id = ?", self.context_id.as_ref())
-            .and("t.parent_tail = ?", self.parent.map(tail))
+            .and("t.parent_tail = ?", self.parent.map(id_low))
             .and("t.remote_task_id = ?", self.remote_task_id.as_ref())
             .and("t.message_id = ?", self.message_id.as_ref())
             .and("t.status_at >= ?", self.since)

@@ -1,7 +1,7 @@
 //! Durable records: SQLite and PostgreSQL behind one interface.
 //!
 //! Both databases hold the same tables. `log` has a row for each commit. `tasks`, the catalog, has
-//! a row for each task, and points to its row in `classes`, which counts the tasks that share an
+//! a row for each task, and points to its row in `classes`, which counts a *task group*: the tasks that share an
 //! owner, an agent and a state. Everything that is plain SQL over those tables is written once,
 //! here; a [`Backend`] adds how commits, leases and removals work on its database.
 
@@ -9,10 +9,10 @@ mod activity;
 mod backend;
 mod budgets;
 mod catalog;
+mod counts;
 mod documents;
 mod interface;
 mod leases;
-mod ledger;
 mod lists;
 mod log;
 mod postgres;

@@ -1,7 +1,7 @@
 //! Erasing tasks on request, and expiring them with age.
 
 use super::backend::Removal;
-use super::catalog::{self, SUMMARY, TASKS, tail};
+use super::catalog::{self, SUMMARY, TASKS, id_low};
 use super::lists::TERMINAL;
 use super::sql::sql;
 use super::{Result, Store, StoreError, activity, bounded, budgets};
@@ -24,7 +24,7 @@ impl Store {
         if parent.iter().chain([&task]).any(|task| !task.state.is_terminal()) {
             return Err(StoreError::Conflict);
         }
-        self.settle(|task| task.lineage.is_some()).await?;
+        self.flush_catalog_for(|task| task.lineage.is_some()).await?;
         let text = format!(
             "WITH RECURSIVE family (key, tail) AS (
                  SELECT CAST(? AS BIGINT), CAST(? AS BIGINT) UNION ALL
@@ -32,7 +32,7 @@ impl Store {
                  WHERE t.parent_key = f.key AND t.parent_tail = f.tail)
              SELECT {SUMMARY} FROM family f CROSS JOIN {TASKS} AND t.key = f.key AND t.tail = f.tail"
         );
-        let family = self.summaries(sql!(text, id.key(), tail(id))).await?;
+        let family = self.summaries(sql!(text, id.key(), id_low(id))).await?;
         if family.iter().any(|task| !task.state.is_terminal()) {
             return Err(StoreError::Conflict);
         }
@@ -44,7 +44,7 @@ impl Store {
     /// Removes one small batch of closed tasks that ended before `cutoff`, never a branch of a flow
     /// that is still open, and returns how many. After a full [`EXPIRY_BATCH`] there may be more.
     pub async fn expire(&self, cutoff: Timestamp) -> Result<usize> {
-        self.settle(|task| task.status_at < cutoff).await?;
+        self.flush_catalog_for(|task| task.status_at < cutoff).await?;
         // Replicas share the work by passing over what another is removing.
         let untaken = if self.is_shared() { "FOR UPDATE OF t SKIP LOCKED" } else { "" };
         let text = format!(

@@ -8,7 +8,7 @@ use crate::store::Result;
 use crate::store::activity::latency_bin;
 use crate::store::backend::Write;
 use crate::store::catalog::{self, COLUMNS};
-use crate::store::ledger::{Ledger, STATE_BITS};
+use crate::store::counts::{CountChanges, STATE_BITS};
 use crate::store::sql::{Sql, Value};
 use crate::tasks::{IdempotencyKey, Kind, Reason};
 
@@ -27,10 +27,10 @@ const MORE: [(&str, &str); 11] = [
     ("body", "bytea"),
 ];
 
-/// Makes or moves on each task that it may, logs those commits, and leaves word for the books.
+/// Makes or moves on each task that it may, logs those commits, and leaves the deltas for the aggregator.
 /// Returns their places in the group, each with whether another replica watches the task.
 ///
-/// Takes the replica, the group's number, and an array for each column. Classes are inserted even
+/// Takes the replica, the group's number, and an array for each column. Task groups are inserted even
 /// if they seem to be there, because the statement's snapshot is older than its hold on `COMMIT_LOCK`.
 /// `made` is read before `moved`: an insert waits for whoever updates the task that it repeats, so
 /// two replicas that updated first could deadlock.
@@ -86,7 +86,7 @@ pub(super) fn idempotency_key_bytes(idempotency_key: IdempotencyKey) -> Vec<u8> 
 /// The values of [`COLUMNS`] and [`MORE`].
 fn encode(
     Write { summary: task, seq, body, idempotency_key }: Write,
-    ledger: &mut Ledger,
+    count_changes: &mut CountChanges,
 ) -> impl Iterator<Item = Value> {
     let more: [Value; MORE.len()] = [
         (&task.owner.caller).into(),
@@ -101,16 +101,16 @@ fn encode(
         idempotency_key.map(idempotency_key_bytes).into(),
         body.into(),
     ];
-    catalog::encode(&task, ledger.class(&task)).into_iter().chain(more)
+    catalog::encode(&task, count_changes.group_id(&task)).into_iter().chain(more)
 }
 
 impl Postgres {
     pub(super) async fn append_group(&self, group: Vec<Write>) -> Result<Vec<bool>> {
         let ids: Vec<_> = group.iter().map(|write| write.summary.id).collect();
-        let mut ledger = Ledger::new(self.salt);
+        let mut count_changes = CountChanges::new(self.salt);
         let mut columns: [_; COLUMNS.len() + MORE.len()] = std::array::from_fn(|_| Vec::with_capacity(ids.len()));
         for write in group {
-            columns.iter_mut().zip(encode(write, &mut ledger)).for_each(|(column, value)| column.push(value));
+            columns.iter_mut().zip(encode(write, &mut count_changes)).for_each(|(column, value)| column.push(value));
         }
 
         let mut number = self.last_group.lock().await;
@@ -118,7 +118,7 @@ impl Postgres {
         let params = [self.replica.into(), (*number).into()].into_iter().chain(columns.map(Value::List)).collect();
         let store = Sql { text: STORE.as_str().into(), params };
         let rows = Session::from(&self.reserved).await?.finish(&[store]).await?;
-        self.books.fall_behind();
+        self.aggregator.mark_dirty();
 
         let mut stored = vec![false; ids.len()];
         for mut row in rows {

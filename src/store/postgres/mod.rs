@@ -1,6 +1,6 @@
 //! The shared store: replicas on one PostgreSQL database.
 
-mod books;
+mod aggregator;
 mod group;
 mod hints;
 mod replica;
@@ -17,12 +17,12 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::books::Books;
+use self::aggregator::Aggregator;
 use self::hints::Hints;
 use self::server::Server;
 use self::session::Session;
 use super::backend::{Alias, Backend, Chunk, Durability, Removal, Write};
-use super::catalog::{tail, task_id, task_ids};
+use super::catalog::{id_low, task_id, task_ids};
 use super::sql::{Row, Sql, Value, sql};
 use super::{Result, StoreError, Wake, bounded};
 use crate::a2a::Json;
@@ -34,7 +34,7 @@ use crate::units::Timestamp;
 const UPGRADE: i64 = 0x4132_4147_0001;
 
 /// The advisory lock for writing counts, totals and the feed. Commits never take it.
-const BOOKS: i64 = 0x4132_4147_0002;
+const AGGREGATE_LOCK: i64 = 0x4132_4147_0002;
 
 /// The advisory lock that groups of commits share. Whoever holds it alone knows that none is under way.
 /// A replica's id is the same kind of lock, for its own groups.
@@ -52,8 +52,8 @@ pub(super) struct Postgres {
     renewals: Mutex<(Instant, Instant)>,
     wakes: broadcast::Sender<Wake>,
     hints: Hints,
-    books: Arc<Books>,
-    bookkeeper: AbortOnDropHandle<()>,
+    aggregator: Arc<Aggregator>,
+    aggregator_task: AbortOnDropHandle<()>,
 }
 
 /// Takes an advisory lock alone, until the transaction ends.
@@ -66,7 +66,7 @@ fn among(ids: &[TaskId]) -> Sql {
     sql!(
         "(t.key, t.tail) IN (SELECT * FROM unnest(?::bigint[], ?::bigint[]))",
         ids.iter().map(|id| id.key()).collect::<Value>(),
-        ids.iter().map(|id| tail(*id)).collect::<Value>()
+        ids.iter().map(|id| id_low(*id)).collect::<Value>()
     )
 }
 
@@ -77,7 +77,7 @@ impl Postgres {
             // Above 0, which stands for nobody, and below the end of the last gap between replicas.
             let replica = (uuid::Uuid::new_v4().as_u64_pair().1 >> 2).cast_signed();
             let (salt, pool) = (server.upgrade().await?, server.pool(8, "auto")?);
-            let books = Books::new(pool.clone());
+            let aggregator = Aggregator::new(pool.clone());
             anyhow::Ok(Self {
                 replica,
                 salt,
@@ -88,8 +88,8 @@ impl Postgres {
                 renewals: Mutex::new((Instant::now(), Instant::now())),
                 hints: Hints::start(server, replica, wakes.clone()),
                 wakes,
-                bookkeeper: AbortOnDropHandle::new(tokio::spawn(books.clone().keep())),
-                books,
+                aggregator_task: AbortOnDropHandle::new(tokio::spawn(aggregator.clone().run())),
+                aggregator,
             })
         };
         let store = connect.await.context("PostgreSQL").map_err(StoreError::unavailable)?;
@@ -125,7 +125,7 @@ impl Backend for Postgres {
         let text = "SELECT l.body, l.replica FROM (
                         SELECT key, tail, seq FROM log WHERE key = ? AND tail = ? AND seq <= ? ORDER BY seq DESC LIMIT 1
                     ) first JOIN log l ON (l.key, l.tail) = (first.key, first.tail) AND l.seq >= first.seq ORDER BY l.seq";
-        let rows = self.query(sql!(text, id.key(), tail(id), from.max(1))).await?;
+        let rows = self.query(sql!(text, id.key(), id_low(id), from.max(1))).await?;
         rows.into_iter()
             .map(|mut row| Ok(Chunk { body: row.bytes()?, ours: row.int::<i64>()? == self.replica }))
             .collect()
@@ -142,7 +142,7 @@ impl Backend for Postgres {
     }
 
     async fn total_up(&self) -> Result<()> {
-        self.books.book().await
+        self.aggregator.aggregate().await
     }
 
     fn feed_order(&self) -> &'static str {
@@ -150,9 +150,9 @@ impl Backend for Postgres {
     }
 
     fn population(&self, since: Option<Timestamp>, until: Option<Timestamp>) -> Sql {
-        let from = books::population(since);
+        let from = aggregator::population(since);
         match until {
-            Some(_) => from.then(sql!("- (")).then(books::population(until.max(since))).then(sql!(")")),
+            Some(_) => from.then(sql!("- (")).then(aggregator::population(until.max(since))).then(sql!(")")),
             None => from,
         }
     }
@@ -165,18 +165,18 @@ impl Backend for Postgres {
         Ok(sql!(condition, value))
     }
 
-    fn newest(&self, classes: Sql, tasks: Sql, limit: usize) -> Sql {
+    fn newest(&self, groups: Sql, tasks: Sql, limit: usize) -> Sql {
         let top = |limit: usize| {
             sql!("LATERAL (SELECT status_at, key, tail FROM tasks t WHERE class = c.id")
                 .then(tasks.clone())
                 .then(sql!("ORDER BY 1 DESC, 2 DESC, 3 DESC LIMIT ?) n", limit))
         };
         let newest_first = sql!("ORDER BY n.status_at DESC, n.key DESC, n.tail DESC LIMIT ?)", limit);
-        // Only a class whose newest task makes the list can have others that do.
+        // Only a task group whose newest task makes the list can have others that do.
         sql!("(t.key, t.tail) IN (SELECT n.key, n.tail FROM (SELECT c.id FROM classes c,")
             .then(top(1))
             .then(sql!("WHERE TRUE"))
-            .then(classes)
+            .then(groups)
             .then(newest_first.clone())
             .then(sql!("c,"))
             .then(top(limit))
@@ -200,12 +200,13 @@ impl Backend for Postgres {
     }
 
     async fn watch(&self, id: TaskId) -> Result<()> {
-        let watch = sql!("UPDATE tasks SET watched = 1 WHERE key = ? AND tail = ? AND watched = 0", id.key(), tail(id));
+        let watch =
+            sql!("UPDATE tasks SET watched = 1 WHERE key = ? AND tail = ? AND watched = 0", id.key(), id_low(id));
         self.execute(vec![watch], Durability::WithNextCommit).await.map(drop)
     }
 
     async fn post(&self, id: TaskId, command: Json) -> Result<()> {
-        let post = sql!("INSERT INTO inbox (key, tail, command) VALUES (?, ?, ?)", id.key(), tail(id), command.get());
+        let post = sql!("INSERT INTO inbox (key, tail, command) VALUES (?, ?, ?)", id.key(), id_low(id), command.get());
         self.execute(vec![post, hints::send(self.replica, "inbox", "")], Durability::WithNextCommit).await.map(drop)
     }
 
@@ -227,16 +228,16 @@ impl Backend for Postgres {
         // Replicas that expire tasks at the same time would otherwise lock the same rows in any order.
         let hold =
             sql!("SELECT key FROM tasks t WHERE").then(among(&ids)).then(sql!("ORDER BY key, tail FOR UPDATE OF t"));
-        let deletes = [hold, from("log"), from("inbox"), books::noting_removal(from("tasks"))];
+        let deletes = [hold, from("log"), from("inbox"), aggregator::noting_removal(from("tasks"))];
         if !ids.is_empty() {
             let erased = if why == Removal::Erased { &ids[..] } else { &[] };
             let all = deletes.into_iter().chain(hints::send_tasks(self.replica, erased));
             self.execute(all.collect(), Durability::Now).await?;
-            self.books.fall_behind();
+            self.aggregator.mark_dirty();
         }
-        // Apart, so that no task's row is held while the books are waited for.
+        // Apart, so that no task's row is held while `AGGREGATE_LOCK` is waited for.
         if !sweep.is_empty() {
-            self.execute([lock(BOOKS)].into_iter().chain(sweep).collect(), Durability::WithNextCommit).await?;
+            self.execute([lock(AGGREGATE_LOCK)].into_iter().chain(sweep).collect(), Durability::WithNextCommit).await?;
         }
         Ok(())
     }
@@ -246,7 +247,7 @@ impl Backend for Postgres {
     }
 
     async fn close(&self) -> Result<()> {
-        self.bookkeeper.abort();
+        self.aggregator_task.abort();
         let outcome = self.leave().await;
         self.hints.stop();
         self.pool.close();

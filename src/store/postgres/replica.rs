@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::session::Session;
 use super::{Postgres, among, hints, lock};
 use crate::store::backend::Durability;
-use crate::store::catalog::{tail, task_ids};
+use crate::store::catalog::{id_low, task_ids};
 use crate::store::sql::{Sql, Value, scalar, sql};
 use crate::store::{Result, Wake};
 use crate::tasks::TaskId;
@@ -109,7 +109,7 @@ impl Postgres {
         let overtaken = sql!(
             text,
             tasks.iter().map(|(id, _)| id.key()).collect::<Value>(),
-            tasks.iter().map(|(id, _)| tail(*id)).collect::<Value>(),
+            tasks.iter().map(|(id, _)| id_low(*id)).collect::<Value>(),
             tasks.iter().map(|(_, seen)| *seen).collect::<Value>(),
             self.replica,
             self.replica,

@@ -1,4 +1,4 @@
-//! The random keys of tasks, packed into pages in the order in which the tasks were filed.
+//! The random keys of tasks, packed into pages in the order in which the tasks entered the catalog.
 //!
 //! An index on a random key would cost a page write for every task. These pages cost 32 bytes a
 //! task, and reading all of them for a million tasks takes milliseconds.

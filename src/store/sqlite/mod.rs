@@ -6,7 +6,7 @@
 
 mod connection;
 mod digests;
-mod filing;
+mod flush;
 mod idempotency;
 mod recovery;
 mod wal;
@@ -25,9 +25,9 @@ pub use connection::backup;
 
 use self::connection::{BUSY_TIMEOUT, run};
 use self::wal::{TRANSACTION_BYTES, Wal};
-use self::writer::{Unfiled, Writer, read_log};
+use self::writer::{DirtyTasks, Writer, read_log};
 use super::backend::{Alias, Backend, Chunk, Durability, Removal, Write};
-use super::catalog::{fingerprint, tail};
+use super::catalog::{fingerprint, id_low};
 use super::sql::{Row, Sql, sql};
 use super::{Result, StoreError};
 use crate::a2a::Json;
@@ -43,7 +43,7 @@ struct Shared {
     path: PathBuf,
     /// `None` once closed. The lock is fair, so neither commits nor upkeep can starve the other.
     writer: Arc<tokio::sync::Mutex<Option<Writer>>>,
-    unfiled: Unfiled,
+    dirty: DirtyTasks,
     idle_readers: Mutex<Vec<Connection>>,
     readers: Arc<Semaphore>,
     wal: Wal,
@@ -64,7 +64,7 @@ impl Sqlite {
                 Writer::open(&path).with_context(|| path.display().to_string()).map_err(StoreError::unavailable)?;
             Ok(Self(Arc::new(Shared {
                 path,
-                unfiled: writer.unfiled.clone(),
+                dirty: writer.dirty.clone(),
                 writer: Arc::new(Some(writer).into()),
                 idle_readers: Mutex::default(),
                 readers: Arc::new(Semaphore::new(READERS)),
@@ -106,8 +106,8 @@ impl Sqlite {
         .await
     }
 
-    async fn file(&self) -> Result<()> {
-        self.write(4 * TRANSACTION_BYTES, Writer::file).await
+    async fn flush_catalog(&self) -> Result<()> {
+        self.write(4 * TRANSACTION_BYTES, Writer::flush_catalog).await
     }
 }
 
@@ -131,13 +131,13 @@ impl Backend for Sqlite {
     }
 
     async fn log(&self, id: TaskId, from: u64) -> Result<Vec<Chunk>> {
-        let unfiled = self.0.unfiled.read().get(&id.key()).filter(|head| head.summary.id == id).map(|head| head.pos);
+        let dirty = self.0.dirty.read().get(&id.key()).filter(|head| head.summary.id == id).map(|head| head.pos);
         self.read(move |db| {
-            let mut filed = db.prepare_cached("SELECT head FROM tasks WHERE key = ? AND tail = ?")?;
+            let mut select = db.prepare_cached("SELECT head FROM tasks WHERE key = ? AND tail = ?")?;
             let _snapshot = db.unchecked_transaction()?;
-            let head = match unfiled {
+            let head = match dirty {
                 Some(pos) => Some(pos),
-                None => filed.query_row([id.key(), tail(id)], |row| row.get(0)).optional()?,
+                None => select.query_row([id.key(), id_low(id)], |row| row.get(0)).optional()?,
             };
             head.map_or(Ok(Vec::new()), |pos| read_log(db, pos, from))
         })
@@ -148,9 +148,9 @@ impl Backend for Sqlite {
         self.with_writer(move |writer| writer.repeated(idempotency_key, Timestamp::now())).await
     }
 
-    async fn settle(&self, matters: &(dyn for<'a> Fn(&'a Summary) -> bool + Sync)) -> Result<()> {
-        let behind = self.0.unfiled.read().values().any(|head| matters(&head.summary));
-        if behind { self.file().await } else { Ok(()) }
+    async fn flush_catalog_for(&self, matters: &(dyn for<'a> Fn(&'a Summary) -> bool + Sync)) -> Result<()> {
+        let behind = self.0.dirty.read().values().any(|head| matters(&head.summary));
+        if behind { self.flush_catalog().await } else { Ok(()) }
     }
 
     async fn locate(&self, alias: Alias, value: &str) -> Result<Sql> {
@@ -159,10 +159,10 @@ impl Backend for Sqlite {
         Ok(sql!("t.key IN (SELECT value FROM json_each(?))", Json::of(&keys).get()))
     }
 
-    fn newest(&self, classes: Sql, tasks: Sql, limit: usize) -> Sql {
-        // SQLite leaves a class as soon as one of its tasks is too old to make the list.
+    fn newest(&self, groups: Sql, tasks: Sql, limit: usize) -> Sql {
+        // SQLite leaves a task group as soon as one of its tasks is too old to make the list.
         sql!("t.key IN (SELECT key FROM tasks t INDEXED BY tasks_by_class WHERE class IN (SELECT id FROM classes c WHERE TRUE")
-            .then(classes)
+            .then(groups)
             .then(sql!(")"))
             .then(tasks)
             .then(sql!("ORDER BY status_at DESC, key DESC LIMIT ?)", limit))
@@ -214,7 +214,7 @@ impl Backend for Sqlite {
             self.execute(vec![sql!("UPDATE meta SET probe = NULL")], Durability::Now).await?;
         }
         self.finish_scrubbing().await?;
-        self.settle(&|_| true).await?;
+        self.flush_catalog_for(&|_| true).await?;
         self.0.writer.lock().await.as_mut().ok_or_else(closed)?.idempotency_index.forget_old(Timestamp::now());
         Ok(())
     }
@@ -227,7 +227,7 @@ impl Backend for Sqlite {
         // The last connection to close empties the write-ahead log into the database.
         blocking(move || {
             shared.idle_readers.lock().clear();
-            writer.map_or(Ok(()), |mut writer| writer.file())
+            writer.map_or(Ok(()), |mut writer| writer.flush_catalog())
         })
         .await
     }

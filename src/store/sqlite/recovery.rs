@@ -24,8 +24,8 @@ impl Writer {
             salt: number("SELECT salt FROM meta")?,
             last_pos: number("SELECT filed FROM meta")?,
             last_page: number("SELECT MAX(page) FROM digests")?,
-            last_filed_key: number("SELECT MAX(key) FROM tasks")?,
-            unfiled: Default::default(),
+            last_catalog_key: number("SELECT MAX(key) FROM tasks")?,
+            dirty: Default::default(),
             fresh: Default::default(),
             idempotency_index: Default::default(),
             orphans: Default::default(),
@@ -38,11 +38,11 @@ impl Writer {
     }
 
     fn load_idempotency_keys(&mut self, now: Timestamp) -> Result<()> {
-        // Keys are given out before tasks are filed, so an older task may lie a little further on.
+        // Keys are given out before tasks enter the catalog, so an older task may lie a little further on.
         let oldest = TaskId::first_key(now - REPEAT_WINDOW);
         let page =
             sql!("SELECT MIN(page) FROM (SELECT page FROM tasks WHERE key >= ? ORDER BY key LIMIT 4096)", oldest);
-        if self.last_filed_key < oldest {
+        if self.last_catalog_key < oldest {
             return Ok(());
         }
         digests::scan(&self.db, scalar(run(&self.db, &page)?)?, |page, digest| {
@@ -63,7 +63,7 @@ impl Writer {
             self.last_pos = pos;
         }
         self.orphans.extend(catalog::task_ids(run(&self.db, &sql!("SELECT key, tail FROM tasks WHERE open = 1"))?)?);
-        TaskId::generate_above(tasks.last_key_value().map_or(0, |(key, _)| *key).max(self.last_filed_key));
+        TaskId::generate_above(tasks.last_key_value().map_or(0, |(key, _)| *key).max(self.last_catalog_key));
         for (key, (pos, idempotency_key)) in tasks {
             let commits = read_log(&self.db, pos, 1)?;
             // A damaged task is still listed, as far as it can be read. Reading it whole reports the damage.
@@ -72,14 +72,14 @@ impl Writer {
                 tracing::error!(key, "a task's log cannot be read, not even its id");
                 continue;
             };
-            let filed = self.with_head(key, |head| head.filed)?.flatten();
+            let catalog_row = self.with_head(key, |head| head.catalog_row)?.flatten();
             if summary.open {
                 self.orphans.insert(summary.id);
             } else {
                 self.orphans.remove(&summary.id);
             }
             self.fresh.extend(idempotency_key.map(|idempotency_key| (idempotency_key, key)));
-            self.unfiled.write().insert(key, Head { summary: Box::new(summary), pos, idempotency_key, filed });
+            self.dirty.write().insert(key, Head { summary: Box::new(summary), pos, idempotency_key, catalog_row });
         }
         Ok(())
     }

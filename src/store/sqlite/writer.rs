@@ -20,26 +20,26 @@ use crate::tasks::{IdempotencyKey, REPEAT_WINDOW, Summary, TaskId};
 use crate::units::Timestamp;
 
 /// The catalog is brought up to date once this many tasks have changed. Most tasks have finished
-/// by then, and so are filed only once.
-const FILE_AT: usize = 1024;
+/// by then, and so are written to it only once.
+const FLUSH_AT: usize = 1024;
 
 /// The tasks, by key, that have commits of which the catalog knows nothing yet.
-pub(super) type Unfiled = Arc<RwLock<HashMap<i64, Head, RandomState>>>;
+pub(super) type DirtyTasks = Arc<RwLock<HashMap<i64, Head, RandomState>>>;
 
 /// Where a task stands.
 pub(super) struct Head {
     pub summary: Box<Summary>,
     /// Its last commit.
     pub pos: i64,
-    /// Set until the task is first filed.
+    /// Set until the task first enters the catalog.
     pub idempotency_key: Option<IdempotencyKey>,
-    pub filed: Option<Filed>,
+    pub catalog_row: Option<CatalogRow>,
 }
 
 /// What the catalog says of a task.
 #[derive(Clone, Copy)]
-pub(super) struct Filed {
-    pub class: i64,
+pub(super) struct CatalogRow {
+    pub group_id: i64,
     pub page: i64,
     /// Its digest has the remote id, and so will not change again.
     pub named: bool,
@@ -52,7 +52,7 @@ struct Before {
     version: u64,
     state: TaskState,
     pos: i64,
-    filed: Option<Filed>,
+    catalog_row: Option<CatalogRow>,
 }
 
 pub(super) struct Writer {
@@ -60,8 +60,8 @@ pub(super) struct Writer {
     /// What the connection is set to.
     pub durability: Cell<Durability>,
     pub salt: i64,
-    pub unfiled: Unfiled,
-    /// The keys of unfiled tasks, by idempotency key.
+    pub dirty: DirtyTasks,
+    /// The keys of dirty tasks, by idempotency key.
     pub fresh: HashMap<IdempotencyKey, i64, RandomState>,
     pub idempotency_index: IdempotencyIndex,
     /// Open tasks without a driver.
@@ -69,7 +69,7 @@ pub(super) struct Writer {
     pub last_pos: i64,
     pub last_page: i64,
     /// No key in the catalog is higher.
-    pub last_filed_key: i64,
+    pub last_catalog_key: i64,
     /// Dropped last, once the database is closed.
     pub _lock: Lock,
 }
@@ -96,8 +96,8 @@ impl Writer {
     }
 
     pub fn append(&mut self, group: Vec<Write>) -> Result<Vec<bool>> {
-        if self.unfiled.read().len() >= FILE_AT {
-            self.file()?;
+        if self.dirty.read().len() >= FLUSH_AT {
+            self.flush_catalog()?;
         }
         let mut places = Vec::with_capacity(group.len());
         let (mut pos, now) = (self.last_pos, Timestamp::now());
@@ -124,32 +124,32 @@ impl Writer {
                     body,
                 ))?;
             }
-            places.push(fits.then_some((pos, before.and_then(|before| before.filed))));
+            places.push(fits.then_some((pos, before.and_then(|before| before.catalog_row))));
         }
         drop(insert);
         transaction.commit()?;
 
         self.last_pos = pos;
-        let mut unfiled = self.unfiled.write();
+        let mut dirty = self.dirty.write();
         for (Write { summary, idempotency_key, .. }, place) in group.into_iter().zip(&places) {
-            let (Some((pos, filed)), key) = (*place, summary.id.key()) else { continue };
+            let (Some((pos, catalog_row)), key) = (*place, summary.id.key()) else { continue };
             self.orphans.remove(&summary.id);
             self.fresh.extend(idempotency_key.map(|idempotency_key| (idempotency_key, key)));
-            match unfiled.get_mut(&key) {
+            match dirty.get_mut(&key) {
                 Some(head) => (head.summary, head.pos) = (summary, pos),
-                None => drop(unfiled.insert(key, Head { summary, pos, idempotency_key, filed })),
+                None => drop(dirty.insert(key, Head { summary, pos, idempotency_key, catalog_row })),
             }
         }
         Ok(places.iter().map(Option::is_some).collect())
     }
 
     fn before(&self, key: i64) -> Result<Option<Before>> {
-        self.with_head(key, |Head { summary, pos, filed, .. }| Before {
+        self.with_head(key, |Head { summary, pos, catalog_row, .. }| Before {
             id: summary.id,
             version: summary.version,
             state: summary.state,
             pos: *pos,
-            filed: *filed,
+            catalog_row: *catalog_row,
         })
     }
 
@@ -157,16 +157,16 @@ impl Writer {
     pub fn with_head<T>(&self, key: i64, look: impl FnOnce(&Head) -> T) -> Result<Option<T>> {
         static SELECT: LazyLock<String> =
             LazyLock::new(|| format!("SELECT t.head, t.class, t.page, {SUMMARY} FROM {TASKS} AND t.key = ?"));
-        if let Some(head) = self.unfiled.read().get(&key) {
+        if let Some(head) = self.dirty.read().get(&key) {
             return Ok(Some(look(head)));
         }
-        if key > self.last_filed_key {
+        if key > self.last_catalog_key {
             return Ok(None);
         }
         let Some(mut row) = run(&self.db, &sql!(SELECT.as_str(), key))?.pop() else { return Ok(None) };
-        let (pos, class, page, summary) = (row.int()?, row.int()?, row.int()?, catalog::decode(row)?);
-        let filed = Some(Filed { class, page, named: !summary.remote.task_id.is_empty() });
-        Ok(Some(look(&Head { summary: Box::new(summary), pos, idempotency_key: None, filed })))
+        let (pos, group_id, page, summary) = (row.int()?, row.int()?, row.int()?, catalog::decode(row)?);
+        let catalog_row = Some(CatalogRow { group_id, page, named: !summary.remote.task_id.is_empty() });
+        Ok(Some(look(&Head { summary: Box::new(summary), pos, idempotency_key: None, catalog_row })))
     }
 
     pub fn repeated(&self, idempotency_key: IdempotencyKey, now: Timestamp) -> Result<Option<TaskId>> {

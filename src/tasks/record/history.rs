@@ -29,24 +29,24 @@ impl Record {
     }
 
     /// The status message, unless it has joined the history or never will.
-    pub(in crate::tasks) fn unfiled_status_message(&self) -> Option<&Message> {
-        self.status_message().filter(|_| self.status_unfiled)
+    pub(in crate::tasks) fn status_message_outside_history(&self) -> Option<&Message> {
+        self.status_message().filter(|_| self.status_outside_history)
     }
 
     /// What the agent has said since the caller's latest message, newest first.
     pub(in crate::tasks) fn latest_words(&self) -> impl Iterator<Item = &Message> {
-        let filed = self.history.iter().rev().take_while(|entry| !is_turn(entry));
-        self.unfiled_status_message().into_iter().chain(filed.filter_map(|entry| entry.change.message()))
+        let in_history = self.history.iter().rev().take_while(|entry| !is_turn(entry));
+        self.status_message_outside_history().into_iter().chain(in_history.filter_map(|entry| entry.change.message()))
     }
 
     pub(super) fn remember(&mut self, message: &Arc<Entry>) {
-        self.file_status();
+        self.move_status_to_history();
         self.history.push(message.clone());
     }
 
     /// A status message joins the history once something follows it, as in the official SDKs.
-    pub(super) fn file_status(&mut self) {
-        if !std::mem::take(&mut self.status_unfiled) {
+    pub(super) fn move_status_to_history(&mut self) {
+        if !std::mem::take(&mut self.status_outside_history) {
             return;
         }
         // A question that stands again after a refused answer is there already.
@@ -62,8 +62,8 @@ impl Record {
     pub(super) fn withdraw(&mut self, id: &Text) {
         self.withdrawn.push(id.clone());
         let has_id = |message: Option<&Message>| message.is_some_and(|message| message.message_id == *id);
-        if has_id(self.unfiled_status_message()) {
-            self.status_unfiled = false;
+        if has_id(self.status_message_outside_history()) {
+            self.status_outside_history = false;
             // The usual case, once for each token, must not search a long history.
             if !self.history.last().is_some_and(|entry| has_id(entry.change.message())) {
                 return;

@@ -26,7 +26,7 @@ pub struct Record {
     /// The entry that set the status, unless that is still the first.
     status: Option<Arc<Entry>>,
     /// Whether the status message has yet to join the history.
-    status_unfiled: bool,
+    status_outside_history: bool,
     history: Vec<Arc<Entry>>,
     /// The ids of messages that later ones took the place of.
     withdrawn: Vec<Text>,
@@ -95,7 +95,7 @@ impl Record {
             header,
             renamed: None,
             status: None,
-            status_unfiled: false,
+            status_outside_history: false,
             history: Vec::new(),
             withdrawn: Vec::new(),
             artifacts: Map::default(),
@@ -209,11 +209,11 @@ impl Record {
             self.worked = self.worked(entry.at);
             self.since = entry.at;
         }
-        self.file_status();
+        self.move_status_to_history();
         let answered = self.summary.state.is_interrupted() && entry.seq == self.last_turn + 1;
         self.question = self.status.replace(entry.clone()).filter(|_| answered && !state.is_settled());
         // A flow's progress lines are for streams: hundreds of them would bloat every snapshot.
-        self.status_unfiled =
+        self.status_outside_history =
             update.status.message.is_some() && (self.header.kind == Kind::Remote || state.is_settled());
         self.metadata.extend(fields(update.metadata.as_ref()));
         (self.summary.state, self.summary.reason, self.summary.status_at) = (state, reason, entry.at);

@@ -232,7 +232,7 @@ fn content_key(message: &Message) -> Digest {
 /// How often each content stands in the agent's messages on record whose ids are not `listed`.
 fn contents_not_in(record: &Record, listed: &HashSet<Text>) -> HashMap<Digest, usize> {
     let mut counts = HashMap::new();
-    for message in record.history().chain(record.unfiled_status_message()) {
+    for message in record.history().chain(record.status_message_outside_history()) {
         if message.role == Role::Agent && !listed.contains(&message.message_id) {
             *counts.entry(content_key(message)).or_default() += 1;
         }

@@ -1,7 +1,7 @@
 //! The counts, the totals and the feed, which all replicas share.
 //!
 //! Commits would queue for those rows, so a group only adds a row to `unbooked`, saying how its
-//! tasks moved. Those rows are booked together, once a second or when somebody asks.
+//! tasks moved. Those rows are aggregated together, once a second or when somebody asks.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,17 +11,17 @@ use deadpool_postgres::Pool;
 use tokio::time::{Instant, sleep};
 
 use super::session::Session;
-use super::{BOOKS, COMMIT_LOCK, lock};
+use super::{AGGREGATE_LOCK, COMMIT_LOCK, lock};
 use crate::store::activity::GRAINS;
 use crate::store::backend::Durability;
 use crate::store::sql::{Sql, Value, scalar, sql};
 use crate::store::{Result, bounded};
 use crate::units::Timestamp;
 
-const BOOK_EVERY: Duration = Duration::from_secs(1);
+const AGGREGATE_EVERY: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
 
-/// The most groups that one transaction books, so that no backlog outlasts the statement timeout.
+/// The most groups of commits that one transaction aggregates, so that no backlog outlasts the statement timeout.
 const BATCH: usize = 256;
 
 /// The grains of `tallies`, in milliseconds. A count visits the tasks of less than one fine slot,
@@ -30,37 +30,37 @@ const FINE: i64 = 10_000;
 const COARSE: i64 = 3_600_000;
 const ALL_TIME: i64 = i64::MAX;
 
-/// Every move that is not booked yet. The condition lets the index serve.
-const UNBOOKED: &str = "unbooked u, unnest(u.moves) m WHERE u.pos > 0";
+/// Every move that is not aggregated yet. The condition lets the index serve.
+const PENDING_DELTAS: &str = "unbooked u, unnest(u.moves) m WHERE u.pos > 0";
 
 /// What a move `m` adds to the tallies and takes from them.
 const DELTAS: &str = "(VALUES (m.class, m.at, 1), (m.was_class, m.was_at, -1)) d (class, at, tasks)";
 
-pub(super) struct Books {
+pub(super) struct Aggregator {
     pool: Pool,
-    /// This replica has written since it last booked.
-    behind: AtomicBool,
+    /// This replica has written since it last aggregated.
+    dirty: AtomicBool,
 }
 
-impl Books {
+impl Aggregator {
     pub fn new(pool: Pool) -> Arc<Self> {
-        Arc::new(Self { pool, behind: AtomicBool::new(false) })
+        Arc::new(Self { pool, dirty: AtomicBool::new(false) })
     }
 
-    pub fn fall_behind(&self) {
-        self.behind.store(true, Ordering::Relaxed);
+    pub fn mark_dirty(&self) {
+        self.dirty.store(true, Ordering::Relaxed);
     }
 
-    /// Books and sweeps for ever.
-    pub async fn keep(self: Arc<Self>) {
+    /// Aggregates and sweeps for ever.
+    pub async fn run(self: Arc<Self>) {
         let mut next_sweep = Instant::now();
         loop {
-            sleep(BOOK_EVERY).await;
+            sleep(AGGREGATE_EVERY).await;
             let outcome = if Instant::now() >= next_sweep {
                 next_sweep = Instant::now() + SWEEP_EVERY;
                 bounded(self.sweep()).await
-            } else if self.behind.load(Ordering::Relaxed) {
-                bounded(self.book()).await
+            } else if self.dirty.load(Ordering::Relaxed) {
+                bounded(self.aggregate()).await
             } else {
                 continue;
             };
@@ -70,9 +70,9 @@ impl Books {
         }
     }
 
-    /// Books every replica's moves. It is synced, because readers keep their place in the feed.
-    pub async fn book(&self) -> Result<()> {
-        self.behind.store(false, Ordering::Relaxed);
+    /// Aggregates every replica's moves. It is synced, because readers keep their place in the feed.
+    pub async fn aggregate(&self) -> Result<()> {
+        self.dirty.store(false, Ordering::Relaxed);
         let text = format!(
             "WITH taken AS (
                  DELETE FROM unbooked WHERE pos IN (SELECT pos FROM unbooked ORDER BY pos LIMIT {BATCH}) RETURNING *
@@ -109,25 +109,25 @@ impl Books {
              )
              SELECT COUNT(*) FROM taken"
         );
-        let book = [lock(BOOKS), sql!(text, GRAINS.iter().map(|grain| grain.millis).collect::<Value>())];
+        let statements = [lock(AGGREGATE_LOCK), sql!(text, GRAINS.iter().map(|grain| grain.millis).collect::<Value>())];
         loop {
-            let booked = Session::from(&self.pool).await?.transact(Durability::Now, book.clone()).await?;
-            if scalar::<usize>(booked)? < BATCH {
+            let aggregated = Session::from(&self.pool).await?.transact(Durability::Now, statements.clone()).await?;
+            if scalar::<usize>(aggregated)? < BATCH {
                 return Ok(());
             }
         }
     }
 
-    /// Books what a dead replica may have left, then deletes old commands, the feed beyond an hour
-    /// but for its last row, and empty classes.
+    /// Aggregates what a dead replica may have left, then deletes old commands, the feed beyond an hour
+    /// but for its last row, and empty task groups.
     async fn sweep(&self) -> Result<()> {
-        self.book().await?;
+        self.aggregate().await?;
         let empty = format!(
             "NOT EXISTS (SELECT FROM tallies WHERE class = c.id AND grain = {ALL_TIME})
-             AND id NOT IN (SELECT DISTINCT class FROM {UNBOOKED} AND class IS NOT NULL)"
+             AND id NOT IN (SELECT DISTINCT class FROM {PENDING_DELTAS} AND class IS NOT NULL)"
         );
         let sweep = [
-            lock(BOOKS),
+            lock(AGGREGATE_LOCK),
             sql!("DELETE FROM inbox WHERE posted_at < now() - interval '1 minute'"),
             sql!(
                 "DELETE FROM feed WHERE last < (SELECT MIN(last) + 5000000 FROM feed) AND last < COALESCE(
@@ -151,26 +151,26 @@ impl Books {
     }
 }
 
-/// How many tasks of the class `c` had their status set at or after `since`, booked or not.
+/// How many tasks of the task group `c` had their status set at or after `since`, aggregated or not.
 pub(super) fn population(since: Option<Timestamp>) -> Sql {
     let tallied = |grain: i64, from: i64, to: i64| {
         let text = "+ COALESCE((SELECT SUM(tasks) FROM tallies WHERE class = c.id AND grain = ? AND slot >= ? AND slot < ?), 0)";
         sql!(text, grain, from / grain, to / grain)
     };
-    // As an object by class, so that the moves are read once for all classes.
-    let unbooked = |from: i64| {
+    // As an object by task group, so that the moves are read once for all task groups.
+    let pending_deltas = |from: i64| {
         let text = format!(
             "COALESCE(((SELECT jsonb_object_agg(class, tasks) FROM (
-                 SELECT d.class, SUM(d.tasks) AS tasks FROM (SELECT m.* FROM {UNBOOKED}) m, LATERAL {DELTAS}
+                 SELECT d.class, SUM(d.tasks) AS tasks FROM (SELECT m.* FROM {PENDING_DELTAS}) m, LATERAL {DELTAS}
                  WHERE d.at >= ? GROUP BY 1) sums) ->> c.id::text)::bigint, 0)"
         );
         sql!(text, from)
     };
     let Some(since) = since.map(|since| since.0.clamp(0, i64::MAX / 2)) else {
-        return unbooked(0).then(tallied(ALL_TIME, 0, i64::MAX));
+        return pending_deltas(0).then(tallied(ALL_TIME, 0, i64::MAX));
     };
     let [fine, coarse] = [FINE, COARSE].map(|grain| (since + grain - 1) / grain * grain);
-    unbooked(fine)
+    pending_deltas(fine)
         .then(sql!(
             "+ (SELECT COUNT(*) FROM tasks WHERE class = c.id AND status_at >= ? AND status_at < ?)",
             since,

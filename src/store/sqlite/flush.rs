@@ -1,4 +1,4 @@
-//! Changes to the catalog: filing what the log has gained, and removing tasks.
+//! Changes to the catalog: flushing what the log has gained to it, and removing tasks.
 
 use std::sync::LazyLock;
 
@@ -6,69 +6,69 @@ use rusqlite::{OptionalExtension, Transaction, params_from_iter};
 
 use super::connection::run;
 use super::digests::{self, Pages, TaskDigest};
-use super::writer::{Filed, Head, Writer};
+use super::writer::{CatalogRow, Head, Writer};
 use crate::store::Result;
 use crate::store::backend::Durability;
 use crate::store::catalog::{self, COLUMNS};
-use crate::store::ledger::Ledger;
+use crate::store::counts::CountChanges;
 use crate::store::sql::{Sql, sql};
 use crate::tasks::TaskId;
 
 impl Writer {
     /// Brings the catalog up to date. A crash can only put it back to where the log is replayed from.
-    pub fn file(&mut self) -> Result<()> {
+    pub fn flush_catalog(&mut self) -> Result<()> {
         // Not REPLACE, which SQLite could undo halfway, and so would copy every page that it touches.
         static INSERT: LazyLock<String> =
             LazyLock::new(|| format!("INSERT OR FAIL INTO tasks VALUES ({}?, ?)", "?, ".repeat(COLUMNS.len())));
-        let unfiled = self.unfiled.read();
-        let mut heads: Vec<_> = unfiled.iter().map(|(key, head)| (*key, head)).collect();
+        let dirty = self.dirty.read();
+        let mut heads: Vec<_> = dirty.iter().map(|(key, head)| (*key, head)).collect();
         heads.sort_unstable_by_key(|(key, _)| *key);
         let Some(&(last_key, _)) = heads.last() else { return Ok(()) };
 
         let transaction = self.begin(Durability::WithNextCommit)?;
-        let (mut ledger, mut pages) = (Ledger::new(self.salt), Pages::new(&self.db, self.last_page));
+        let (mut count_changes, mut pages) = (CountChanges::new(self.salt), Pages::new(&self.db, self.last_page));
         let mut insert = self.db.prepare_cached(&INSERT)?;
         let mut new_keys = Vec::with_capacity(heads.len());
-        for (key, Head { summary, pos, idempotency_key, filed }) in heads {
-            let class = ledger.class(summary);
-            ledger.file(summary, class, filed.map(|filed| filed.class));
-            let page = match *filed {
-                Some(Filed { page, named, .. }) if named || summary.remote.task_id.is_empty() => page,
-                Some(Filed { page, .. }) => pages.update(page, summary).map(|()| page)?,
+        for (key, Head { summary, pos, idempotency_key, catalog_row }) in heads {
+            let group_id = count_changes.group_id(summary);
+            count_changes.record(summary, group_id, catalog_row.map(|catalog_row| catalog_row.group_id));
+            let page = match *catalog_row {
+                Some(CatalogRow { page, named, .. }) if named || summary.remote.task_id.is_empty() => page,
+                Some(CatalogRow { page, .. }) => pages.update(page, summary).map(|()| page)?,
                 None => pages.add(TaskDigest::new(summary, *idempotency_key))?,
             };
             new_keys.extend(idempotency_key.map(|idempotency_key| (idempotency_key, page, summary.created_at)));
-            if filed.is_some() {
+            if catalog_row.is_some() {
                 self.db.prepare_cached("DELETE FROM tasks WHERE key = ?")?.execute([key])?;
             }
-            let (columns, own) = (catalog::encode(summary, class), [(*pos).into(), page.into()]);
+            let (columns, own) = (catalog::encode(summary, group_id), [(*pos).into(), page.into()]);
             insert.execute(params_from_iter(columns.iter().chain(&own)))?;
         }
         let last_page = pages.save()?;
-        self.finish(transaction, ledger, vec![sql!("UPDATE meta SET filed = ?", self.last_pos)])?;
-        drop((insert, unfiled));
+        self.finish(transaction, count_changes, vec![sql!("UPDATE meta SET filed = ?", self.last_pos)])?;
+        drop((insert, dirty));
 
-        (self.last_page, self.last_filed_key) = (last_page, self.last_filed_key.max(last_key));
+        (self.last_page, self.last_catalog_key) = (last_page, self.last_catalog_key.max(last_key));
         new_keys
             .into_iter()
             .for_each(|(idempotency_key, page, at)| self.idempotency_index.insert(idempotency_key, page, at));
         self.fresh.clear();
-        self.unfiled.write().clear();
+        self.dirty.write().clear();
         Ok(())
     }
 
     /// Deletes tasks. SQLite overwrites what it deletes with zeros.
     pub fn remove(&mut self, ids: &[TaskId], durability: Durability, sweep: Vec<Sql>) -> Result<()> {
-        if ids.iter().any(|id| self.unfiled.read().contains_key(&id.key())) {
-            self.file()?;
+        if ids.iter().any(|id| self.dirty.read().contains_key(&id.key())) {
+            self.flush_catalog()?;
         }
         let transaction = self.begin(durability)?;
-        let (mut ledger, mut pages) = (Ledger::new(self.salt), Pages::new(&self.db, self.last_page));
+        let (mut count_changes, mut pages) = (CountChanges::new(self.salt), Pages::new(&self.db, self.last_page));
         for id in ids {
             let task = sql!("DELETE FROM tasks WHERE key = ? RETURNING head, class, page", id.key());
             let Some(mut task) = run(&self.db, &task)?.pop() else { continue };
             let mut pos = Some(task.int::<i64>()?);
-            ledger.remove(task.int()?);
+            count_changes.remove(task.int()?);
             pages.remove(task.int()?, id.key())?;
             let mut prev = self.db.prepare_cached("SELECT prev FROM log WHERE pos = ?")?;
             let mut delete = self.db.prepare_cached("DELETE FROM log WHERE pos = ?")?;
@@ -78,7 +78,7 @@ impl Writer {
             }
         }
         pages.save()?;
-        self.finish(transaction, ledger, sweep)?;
+        self.finish(transaction, count_changes, sweep)?;
         for id in ids {
             self.orphans.remove(id);
         }
@@ -86,8 +86,8 @@ impl Writer {
         Ok(())
     }
 
-    fn finish(&self, transaction: Transaction<'_>, ledger: Ledger, more: Vec<Sql>) -> Result<()> {
-        for statement in ledger.into_statements().iter().chain(&more) {
+    fn finish(&self, transaction: Transaction<'_>, count_changes: CountChanges, more: Vec<Sql>) -> Result<()> {
+        for statement in count_changes.into_statements().iter().chain(&more) {
             run(&self.db, statement)?;
         }
         Ok(transaction.commit()?)

@@ -9,9 +9,9 @@ use super::sql::{Sql, sql};
 use crate::a2a::{TaskState, Text};
 use crate::tasks::{Digest, Kind, Reason, Summary};
 
-/// What the tasks of one class have in common.
+/// What the tasks of one group have in common.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Class {
+struct TaskGroup {
     caller: Text,
     principal: Text,
     anonymous: bool,
@@ -21,12 +21,12 @@ struct Class {
     reason: Option<Reason>,
 }
 
-/// The low bits of a class's id hold its state.
+/// The low bits of a task group's id hold its state.
 pub(super) const STATE_BITS: i64 = 0xf;
 
-/// Whether a task in `state` was in another while it had `class`.
-fn changed_state(class: Option<i64>, state: TaskState) -> bool {
-    class.is_none_or(|class| class & STATE_BITS != state as i64)
+/// Whether a task in `state` was in another while it had `group_id`.
+fn changed_state(group_id: Option<i64>, state: TaskState) -> bool {
+    group_id.is_none_or(|group_id| group_id & STATE_BITS != state as i64)
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -59,22 +59,22 @@ impl Totals {
 }
 
 /// The changes that one transaction makes to the counts.
-pub(super) struct Ledger {
+pub(super) struct CountChanges {
     salt: i64,
-    ids: HashMap<Class, i64, RandomState>,
+    ids: HashMap<TaskGroup, i64, RandomState>,
     counts: HashMap<i64, i64, RandomState>,
     minutes: HashMap<Bucket, Totals, RandomState>,
 }
 
-impl Ledger {
-    /// `salt` is the store's secret, without which nobody can aim at the id of another's class.
+impl CountChanges {
+    /// `salt` is the store's secret, without which nobody can forge the id of another's task group.
     pub fn new(salt: i64) -> Self {
         Self { salt, ids: HashMap::default(), counts: HashMap::default(), minutes: HashMap::default() }
     }
 
-    /// The id of a task's class: a hash, so that replicas agree on it without asking.
-    pub fn class(&mut self, task: &Summary) -> i64 {
-        let class = Class {
+    /// The id of the group that a task is in: a hash, so that replicas agree on it without asking.
+    pub fn group_id(&mut self, task: &Summary) -> i64 {
+        let group = TaskGroup {
             caller: task.owner.caller.clone(),
             principal: task.owner.principal.clone(),
             anonymous: task.owner.anonymous,
@@ -83,22 +83,22 @@ impl Ledger {
             state: task.state,
             reason: task.reason,
         };
-        *self.ids.entry(class).or_insert_with_key(|class| {
+        *self.ids.entry(group).or_insert_with_key(|group| {
             let hash = Digest::of(&[
                 &self.salt.to_le_bytes(),
-                class.caller.as_bytes(),
-                class.principal.as_bytes(),
-                class.agent.as_bytes(),
-                class.reason.map_or("", Reason::code).as_bytes(),
-                &[class.anonymous.into(), class.flow.into()],
+                group.caller.as_bytes(),
+                group.principal.as_bytes(),
+                group.agent.as_bytes(),
+                group.reason.map_or("", Reason::code).as_bytes(),
+                &[group.anonymous.into(), group.flow.into()],
             ]);
-            hash.0.as_u64_pair().1.cast_signed() & !STATE_BITS | class.state as i64
+            hash.0.as_u64_pair().1.cast_signed() & !STATE_BITS | group.state as i64
         })
     }
 
-    /// A task is now in `class`, and was in `before` unless it is new.
-    pub fn file(&mut self, task: &Summary, class: i64, before: Option<i64>) {
-        *self.counts.entry(class).or_default() += 1;
+    /// A task is now in `group_id`, and was in `before` unless it is new.
+    pub fn record(&mut self, task: &Summary, group_id: i64, before: Option<i64>) {
+        *self.counts.entry(group_id).or_default() += 1;
         if let Some(before) = before {
             self.remove(before);
         }
@@ -122,27 +122,27 @@ impl Ledger {
         }
     }
 
-    /// A task has left this class.
-    pub fn remove(&mut self, class: i64) {
-        *self.counts.entry(class).or_default() -= 1;
+    /// A task has left this task group.
+    pub fn remove(&mut self, group_id: i64) {
+        *self.counts.entry(group_id).or_default() -= 1;
     }
 
     pub fn into_statements(mut self) -> Vec<Sql> {
         let mut statements = Vec::new();
-        for (class, id) in &self.ids {
+        for (group, id) in &self.ids {
             let Some(count) = self.counts.remove(id).filter(|count| *count != 0) else { continue };
             statements.push(sql!(
                 "INSERT INTO classes (id, caller, principal, anonymous, agent, flow, state, reason, tasks)
                  VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
                  ON CONFLICT (id) DO UPDATE SET tasks = classes.tasks + excluded.tasks",
                 *id,
-                &class.caller,
-                &class.principal,
-                class.anonymous,
-                &class.agent,
-                class.flow,
-                class.state.name(),
-                class.reason.map(Reason::code),
+                &group.caller,
+                &group.principal,
+                group.anonymous,
+                &group.agent,
+                group.flow,
+                group.state.name(),
+                group.reason.map(Reason::code),
                 count,
             ));
         }
