@@ -25,7 +25,7 @@ const MAX_OUTAGE: Duration = Duration::from_hours(24);
 
 /// Where keys come from. Callers with the same source share an [`Issuer`], across reloads too.
 #[derive(Clone, PartialEq)]
-pub(super) enum Source {
+pub(super) enum KeySource {
     File(File),
     Remote(Box<Remote>),
 }
@@ -40,7 +40,7 @@ pub(super) struct Remote {
     egress: Egress,
 }
 
-impl Source {
+impl KeySource {
     pub fn of(jwt: &Jwt, egress: &Egress) -> Option<Self> {
         if let Some(file) = &jwt.jwks_file {
             return Some(Self::File(file.clone()));
@@ -58,7 +58,7 @@ impl Source {
 }
 
 pub(super) struct Issuer {
-    pub source: Source,
+    pub source: KeySource,
     /// `None` until the first fetch succeeds.
     keys: ArcSwapOption<KeySet>,
     /// Held for the length of a fetch, so that all who wait share one.
@@ -75,15 +75,15 @@ struct Schedule {
 
 impl Issuer {
     /// Starts to follow `source`, until dropped. Signals `changes` when a key is withdrawn.
-    pub fn start(source: Source, changes: watch::Sender<()>) -> anyhow::Result<Arc<Self>> {
+    pub fn start(source: KeySource, changes: watch::Sender<()>) -> anyhow::Result<Arc<Self>> {
         let keys = match &source {
-            Source::File(file) => Some(file.key_set().map_err(anyhow::Error::msg)?),
-            Source::Remote(_) => None,
+            KeySource::File(file) => Some(file.key_set().map_err(anyhow::Error::msg)?),
+            KeySource::Remote(_) => None,
         };
         let now = Instant::now();
         let schedule = Mutex::new(Schedule { due: now, open_to_callers: now, failing_since: None });
         let issuer = Arc::new(Self { source, keys: ArcSwapOption::from_pointee(keys), schedule, changes });
-        if matches!(issuer.source, Source::Remote(_)) {
+        if matches!(issuer.source, KeySource::Remote(_)) {
             tokio::spawn(follow(Arc::downgrade(&issuer)));
         }
         Ok(issuer)
@@ -120,7 +120,7 @@ impl Issuer {
     }
 
     async fn fetch(&self, schedule: &mut Schedule) {
-        let Source::Remote(remote) = &self.source else { return };
+        let KeySource::Remote(remote) = &self.source else { return };
         let fetched = remote.download().await;
         let now = Instant::now();
         match fetched {

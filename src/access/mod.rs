@@ -20,7 +20,7 @@ use tokio::time::timeout;
 
 pub use self::audit::stranger as audit_stranger;
 pub use self::pace::Permit;
-use self::policy::{Account, Policy};
+use self::policy::{CallerState, Policy};
 pub use self::principal::{Peer, Principal};
 use self::suspension::Suspensions;
 use crate::a2a::{Error, ErrorKind, Text};
@@ -84,14 +84,16 @@ impl Access {
 
     /// Counts one request against the caller's rate.
     pub fn admit(&self, principal: &Principal) -> Result<(), Error> {
-        let taken = self.account(principal, |account| Some(account.pace.as_ref()?.take()));
+        let taken = self.caller_state(principal, |caller_state| Some(caller_state.pace.as_ref()?.take()));
         taken.unwrap_or(Ok(())).map_err(|wait| self.used_up(principal, "rate", wait))
     }
 
     /// Whether the caller's current grants reach `agent`, which need not exist.
     pub fn may_call(&self, principal: &Principal, agent: &str) -> bool {
         let policy = self.0.policy.load();
-        let Some(Account { settings, .. }) = policy.accounts.get(&principal.owner().caller) else { return false };
+        let Some(CallerState { settings, .. }) = policy.caller_states.get(&principal.owner().caller) else {
+            return false;
+        };
         !self.is_suspended(principal) && settings.reaches(agent, policy.internal.get(agent) == Some(&true))
     }
 
@@ -113,23 +115,25 @@ impl Access {
     /// Whether a send that repeats an earlier one of this principal should get the first task.
     pub fn detects_repeats(&self, principal: &Principal) -> bool {
         !principal.owner().anonymous
-            && self.account(principal, |account| Some(account.settings.detect_repeats)) == Some(true)
+            && self.caller_state(principal, |caller_state| Some(caller_state.settings.detect_repeats)) == Some(true)
     }
 
     /// The principal behind a task on record, unless its caller has left the config.
     pub fn principal_of(&self, owner: &Owner) -> Option<Principal> {
-        self.0.policy.load().accounts.contains_key(&owner.caller).then(|| Principal::recorded(owner))
+        self.0.policy.load().caller_states.contains_key(&owner.caller).then(|| Principal::recorded(owner))
     }
 
     /// Counts one open stream against the caller's `max_streams`.
     pub fn stream_permit(&self, principal: &Principal) -> Result<Permit, Error> {
-        let permit = self.account(principal, |account| account.usage.streams.take(account.settings.max_streams));
+        let permit = self
+            .caller_state(principal, |caller_state| caller_state.usage.streams.take(caller_state.settings.max_streams));
         permit.ok_or_else(|| self.used_up(principal, "limit of open streams", Duration::from_secs(1)))
     }
 
     /// Counts one unfinished task against the caller's `max_tasks`.
     pub fn task_permit(&self, principal: &Principal) -> Result<Permit, Error> {
-        let permit = self.account(principal, |account| account.usage.tasks.take(account.settings.max_tasks));
+        let permit =
+            self.caller_state(principal, |caller_state| caller_state.usage.tasks.take(caller_state.settings.max_tasks));
         permit.ok_or_else(|| self.used_up(principal, "limit of unfinished tasks", Duration::from_secs(1)))
     }
 
@@ -168,25 +172,25 @@ impl Access {
 
     /// Every caller, in file order.
     pub fn callers(&self) -> Vec<CallerStatus> {
-        let status = |(name, account): (&Text, &Account)| CallerStatus {
+        let status = |(name, caller_state): (&Text, &CallerState)| CallerStatus {
             name: name.clone(),
-            settings: account.settings.clone(),
+            settings: caller_state.settings.clone(),
             suspended: self.0.suspensions.contains(name),
-            streams: account.usage.streams.in_use(),
-            tasks: account.usage.tasks.in_use(),
+            streams: caller_state.usage.streams.in_use(),
+            tasks: caller_state.usage.tasks.in_use(),
         };
-        self.0.policy.load().accounts.iter().map(status).collect()
+        self.0.policy.load().caller_states.iter().map(status).collect()
     }
 
     /// Writes a refusal to the audit log, at a pace that a flood cannot exceed, and gives it back.
     pub fn deny(&self, principal: &Principal, agent: Option<&str>, error: Error) -> Error {
-        let usage = self.account(principal, |account| Some(account.usage.clone())).unwrap_or_default();
+        let usage = self.caller_state(principal, |caller_state| Some(caller_state.usage.clone())).unwrap_or_default();
         usage.trail.denied(principal.owner(), agent, &error.message);
         error
     }
 
     async fn set_suspended(&self, name: &str, suspended: bool) -> Result<bool, StoreError> {
-        let known = self.0.policy.load().accounts.contains_key(name);
+        let known = self.0.policy.load().caller_states.contains_key(name);
         if known {
             self.0.suspensions.set(name, suspended).await?;
         }
@@ -197,8 +201,8 @@ impl Access {
         self.0.suspensions.contains(&principal.owner().caller)
     }
 
-    fn account<T>(&self, principal: &Principal, read: impl FnOnce(&Account) -> Option<T>) -> Option<T> {
-        self.0.policy.load().accounts.get(&principal.owner().caller).and_then(read)
+    fn caller_state<T>(&self, principal: &Principal, read: impl FnOnce(&CallerState) -> Option<T>) -> Option<T> {
+        self.0.policy.load().caller_states.get(&principal.owner().caller).and_then(read)
     }
 
     fn used_up(&self, principal: &Principal, allowance: &str, wait: Duration) -> Error {

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use super::audit::Trail;
 use super::certificate::Certificate;
-use super::issuer::{Issuer, Source};
+use super::issuer::{Issuer, KeySource};
 use super::pace::{Pace, Slots};
 use super::principal::{Peer, Principal, Proof};
 use super::token::Unverified;
@@ -26,7 +26,7 @@ use crate::units::Timestamp;
 const REMEMBERED: usize = 10_000;
 
 pub(super) struct Policy {
-    pub accounts: IndexMap<Text, Account, foldhash::fast::RandomState>,
+    pub caller_states: IndexMap<Text, CallerState, foldhash::fast::RandomState>,
     /// Every agent and flow, and whether it is internal.
     pub internal: foldhash::HashMap<Text, bool>,
     keys: foldhash::HashMap<ApiKey, Principal>,
@@ -38,7 +38,7 @@ pub(super) struct Policy {
 }
 
 /// One caller.
-pub(super) struct Account {
+pub(super) struct CallerState {
     pub settings: Arc<Caller>,
     pub pace: Option<Arc<Pace>>,
     pub usage: Arc<Usage>,
@@ -56,9 +56,9 @@ pub(super) struct Usage {
 impl Policy {
     /// The policy of `config`, with the counts, paces and fetched keys of `old` that still apply.
     pub fn new(config: &Config, old: Option<&Self>, changes: &watch::Sender<()>) -> anyhow::Result<Self> {
-        let old_accounts = || old.iter().flat_map(|old| old.accounts.values());
-        let mut issuers: Vec<_> = old_accounts().filter_map(|account| account.issuer.clone()).collect();
-        let mut issuer = |source: Source| {
+        let old_states = || old.iter().flat_map(|old| old.caller_states.values());
+        let mut issuers: Vec<_> = old_states().filter_map(|caller_state| caller_state.issuer.clone()).collect();
+        let mut issuer = |source: KeySource| {
             if let Some(issuer) = issuers.iter().find(|issuer| issuer.source == source) {
                 return anyhow::Ok(issuer.clone());
             }
@@ -67,7 +67,7 @@ impl Policy {
             Ok(issuer)
         };
         let mut policy = Self {
-            accounts: IndexMap::default(),
+            caller_states: IndexMap::default(),
             internal: config.names().map(|name| (name.into(), config.is_internal(name))).collect(),
             keys: HashMap::default(),
             ranges: Vec::new(),
@@ -76,15 +76,15 @@ impl Policy {
             certificates: Cache::new(REMEMBERED),
         };
         for (name, settings) in &config.callers {
-            let old = old.and_then(|old| old.accounts.get(name));
+            let old = old.and_then(|old| old.caller_states.get(name));
             let pace = settings.rate.map(|rate| {
                 let kept = old.and_then(|old| old.pace.clone()).filter(|pace| pace.rate == rate);
                 kept.unwrap_or_else(|| Pace::new(rate).into())
             });
             let usage = old.map(|old| old.usage.clone()).unwrap_or_default();
-            let source = settings.jwt.as_ref().and_then(|jwt| Source::of(jwt, &config.egress));
+            let source = settings.jwt.as_ref().and_then(|jwt| KeySource::of(jwt, &config.egress));
             let issuer = source.map(&mut issuer).transpose()?;
-            policy.accounts.insert(name.clone(), Account { settings: settings.clone(), pace, usage, issuer });
+            policy.caller_states.insert(name.clone(), CallerState { settings: settings.clone(), pace, usage, issuer });
 
             let by = |proof| Principal::new(name, proof);
             policy.keys.extend(settings.api_keys.iter().map(|key| (*key, by(Proof::Key(*key)))));
@@ -115,8 +115,8 @@ impl Policy {
 
     /// Whether what identified `principal`, perhaps under an earlier config, still does.
     pub fn vouches_for(&self, principal: &Principal) -> bool {
-        let Some(account) = self.accounts.get(&principal.owner().caller) else { return false };
-        let settings = &account.settings;
+        let Some(caller_state) = self.caller_states.get(&principal.owner().caller) else { return false };
+        let settings = &caller_state.settings;
         self.is_current(principal)
             && match principal.proof() {
                 Proof::Key(key) => settings.api_keys.contains(key),
@@ -124,13 +124,13 @@ impl Policy {
                 Proof::Certificate(shown) => settings.mtls.as_ref().is_some_and(|mtls| shown.meets(mtls)),
                 Proof::Address(range) => settings.from.iter().any(|allowed| allowed.contains(range)),
                 Proof::Anonymous => settings.anonymous,
-                Proof::Record => true,
+                Proof::TaskRecord => true,
             }
     }
 
     /// The part of [`Self::vouches_for`] that can change while the config does not.
     fn is_current(&self, principal: &Principal) -> bool {
-        let issuer = || self.accounts.get(&principal.owner().caller)?.issuer.as_ref();
+        let issuer = || self.caller_states.get(&principal.owner().caller)?.issuer.as_ref();
         principal.expires().is_none_or(|at| at > Timestamp::now())
             && !matches!(principal.proof(), Proof::Token(token) if issuer().is_none_or(|issuer| issuer.has_withdrawn(&token.signer)))
     }
@@ -160,8 +160,8 @@ impl Policy {
         let token = Unverified::parse(text).ok_or_else(|| refusal(UNKNOWN))?;
         let mut error = refusal("the token's issuer is not known");
         let mut candidate = false;
-        for (name, account) in &self.accounts {
-            let (Some(wanted), Some(issuer)) = (&account.settings.jwt, &account.issuer) else { continue };
+        for (name, caller_state) in &self.caller_states {
+            let (Some(wanted), Some(issuer)) = (&caller_state.settings.jwt, &caller_state.issuer) else { continue };
             match token.claims.meet(wanted) {
                 Ok(()) => candidate = true,
                 Err(cause) => {
@@ -186,8 +186,9 @@ impl Policy {
     fn by_certificate(&self, der: &Arc<[u8]>) -> Option<Principal> {
         let identify = || {
             let shown = Certificate::parse(der)?;
-            let fits = |account: &Account| account.settings.mtls.as_ref().is_some_and(|mtls| shown.meets(mtls));
-            let (name, _) = self.accounts.iter().find(|(_, account)| fits(account))?;
+            let fits =
+                |caller_state: &CallerState| caller_state.settings.mtls.as_ref().is_some_and(|mtls| shown.meets(mtls));
+            let (name, _) = self.caller_states.iter().find(|(_, caller_state)| fits(caller_state))?;
             Some(Principal::new(name, Proof::Certificate(shown)))
         };
         let principal = self.certificates.get_or_insert_with(der, || identify().ok_or(()));

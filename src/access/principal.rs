@@ -34,7 +34,7 @@ pub(super) enum Proof {
     Address(IpNet),
     Anonymous,
     /// It owns a task on record.
-    Record,
+    TaskRecord,
 }
 
 impl Principal {
@@ -49,7 +49,7 @@ impl Principal {
     }
 
     pub(super) fn recorded(owner: &Owner) -> Self {
-        Self(Arc::new((owner.clone(), Proof::Record)))
+        Self(Arc::new((owner.clone(), Proof::TaskRecord)))
     }
 
     /// The owner of the tasks that it makes.

@@ -18,7 +18,7 @@ use crate::a2a::{self, Part, TaskState};
 use crate::flows::MAX_DESCENDANTS;
 use crate::runtime::{Runtime, page_token, read_page_token};
 use crate::store::{Cursor, Filter, Store};
-use crate::tasks::{Kind, Record, Summary, TaskId};
+use crate::tasks::{Kind, Summary, TaskId, TaskRecord};
 use crate::units::Timestamp;
 
 const DEFAULT_PAGE: usize = 50;
@@ -198,7 +198,7 @@ pub(super) async fn show(
     }
     let id = task_id(&id)?;
     let entries = runtime.store().entries(id, 0).await?.unwrap_or_default();
-    let record = Record::fold(&entries).ok_or_else(no_such_task)?;
+    let record = TaskRecord::fold(&entries).ok_or_else(no_such_task)?;
     if payloads {
         operator.audit(StatusCode::OK);
     }
@@ -213,7 +213,7 @@ pub(super) async fn show(
     }))
 }
 
-async fn children(runtime: &Runtime, parent: &Record, payloads: bool) -> Result<Vec<Child>, Refusal> {
+async fn children(runtime: &Runtime, parent: &TaskRecord, payloads: bool) -> Result<Vec<Child>, Refusal> {
     if parent.summary().kind != Kind::Flow {
         return Ok(Vec::new());
     }
@@ -234,14 +234,14 @@ async fn children(runtime: &Runtime, parent: &Record, payloads: bool) -> Result<
 }
 
 /// Who went with the result, from the flow's own account of its branches.
-fn votes(flow: &Record) -> Option<HashMap<TaskId, bool>> {
+fn votes(flow: &TaskRecord) -> Option<HashMap<TaskId, bool>> {
     let account = flow.artifacts().rfind(|artifact| artifact.name == "branches")?;
     let account: serde_json::Value = account.parts.first()?.as_data()?.parse().ok()?;
     let vote = |line: &serde_json::Value| Some((line["taskId"].as_str()?.parse().ok()?, line["agreed"].as_bool()?));
     Some(account["branches"].as_array()?.iter().filter_map(vote).collect())
 }
 
-fn answer(task: &Record) -> Option<String> {
+fn answer(task: &TaskRecord) -> Option<String> {
     let answer = task.answer()?;
     Some(match answer.parts().iter().rev().find_map(Part::as_data) {
         Some(data) => data.get().chars().take(ANSWER_CHARS).collect(),

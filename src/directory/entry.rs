@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::pin::Pin;
 use super::publish::{Publication, Published, Publisher};
 use super::redact::Redactor;
-use super::source::{Admitted, Source};
+use super::source::{Admitted, CardSource};
 use super::{Listing, own};
 use crate::a2a::card::{Finding, Shape};
 use crate::a2a::{AgentCard, Json, Text};
@@ -20,7 +20,7 @@ use crate::config;
 /// An agent under one set of settings. New settings make a new entry, which inherits from the old.
 pub(super) struct Entry {
     pub name: Text,
-    pub source: Source,
+    pub source: CardSource,
     /// Asks for an early fetch.
     pub wanted: Notify,
     /// Cancelled when the entry is replaced or removed, or the directory stops.
@@ -48,7 +48,7 @@ impl Entry {
         before: Option<&Self>,
         stop: &CancellationToken,
     ) -> Result<Self, String> {
-        let source = Source::new(name, settings.clone(), publisher.config(), Some(publisher.key().clone()))?;
+        let source = CardSource::new(name, settings.clone(), publisher.config(), Some(publisher.key().clone()))?;
         let mut state = State {
             pin: Arc::new(Pin::empty(&source)),
             version: 0,

@@ -10,7 +10,7 @@ use similar::algorithms::{Capture, Replace, myers};
 use similar::udiff::UnifiedHunkHeader;
 
 use super::ApproveError;
-use super::source::{Admitted, Source, for_operators};
+use super::source::{Admitted, CardSource, for_operators};
 use crate::a2a::{Json, Text};
 use crate::config::CardChanges;
 use crate::keys::sha256;
@@ -46,18 +46,18 @@ pub(super) struct Pin {
 
 impl Pin {
     /// Nothing is pinned yet.
-    pub fn empty(source: &Source) -> Self {
+    pub fn empty(source: &CardSource) -> Self {
         let url = source.settings.url.as_ref().map_or("", url::Url::as_str);
         Self { origin: digest(url.as_bytes()), pinned: None, held: None }
     }
 
     /// The pinned card, or why today's settings refuse it.
-    pub fn admit(&self, source: &Source) -> Option<Result<Admitted, String>> {
+    pub fn admit(&self, source: &CardSource) -> Option<Result<Admitted, String>> {
         parsed(&self.pinned).map(|pinned| source.admit_callable(&pinned))
     }
 
     /// The pin after the agent has shown `document`, which was admitted as `seen`; `None` if it stays as it is.
-    pub fn observe(&self, source: &Source, document: &Value, seen: &Admitted) -> Option<Self> {
+    pub fn observe(&self, source: &CardSource, document: &Value, seen: &Admitted) -> Option<Self> {
         let is_seen = |known: &Admitted| (&known.reading.card, &known.signers) == (&seen.reading.card, &seen.signers);
         let holds_seen = |slot| parsed(slot).is_some_and(|it| source.admit_callable(&it).is_ok_and(|it| is_seen(&it)));
         let with = |pinned, held| Some(Self { origin: self.origin.clone(), pinned, held });
@@ -77,7 +77,7 @@ impl Pin {
     }
 
     /// What awaits approval.
-    pub fn held(&self, source: &Source) -> Option<Held> {
+    pub fn held(&self, source: &CardSource) -> Option<Held> {
         let held = source.admit_callable(&parsed(&self.held)?).ok()?;
         let before = self.baseline(source, &held).map(|pinned| significant(source, &pinned)).unwrap_or_default();
         let after = significant(source, &held);
@@ -87,7 +87,7 @@ impl Pin {
     }
 
     /// The pin after an operator has approved the held card.
-    pub fn approve(&self, source: &Source, digest: Option<&str>) -> Result<Self, ApproveError> {
+    pub fn approve(&self, source: &CardSource, digest: Option<&str>) -> Result<Self, ApproveError> {
         let held = self.held(source).ok_or(ApproveError::NothingHeld)?;
         if digest.is_some_and(|digest| digest != held.digest) {
             return Err(ApproveError::Superseded(held.digest));
@@ -98,7 +98,7 @@ impl Pin {
     /// The pinned card, to compare `next` with.
     ///
     /// If today's keys no longer vouch for it, the operator has chosen a new signer, so only its content is compared.
-    fn baseline(&self, source: &Source, next: &Admitted) -> Option<Admitted> {
+    fn baseline(&self, source: &CardSource, next: &Admitted) -> Option<Admitted> {
         let pinned = parsed(&self.pinned)?;
         source.admit_callable(&pinned).or_else(|_| source.recall(&pinned, next.signers.clone())).ok()
     }
@@ -124,7 +124,7 @@ fn parsed(card: &Option<Json>) -> Option<Value> {
 
 /// All of a card whose change needs approval, one value to a line: everything but the flags for streaming and push,
 /// and a plain version number.
-fn significant(source: &Source, admitted: &Admitted) -> String {
+fn significant(source: &CardSource, admitted: &Admitted) -> String {
     let card = for_operators(&admitted.reading.card, &source.settings);
     let mut json = json!(card);
     // An extended card is not pinned, so offering one would be a way around the pin.

@@ -15,7 +15,7 @@ use crate::upstream::{Client, Connector};
 
 /// Reads one card as its agent wrote it, callable or not, and contacts nothing in it.
 pub async fn read(settings: config::Agent, config: &Config) -> Result<Reading, String> {
-    let source = Source::new("agent", Arc::new(settings), config, None)?;
+    let source = CardSource::new("agent", Arc::new(settings), config, None)?;
     let admitted = source.admit(&source.document().await?)?;
     let findings = source.resolve(admitted.clone()).map(|resolved| resolved.reading.findings);
     Ok(Reading { findings: findings.unwrap_or(admitted.reading.findings), card: admitted.reading.card })
@@ -23,7 +23,7 @@ pub async fn read(settings: config::Agent, config: &Config) -> Result<Reading, S
 
 /// Reads one card and prepares to call its agent, for use outside a gateway. The listing has a card and a client.
 pub async fn fetch(name: &str, settings: config::Agent, config: &Config) -> Result<Listing, String> {
-    let source = Source::new(name, Arc::new(settings), config, None)?;
+    let source = CardSource::new(name, Arc::new(settings), config, None)?;
     let Reading { card, findings } = source.admit_callable(&source.document().await?)?.reading;
     let client = Some(source.client(&card));
     let card = Some(Arc::new(card));
@@ -45,7 +45,7 @@ pub(super) fn for_operators(card: &AgentCard, settings: &config::Agent) -> Agent
 }
 
 /// An agent's settings, made ready for use.
-pub(super) struct Source {
+pub(super) struct CardSource {
     pub settings: Arc<config::Agent>,
     pub connector: Connector,
     keys: Option<KeySet>,
@@ -62,7 +62,7 @@ pub(super) struct Admitted {
     pub hosts: Vec<Text>,
 }
 
-impl Source {
+impl CardSource {
     /// A client for the agent that this card describes.
     pub fn client(&self, card: &AgentCard) -> Client {
         let client = self.connector.client(&spoken(card));

@@ -25,7 +25,7 @@ const AHEAD: usize = 32 << 10;
 
 /// A reply's body, with gzip, deflate and brotli undone.
 pub struct Body {
-    source: Source,
+    source: BodySource,
     /// Data that was read ahead, and the trailers, error or end that followed it.
     ahead: Vec<u8>,
     end: Option<Box<Next>>,
@@ -34,7 +34,7 @@ pub struct Body {
 
 type Next = Option<Result<Frame<Bytes>, Error>>;
 
-enum Source {
+enum BodySource {
     Plain(Incoming),
     Compressed { decoder: Pin<Box<DecompressionBody<Counted>>>, produced: usize },
 }
@@ -44,8 +44,8 @@ impl Body {
         let encoding = response.headers().get(CONTENT_ENCODING).cloned();
         response.map(|body| {
             let source = match encoding {
-                None => Source::Plain(body),
-                Some(encoding) => Source::Compressed { decoder: Box::pin(decoder(encoding, body)), produced: 0 },
+                None => BodySource::Plain(body),
+                Some(encoding) => BodySource::Compressed { decoder: Box::pin(decoder(encoding, body)), produced: 0 },
             };
             Self { source, ahead: Vec::new(), end: None, _lane: lane }
         })
@@ -73,8 +73,8 @@ impl Body {
 
     fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
         match &mut self.source {
-            Source::Plain(body) => Pin::new(body).poll_frame(cx).map_err(|error| Error::from_body(&error)),
-            Source::Compressed { decoder, produced } => {
+            BodySource::Plain(body) => Pin::new(body).poll_frame(cx).map_err(|error| Error::from_body(&error)),
+            BodySource::Compressed { decoder, produced } => {
                 // A few bytes can keep the decoder ready for a long time: let other tasks run.
                 let turn = ready!(tokio::task::coop::poll_proceed(cx));
                 let frame = ready!(decoder.as_mut().poll_frame(cx).map_err(|error| Error::from_body(&*error))?);
@@ -88,7 +88,7 @@ impl Body {
 
     /// Reads all that is left, and stops as soon as it is known to pass `limit` bytes.
     pub async fn read(&mut self, limit: usize) -> Result<Bytes, Error> {
-        if matches!(&self.source, Source::Plain(body) if body.size_hint().lower() > limit as u64) {
+        if matches!(&self.source, BodySource::Plain(body) if body.size_hint().lower() > limit as u64) {
             return Err(Error::TooLarge(limit));
         }
         // Most replies come in one piece, which needs no copy.

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::tasks::{Reason, Record};
+use crate::tasks::{Reason, TaskRecord};
 
 /// What a gateway says in a task's metadata about how it ended.
 #[derive(Default, Deserialize)]
@@ -27,7 +27,7 @@ fn hides_outcome(reason: Reason) -> bool {
 }
 
 /// Whether the work of a task that did not complete may have been done, by its agent or by a branch at any depth.
-pub(super) fn may_have_worked(task: &Record) -> bool {
+pub(super) fn may_have_worked(task: &TaskRecord) -> bool {
     if task.summary().undelivered {
         return false;
     }

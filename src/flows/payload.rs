@@ -2,7 +2,7 @@
 
 use super::spec::MAX_WIDTH;
 use crate::a2a::{Content, Message, Part};
-use crate::tasks::Record;
+use crate::tasks::TaskRecord;
 use crate::views::Value;
 
 /// The name, and the id, of the artifact with a flow's files.
@@ -29,7 +29,7 @@ impl Payload {
     }
 
     /// What a completed task gave: the value of its answer, and its files.
-    pub fn of_task(task: &Record) -> Self {
+    pub fn of_task(task: &TaskRecord) -> Self {
         let mut value = task.answer().and_then(|answer| checked(answer.parts(), Value::of_answer(answer)));
         let mut left_out = Vec::new();
         // A flow, here or behind another gateway, stands for the value of its result.

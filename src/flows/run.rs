@@ -18,7 +18,7 @@ use super::spec::{Branch, Flow, Stage};
 use super::stage_ref::StageRef;
 use super::step::{Child, Step};
 use crate::a2a::{Error, ErrorKind, Message, Part, Text};
-use crate::tasks::{Reason, Record};
+use crate::tasks::{Reason, TaskRecord};
 use crate::units::{Span, Timestamp};
 
 const DEFAULT_DEADLINE: Span = Span::secs(3600);
@@ -150,14 +150,14 @@ impl Run {
 
     /// Takes a new step, and queues its entries for [`take_changes`](Self::take_changes).
     /// `task` is the branch's task, for `Asked` and `Ended`.
-    pub fn record(&mut self, now: Timestamp, step: &Step, task: Option<&Record>) {
+    pub fn record(&mut self, now: Timestamp, step: &Step, task: Option<&TaskRecord>) {
         self.apply(now, step, task);
         self.narrate(step);
     }
 
     /// Takes a stored step again. False, with nothing changed, if it does not fit the run,
     /// as when the task of a branch that completed is missing from the store.
-    pub fn replay(&mut self, at: Timestamp, step: &Step, task: Option<&Record>) -> bool {
+    pub fn replay(&mut self, at: Timestamp, step: &Step, task: Option<&TaskRecord>) -> bool {
         let fits = self.fits(step, task);
         if fits {
             self.apply(at, step, task);
@@ -168,7 +168,7 @@ impl Run {
     }
 
     /// The step, if any, that the present state of a branch's task amounts to.
-    pub fn observe(&self, branch: usize, task: &Record) -> Option<Step> {
+    pub fn observe(&self, branch: usize, task: &TaskRecord) -> Option<Step> {
         let (branch_state, summary, turns) = (self.branches.get(branch)?, task.summary(), task.turns().len());
         // Until the task has dealt with the last answer, it may still show the question answered.
         let heard = turns >= branch_state.turns && task.pending_turns().is_empty();

@@ -14,7 +14,7 @@ use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::source::{Callable, Source, Syntax};
+use self::source::{Callable, Syntax, TokenizedSource};
 use super::number;
 use crate::views::Value;
 
@@ -179,13 +179,13 @@ fn compilable(source: &str, syntax: Syntax) -> Result<String, Error> {
     if !source.contains(['<', '>']) {
         return Ok(source.to_owned());
     }
-    Ok(Source::read(source, syntax)?.with_strict_comparisons())
+    Ok(TokenizedSource::read(source, syntax)?.with_strict_comparisons())
 }
 
 /// MiniJinja looks up a filter or a test only when it reaches it.
 fn check_callables(source: &str, syntax: Syntax) -> Result<(), String> {
     let mut state = JINJA.empty_state();
-    for (callable, name) in Source::read(source, syntax).map_err(|error| error.to_string())?.callables() {
+    for (callable, name) in TokenizedSource::read(source, syntax).map_err(|error| error.to_string())?.callables() {
         let kind = if callable == Callable::Filter { "filter" } else { "test" };
         if !state.perform_test(kind, &[name.into()]).unwrap_or(false) {
             return Err(format!("there is no {kind} named `{name}`"));

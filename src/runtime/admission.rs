@@ -13,7 +13,7 @@ use crate::a2a::{Error, ErrorKind, Message, PushConfig, SendRequest, Text};
 use crate::access::{Permit, Principal};
 use crate::store::{Committed, Filter};
 use crate::tasks::{
-    Command, Draft, IdempotencyKey, Kind, Lineage, MAX_PENDING_TURNS, Record, TaskHeader, TaskId, Turn,
+    Command, Draft, IdempotencyKey, Kind, Lineage, MAX_PENDING_TURNS, TaskHeader, TaskId, TaskRecord, Turn,
 };
 use crate::units::Timestamp;
 
@@ -236,7 +236,7 @@ impl Runtime {
     /// Queues a turn, unless it repeats one.
     pub(super) async fn follow_up(&self, mut reader: Box<Reader>, turn: Turn) -> Result<Admitted, Error> {
         let (idempotency_key, size, now) = (turn.idempotency_key, turn.request.message.size(), Timestamp::now());
-        let outcome = |record: &Record| {
+        let outcome = |record: &TaskRecord| {
             let state = record.summary().state;
             match record.turn_with(idempotency_key, now) {
                 Some(number) => Some(Ok(number)),
@@ -257,7 +257,7 @@ impl Runtime {
     }
 
     /// Refuses to add `size` bytes to a task that they would take past its limit.
-    pub(super) fn check_room(&self, record: &Record, size: usize) -> Result<(), Error> {
+    pub(super) fn check_room(&self, record: &TaskRecord, size: usize) -> Result<(), Error> {
         let limit = self.config().limits.task;
         if record.size() + size > limit {
             return Err(Error::new(

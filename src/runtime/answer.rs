@@ -10,7 +10,7 @@ use super::reader::Reader;
 use super::viewer::Viewer;
 use super::{Call, Reply, Runtime, headers};
 use crate::a2a::{Answer, Error, ErrorKind, Event, Response, SendRequest, Subscribe, Task, TaskState, Text, Version};
-use crate::tasks::{Change, Entry, Record};
+use crate::tasks::{Change, Entry, TaskRecord};
 
 impl Runtime {
     pub(super) async fn send(&self, call: Call, request: SendRequest) -> Result<Reply, Error> {
@@ -23,7 +23,7 @@ impl Runtime {
         }
         let revoked = self.revocation(call);
         let answer = async move {
-            let at_rest = |record: &Record| {
+            let at_rest = |record: &TaskRecord| {
                 let state = record.summary().state;
                 let answered = record.turns().get(turn).is_some_and(|turn| turn.is_done() && !turn.awaits_reply());
                 (state.is_terminal() || answered && (state.is_settled() || is_taskless(record, turn))).then_some(())
@@ -91,7 +91,7 @@ fn ignore_stop(waited: Result<(), Error>) -> Result<(), Error> {
 }
 
 /// Whether a turn was answered with an error or a bare Message.
-fn is_taskless(record: &Record, turn: usize) -> bool {
+fn is_taskless(record: &TaskRecord, turn: usize) -> bool {
     record.turns().get(turn).is_some_and(|turn| turn.refusal().is_some() || turn.reply().is_some())
 }
 
@@ -116,7 +116,11 @@ async fn until_answered(reader: &mut Reader, turn: usize) -> Result<(), Error> {
 }
 
 /// What a caller is told first about its turn: the agent's error, its bare Message, or the task.
-fn first_event(record: &Record, turn: usize, task: impl FnOnce(&Record) -> Task) -> Result<(Event, Vec<Text>), Error> {
+fn first_event(
+    record: &TaskRecord,
+    turn: usize,
+    task: impl FnOnce(&TaskRecord) -> Task,
+) -> Result<(Event, Vec<Text>), Error> {
     let turn = record.turns().get(turn);
     if let Some(error) = turn.and_then(|turn| turn.refusal()) {
         return Err(error.clone());

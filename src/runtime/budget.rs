@@ -12,7 +12,7 @@ use crate::a2a::{Artifact, Error, ErrorKind, Event, Json, Message, Part, Text};
 use crate::config::{Agent, Config};
 use crate::flows::MAX_DESCENDANTS;
 use crate::store::{Committed, Store, StoreError};
-use crate::tasks::{Kind, Owner, Record, Summary, TaskId};
+use crate::tasks::{Kind, Owner, Summary, TaskId, TaskRecord};
 use crate::units::{Amount, Timestamp};
 use crate::views::{Path, Value};
 
@@ -106,7 +106,7 @@ impl BudgetReservation {
     }
 
     /// Judges a caller's new task. A flow, or a task whose cost is not known, needs only something to be left.
-    async fn admit_call(&self, runtime: &Runtime, record: &Record) -> Result<Admission, Error> {
+    async fn admit_call(&self, runtime: &Runtime, record: &TaskRecord) -> Result<Admission, Error> {
         let (config, task) = (runtime.config(), record.header());
         let learns = learns_cost(&config, &task.agent);
         let cost = if learns { self.highest_cost(&task.agent).await? } else { fixed_cost(&config, &task.agent) };
@@ -209,7 +209,7 @@ impl Meter {
     }
 
     /// What a task that has ended cost.
-    pub fn cost(&self, agent: &Agent, task: &Record) -> Amount {
+    pub fn cost(&self, agent: &Agent, task: &TaskRecord) -> Amount {
         self.reported.unwrap_or(if task.summary().undelivered { Amount::default() } else { agent.cost })
     }
 }

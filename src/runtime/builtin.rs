@@ -11,7 +11,7 @@ use crate::a2a::card::{AgentCard, Skill};
 use crate::a2a::{Artifact, ArtifactUpdate, Error, Message, Part, TaskState, Text};
 use crate::config::BUILT_IN;
 use crate::flows::Flow;
-use crate::tasks::{Change, Record};
+use crate::tasks::{Change, TaskRecord};
 use crate::trust::{Claim, Verdict};
 use crate::units::Timestamp;
 use crate::views::Value;
@@ -57,7 +57,7 @@ impl Order {
     }
 
     /// The order, unless it names an agent that the owner of `task` may not call.
-    pub fn checked(self, runtime: &Runtime, task: &Record) -> Result<Self, Error> {
+    pub fn checked(self, runtime: &Runtime, task: &TaskRecord) -> Result<Self, Error> {
         let Self::FanOut(flow, _) = &self else { return Ok(self) };
         let (access, config) = (runtime.access(), runtime.config());
         let caller =

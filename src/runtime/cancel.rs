@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::reader::Reader;
 use super::{Call, Runtime, validity};
 use crate::a2a::{CancelTask, Error, ErrorKind, Json, Task};
-use crate::tasks::{Cancel, Change, Command, Record, TaskId};
+use crate::tasks::{Cancel, Change, Command, TaskId, TaskRecord};
 
 /// How long a caller waits for the agent's word: less than the 5 s at which SDK clients give up.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -35,8 +35,9 @@ impl Runtime {
 
     /// Records the request to cancel a task, and does not wait for the agent.
     pub(super) async fn request_cancel(&self, reader: &mut Reader, metadata: Option<Json>) -> Result<(), Error> {
-        let recorded =
-            |record: &Record| (record.summary().state.is_terminal() || *record.cancel() != Cancel::No).then_some(());
+        let recorded = |record: &TaskRecord| {
+            (record.summary().state.is_terminal() || *record.cancel() != Cancel::No).then_some(())
+        };
         self.command(reader, Command::Cancel(metadata), recorded).await
     }
 

@@ -11,7 +11,7 @@ use super::reader::Reader;
 use super::{Runtime, fanout, remote};
 use crate::a2a::{Error, ErrorKind, Json};
 use crate::store::Adoption;
-use crate::tasks::{Command, Draft, Kind, PostedCommand, Record, TaskId};
+use crate::tasks::{Command, Draft, Kind, PostedCommand, TaskId, TaskRecord};
 use crate::units::Timestamp;
 
 /// How long a command may go unanswered before it is sent again: a driver can end or move at any time.
@@ -68,7 +68,7 @@ impl Runtime {
                 Adoption::Elsewhere => return Ok(false),
                 Adoption::Missing => return Err(Error::task_not_found()),
             };
-            let draft = Draft::resume(Record::fold(&entries).ok_or_else(Error::task_not_found)?);
+            let draft = Draft::resume(TaskRecord::fold(&entries).ok_or_else(Error::task_not_found)?);
             let access = runtime.access();
             let principal = access.principal_of(&draft.record().summary().owner);
             let permit = principal.and_then(|principal| access.task_permit(&principal).ok());
@@ -105,7 +105,7 @@ impl Runtime {
         &self,
         reader: &mut Reader,
         command: Command,
-        mut outcome: impl FnMut(&Record) -> Option<T>,
+        mut outcome: impl FnMut(&TaskRecord) -> Option<T>,
     ) -> Result<T, Error> {
         let expires = Timestamp::now() + PATIENCE;
         reader.catch_up();

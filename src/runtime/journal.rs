@@ -11,7 +11,7 @@ use super::webhook_worker::WebhookWorkers;
 use crate::a2a::Error;
 use crate::access::Permit;
 use crate::store::{Commit, Committed, StoreError};
-use crate::tasks::{Draft, IdempotencyKey, PostedCommand, Record};
+use crate::tasks::{Draft, IdempotencyKey, PostedCommand, TaskRecord};
 use crate::telemetry;
 use crate::units::Timestamp;
 
@@ -77,7 +77,7 @@ impl Journal {
     }
 
     /// The task, with what has been decided but not yet committed.
-    pub fn record(&self) -> &Record {
+    pub fn record(&self) -> &TaskRecord {
         self.draft.record()
     }
 

@@ -47,7 +47,7 @@ use crate::config::{self, Config};
 use crate::directory::Directory;
 use crate::keys::GatewayKey;
 use crate::store::{Store, StoreError};
-use crate::tasks::{Digest, Record, TaskId};
+use crate::tasks::{Digest, TaskId, TaskRecord};
 use crate::verifier::Verifier;
 use crate::{push, upstream};
 
@@ -78,7 +78,7 @@ struct Inner {
     followed: Mutex<HashMap<TaskId, Arc<LiveLog>>>,
     /// Locks, picked by id, under which a stored task gets its one driver.
     adopting: [tokio::sync::Mutex<()>; 64],
-    finished: Cache<TaskId, Arc<Record>, query::BySize>,
+    finished: Cache<TaskId, Arc<TaskRecord>, query::BySize>,
     /// Counts changes to finished tasks, so that a read which raced one is not cached.
     finished_changes: AtomicU64,
     contexts: Cache<Digest, Text>,

@@ -9,7 +9,7 @@ use super::reader::Reader;
 use super::{Call, Runtime, is_unreadable};
 use crate::a2a::{Error, GetTask, ListTasks, Task, TaskPage, TaskState, Text};
 use crate::store::{Cursor, Filter};
-use crate::tasks::{Record, Summary, TaskId};
+use crate::tasks::{Summary, TaskId, TaskRecord};
 use crate::units::Timestamp;
 
 /// A page ends early once its tasks add up to this.
@@ -19,8 +19,8 @@ const MAX_PAGE_BYTES: usize = 16 << 20;
 #[derive(Clone)]
 pub(super) struct BySize;
 
-impl quick_cache::Weighter<TaskId, Arc<Record>> for BySize {
-    fn weight(&self, _: &TaskId, record: &Arc<Record>) -> u64 {
+impl quick_cache::Weighter<TaskId, Arc<TaskRecord>> for BySize {
+    fn weight(&self, _: &TaskId, record: &Arc<TaskRecord>) -> u64 {
         (record.size() + 4096) as u64
     }
 }
@@ -43,14 +43,14 @@ pub fn read_page_token(token: &str) -> Option<Cursor> {
 
 impl Runtime {
     /// A task as it is committed now.
-    pub async fn record(&self, id: TaskId) -> Result<Option<Arc<Record>>, Error> {
+    pub async fn record(&self, id: TaskId) -> Result<Option<Arc<TaskRecord>>, Error> {
         // With replicas only the store knows for sure: this one may have lost the lease, or missed an erasure.
         let alone = !self.store().is_shared();
         if alone {
             if let Some(live_log) = self.driven(id).filter(|live_log| !live_log.is_retired()) {
-                return Ok(Record::fold(&live_log.entries()).map(Arc::new));
+                return Ok(TaskRecord::fold(&live_log.entries()).map(Arc::new));
             }
-            let kept = |record: &Arc<Record>| {
+            let kept = |record: &Arc<TaskRecord>| {
                 Timestamp::now().since(record.summary().status_at) < self.config().store.retention
             };
             if let Some(record) = self.0.finished.get(&id).filter(kept) {
@@ -58,7 +58,7 @@ impl Runtime {
             }
         }
         let changes = self.0.finished_changes.load(Ordering::SeqCst);
-        let record = self.store().entries(id, 0).await?.and_then(|entries| Record::fold(&entries)).map(Arc::new);
+        let record = self.store().entries(id, 0).await?.and_then(|entries| TaskRecord::fold(&entries)).map(Arc::new);
         if let Some(record) = record.as_ref().filter(|record| alone && !record.summary().open) {
             self.0.finished.insert(id, record.clone());
             if self.0.finished_changes.load(Ordering::SeqCst) != changes {
@@ -87,7 +87,7 @@ impl Runtime {
         if task.agent == call.agent { Ok(()) } else { Err(Error::task_not_found()) }
     }
 
-    pub(super) async fn own_record(&self, call: &Call, id: &str) -> Result<Arc<Record>, Error> {
+    pub(super) async fn own_record(&self, call: &Call, id: &str) -> Result<Arc<TaskRecord>, Error> {
         let record = self.record(task_id(id)?).await?.ok_or_else(Error::task_not_found)?;
         self.check_owner(call, record.summary()).map(|()| record)
     }

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::Runtime;
 use super::live_log::LiveLog;
 use crate::a2a::{Error, ErrorKind};
-use crate::tasks::{Entry, Record, TaskId};
+use crate::tasks::{Entry, TaskId, TaskRecord};
 
 /// How often a task that is driven elsewhere is read when no hint comes.
 const FOLLOW_PAUSE: Duration = Duration::from_secs(1);
@@ -58,19 +58,19 @@ pub(super) fn stopping() -> Error {
 /// A task's record, which follows the committed log.
 pub(super) struct Reader {
     pub(super) cursor: LogCursor,
-    record: Record,
+    record: TaskRecord,
 }
 
 impl Reader {
     /// A reader that has read the first entry. `None` if the task is not committed yet.
     pub(super) fn new(runtime: Runtime, id: TaskId, live_log: Arc<LiveLog>) -> Option<Box<Self>> {
         let mut cursor = LogCursor::new(runtime, id, live_log, 0);
-        let record = Record::fold(&cursor.take())?;
+        let record = TaskRecord::fold(&cursor.take())?;
         Some(Box::new(Self { cursor, record }))
     }
 
     /// The task as far as it has been read.
-    pub fn record(&self) -> &Record {
+    pub fn record(&self) -> &TaskRecord {
         &self.record
     }
 
@@ -85,7 +85,7 @@ impl Reader {
     }
 
     /// Reads entry by entry until `found` gives something. Safe to cancel.
-    pub async fn until<T>(&mut self, mut found: impl FnMut(&Record) -> Option<T>) -> Result<T, Error> {
+    pub async fn until<T>(&mut self, mut found: impl FnMut(&TaskRecord) -> Option<T>) -> Result<T, Error> {
         loop {
             if let Some(value) = found(&self.record) {
                 return Ok(value);

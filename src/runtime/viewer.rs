@@ -8,7 +8,7 @@ use super::Frame;
 use super::reader::{LogCursor, Reader};
 use crate::a2a::{Error, Event, TaskState, Text};
 use crate::access::Permit;
-use crate::tasks::Record;
+use crate::tasks::TaskRecord;
 
 /// Gives the first event of a stream, with the reader that stands just past it.
 type Opening = BoxFuture<'static, Result<(Box<Reader>, Event, Vec<Text>), Error>>;
@@ -25,7 +25,7 @@ pub(super) struct Viewer {
 enum Stage {
     Opening(Opening),
     /// The record holds the task's ids alone, so that a stream's memory does not grow with its task.
-    Following(LogCursor, Box<Record>),
+    Following(LogCursor, Box<TaskRecord>),
 }
 
 impl Viewer {

@@ -9,7 +9,7 @@ use super::Runtime;
 use super::live_log::LiveLog;
 use super::reader::Reader;
 use crate::a2a::{Error, Event, PushConfig, Text, Version};
-use crate::tasks::{Change, Command, Entry, Record, TaskHeader, Webhook, WebhookChange};
+use crate::tasks::{Change, Command, Entry, TaskHeader, TaskRecord, Webhook, WebhookChange};
 use crate::telemetry;
 use crate::units::Timestamp;
 
@@ -24,7 +24,7 @@ pub(super) struct WebhookWorkers(Vec<(u64, AbortOnDropHandle<()>)>);
 
 impl WebhookWorkers {
     /// Gives each webhook of the committed `record` one worker.
-    pub fn sync(&mut self, runtime: &Runtime, live_log: &Arc<LiveLog>, record: &Record) {
+    pub fn sync(&mut self, runtime: &Runtime, live_log: &Arc<LiveLog>, record: &TaskRecord) {
         let webhooks = record.webhooks();
         self.0.retain(|(set_at, _)| webhooks.values().any(|webhook| webhook.set_at == *set_at));
         for (id, webhook) in webhooks {
@@ -79,7 +79,7 @@ impl WebhookWorker {
         }
     }
 
-    async fn deliver(&self, config: &PushConfig, event: &Event, entry: &Entry, record: &Record) -> WebhookChange {
+    async fn deliver(&self, config: &PushConfig, event: &Event, entry: &Entry, record: &TaskRecord) -> WebhookChange {
         let _pending = telemetry::webhook_pending();
         let mut pause = FIRST_PAUSE;
         loop {

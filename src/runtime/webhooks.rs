@@ -3,7 +3,7 @@
 use super::reader::Reader;
 use super::{Call, Runtime};
 use crate::a2a::{Error, ErrorKind, Json, ListPushConfigs, PushConfig, PushConfigId, PushConfigPage, Text, Version};
-use crate::tasks::{Command, Digest, MAX_WEBHOOKS, Record, TaskId, Webhook, WebhookChange, is_usable_id};
+use crate::tasks::{Command, Digest, MAX_WEBHOOKS, TaskId, TaskRecord, Webhook, WebhookChange, is_usable_id};
 
 /// The most that a config may take as JSON.
 const MAX_SIZE: usize = 32 * 1024;
@@ -68,7 +68,7 @@ impl Runtime {
         let WebhookChange::Set { sealed: ours, .. } = &change else { unreachable!("it was just sealed") };
         // Sealing the same config twice gives two texts.
         let plain = |sealed: &Text| self.key().open(sealed).ok();
-        let outcome = |record: &Record| match record.webhooks().get(&id) {
+        let outcome = |record: &TaskRecord| match record.webhooks().get(&id) {
             Some(webhook) if webhook.version == version && plain(&webhook.sealed) == plain(ours) => {
                 Some(self.open_webhook(webhook).map(|config| Registered { config, is_new: webhook.sealed == *ours }))
             }
@@ -88,7 +88,7 @@ impl Runtime {
             return Ok(());
         }
         let asked_at = summary.version;
-        let outcome = |record: &Record| match record.webhooks().get(&id) {
+        let outcome = |record: &TaskRecord| match record.webhooks().get(&id) {
             Some(webhook) if webhook.snapshot_at <= asked_at => self.check_room(record, 0).err().map(Err),
             _ => Some(Ok(())),
         };
@@ -123,7 +123,7 @@ impl Runtime {
 
     pub(super) async fn delete_webhook(&self, call: &Call, unwanted: &PushConfigId) -> Result<(), Error> {
         let mut reader = self.own_reader(call, &unwanted.task_id).await?;
-        let gone = |record: &Record| (!record.webhooks().contains_key(&unwanted.id)).then_some(());
+        let gone = |record: &TaskRecord| (!record.webhooks().contains_key(&unwanted.id)).then_some(());
         self.command(&mut reader, Command::Webhook(unwanted.id.clone(), WebhookChange::Deleted), gone).await
     }
 }

@@ -15,7 +15,7 @@ use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 
 use super::job::{Job, Parts};
-use super::ledger::{Ledger, frame};
+use super::sample_task::{SampleTask, frame};
 use super::{Agent, Dialect};
 use crate::a2a::ErrorKind::{self, UnsupportedOperation};
 use crate::a2a::{
@@ -38,7 +38,7 @@ pub struct Received {
     pub request: Request,
 }
 
-type SharedLedger = Arc<Mutex<Ledger>>;
+type SharedTask = Arc<Mutex<SampleTask>>;
 
 /// A started agent's state.
 pub(super) struct Desk {
@@ -46,7 +46,7 @@ pub(super) struct Desk {
     /// The card, and when it last changed.
     pub card: Mutex<(Value, SystemTime)>,
     pub received: Mutex<VecDeque<Received>>,
-    pub tasks: Mutex<IndexMap<Text, SharedLedger>>,
+    pub tasks: Mutex<IndexMap<Text, SharedTask>>,
     pub released: watch::Sender<bool>,
 }
 
@@ -97,14 +97,14 @@ impl Backend for Desk {
 }
 
 impl Desk {
-    pub fn ledgers(&self) -> Vec<SharedLedger> {
+    pub fn sample_tasks(&self) -> Vec<SharedTask> {
         self.tasks.lock().values().cloned().collect()
     }
 
     pub fn snapshots(&self) -> Vec<Task> {
         let announced =
-            |ledger: &SharedLedger| Some(ledger.lock()).filter(|it| it.is_announced()).map(|it| it.snapshot());
-        self.ledgers().iter().filter_map(announced).collect()
+            |sample_task: &SharedTask| Some(sample_task.lock()).filter(|it| it.is_announced()).map(|it| it.snapshot());
+        self.sample_tasks().iter().filter_map(announced).collect()
     }
 
     fn remember(&self, call: Received) {
@@ -140,11 +140,11 @@ impl Desk {
             Request::Subscribe(params) => {
                 return self.with_open(&params.id, UnsupportedOperation, |it| Reply::Events(it.listen(true)));
             }
-            Request::GetTask(params) => Response::Task(self.ledger(&params.id)?.lock().snapshot()),
-            Request::CancelTask(params) => self.with_open(&params.id, ErrorKind::TaskNotCancelable, |ledger| {
-                ledger.publish(ledger.status_update(TaskState::Canceled, None));
-                ledger.abandon();
-                Response::Task(ledger.snapshot())
+            Request::GetTask(params) => Response::Task(self.sample_task(&params.id)?.lock().snapshot()),
+            Request::CancelTask(params) => self.with_open(&params.id, ErrorKind::TaskNotCancelable, |sample_task| {
+                sample_task.publish(sample_task.status_update(TaskState::Canceled, None));
+                sample_task.abandon();
+                Response::Task(sample_task.snapshot())
             })?,
             Request::ListTasks(params) => {
                 let mut tasks = self.snapshots();
@@ -176,39 +176,44 @@ impl Desk {
 
     fn send(&self, request: SendRequest, headers: HeaderMap, streaming: bool) -> Result<Reply, Error> {
         let blocking = !request.configuration.return_immediately;
-        let (ledger, events) = if request.message.task_id.is_empty() {
+        let (sample_task, events) = if request.message.task_id.is_empty() {
             self.begin(request, headers, streaming)
         } else {
             let id = request.message.task_id.clone();
-            let events = self.with_open(&id, UnsupportedOperation, |ledger| {
-                ledger.follow_up(request.message);
-                ledger.listen(streaming || !blocking)
+            let events = self.with_open(&id, UnsupportedOperation, |sample_task| {
+                sample_task.follow_up(request.message);
+                sample_task.listen(streaming || !blocking)
             })?;
-            (self.ledger(&id)?, events)
+            (self.sample_task(&id)?, events)
         };
-        Ok(if streaming { Reply::Events(events) } else { Reply::Waiting(result(ledger, events, blocking).boxed()) })
+        Ok(if streaming {
+            Reply::Events(events)
+        } else {
+            Reply::Waiting(result(sample_task, events, blocking).boxed())
+        })
     }
 
-    fn begin(&self, mut request: SendRequest, headers: HeaderMap, streaming: bool) -> (SharedLedger, Events) {
+    fn begin(&self, mut request: SendRequest, headers: HeaderMap, streaming: bool) -> (SharedTask, Events) {
         let message = &mut request.message;
         (message.task_id, message.context_id) = (or_fresh(""), or_fresh(&message.context_id));
         let (sender, inbox) = mpsc::unbounded_channel();
-        let ledger = Arc::new(Mutex::new(Ledger::new(message, sender)));
-        let events = ledger.lock().listen(streaming);
+        let sample_task = Arc::new(Mutex::new(SampleTask::new(message, sender)));
+        let events = sample_task.lock().listen(streaming);
         {
             let mut tasks = self.tasks.lock();
             if tasks.len().is_multiple_of(MEMORY) && tasks.len() > MEMORY {
                 let mut old = 0..tasks.len() - MEMORY;
-                tasks.retain(|_, ledger| old.next().is_none() || !ledger.lock().state().is_terminal());
+                tasks.retain(|_, sample_task| old.next().is_none() || !sample_task.lock().state().is_terminal());
             }
-            tasks.insert(message.task_id.clone(), ledger.clone());
+            tasks.insert(message.task_id.clone(), sample_task.clone());
         }
         let released = self.released.subscribe();
-        let job = Job(Arc::new(Parts { request, headers, ledger: ledger.clone(), inbox: inbox.into(), released }));
+        let job =
+            Job(Arc::new(Parts { request, headers, sample_task: sample_task.clone(), inbox: inbox.into(), released }));
         let script = (self.agent.script)(job.clone());
         let running = tokio::spawn(script.map(move |()| job.status(TaskState::Completed, "")));
-        ledger.lock().script = Some(running.abort_handle());
-        (ledger, events)
+        sample_task.lock().script = Some(running.abort_handle());
+        (sample_task, events)
     }
 
     fn extended_card(&self) -> Result<Response, Error> {
@@ -219,19 +224,19 @@ impl Desk {
         Ok(Response::Card(Json::of(&card)))
     }
 
-    fn ledger(&self, id: &str) -> Result<SharedLedger, Error> {
-        let ledger = self.tasks.lock().get(id).cloned();
-        ledger.filter(|ledger| ledger.lock().is_announced()).ok_or_else(Error::task_not_found)
+    fn sample_task(&self, id: &str) -> Result<SharedTask, Error> {
+        let sample_task = self.tasks.lock().get(id).cloned();
+        sample_task.filter(|sample_task| sample_task.lock().is_announced()).ok_or_else(Error::task_not_found)
     }
 
     /// Acts on a task that has not ended, and gives an error of the kind `ended` for one that has.
-    fn with_open<T>(&self, id: &str, ended: ErrorKind, act: impl FnOnce(&mut Ledger) -> T) -> Result<T, Error> {
-        let ledger = self.ledger(id)?;
-        let mut ledger = ledger.lock();
-        if ledger.state().is_terminal() {
-            return Err(Error::new(ended, format!("The task is already {}", ledger.state())));
+    fn with_open<T>(&self, id: &str, ended: ErrorKind, act: impl FnOnce(&mut SampleTask) -> T) -> Result<T, Error> {
+        let sample_task = self.sample_task(id)?;
+        let mut sample_task = sample_task.lock();
+        if sample_task.state().is_terminal() {
+            return Err(Error::new(ended, format!("The task is already {}", sample_task.state())));
         }
-        Ok(act(&mut ledger))
+        Ok(act(&mut sample_task))
     }
 
     fn with_push_configs<T>(
@@ -242,14 +247,14 @@ impl Desk {
         if !self.agent.push_configs {
             return Err(Error::new(ErrorKind::PushNotSupported, "This agent sends no push notifications"));
         }
-        Ok(act(&mut self.ledger(id)?.lock().push_configs))
+        Ok(act(&mut self.sample_task(id)?.lock().push_configs))
     }
 }
 
 type Events = BoxStream<'static, Result<Frame, Error>>;
 
 /// The result of a send: its first event, or if it blocks, the task once that settles.
-async fn result(ledger: SharedLedger, mut events: Events, blocking: bool) -> Result<Answer, Error> {
+async fn result(sample_task: SharedTask, mut events: Events, blocking: bool) -> Result<Answer, Error> {
     while let Some(Frame { event, .. }) = events.try_next().await? {
         if !blocking || matches!(event, Event::Message(_)) {
             return Ok(Response::Event(event).into());
@@ -258,7 +263,7 @@ async fn result(ledger: SharedLedger, mut events: Events, blocking: bool) -> Res
             break;
         }
     }
-    Ok(Response::Event(Event::Task(ledger.lock().snapshot())).into())
+    Ok(Response::Event(Event::Task(sample_task.lock().snapshot())).into())
 }
 
 /// An interceptor's answer. To a streaming call, an event is a stream of one.

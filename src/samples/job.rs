@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 
-use super::ledger::Ledger;
+use super::sample_task::SampleTask;
 use crate::a2a::{Artifact, ArtifactUpdate, Error, Event, Message, Part, Role, SendRequest, Task, TaskState, Text};
 
 /// One task, as its script sees it. Once the task has ended, updates are ignored.
@@ -17,7 +17,7 @@ pub struct Job(pub(super) Arc<Parts>);
 pub(super) struct Parts {
     pub request: SendRequest,
     pub headers: HeaderMap,
-    pub ledger: Arc<Mutex<Ledger>>,
+    pub sample_task: Arc<Mutex<SampleTask>>,
     pub inbox: tokio::sync::Mutex<mpsc::UnboundedReceiver<Message>>,
     pub released: watch::Receiver<bool>,
 }
@@ -50,7 +50,7 @@ impl Job {
 
     /// The task as it stands.
     pub fn task(&self) -> Task {
-        self.0.ledger.lock().snapshot()
+        self.0.sample_task.lock().snapshot()
     }
 
     /// Moves to `state`, saying `text` unless it is empty.
@@ -121,42 +121,42 @@ impl Job {
 
     /// As a script's first step, answers with a bare Message, and there is no task.
     pub fn reply(&self, parts: Vec<Part>) {
-        self.0.ledger.lock().conclude(Ok(Message { task_id: Text::default(), ..self.say(parts) }));
+        self.0.sample_task.lock().conclude(Ok(Message { task_id: Text::default(), ..self.say(parts) }));
     }
 
     /// As a script's first step, refuses the send, and there is no task. Later, it ends the open
     /// streams with this error, and the task lives on.
     pub fn error(&self, error: Error) {
-        self.0.ledger.lock().conclude(Err(error));
+        self.0.sample_task.lock().conclude(Err(error));
     }
 
     /// Ends the task's open streams with no last event. The task lives on.
     pub fn break_streams(&self) {
-        self.0.ledger.lock().break_streams();
+        self.0.sample_task.lock().break_streams();
     }
 
     /// Records and sends any event.
     pub fn emit(&self, event: Event) {
-        self.0.ledger.lock().publish(event);
+        self.0.sample_task.lock().publish(event);
     }
 
     /// Sends an event that GetTask will not reflect. Streams stay open after it, whatever it says.
     pub fn emit_unrecorded(&self, event: Event) {
-        let mut ledger = self.0.ledger.lock();
-        ledger.announce();
-        ledger.send(event, false);
+        let mut sample_task = self.0.sample_task.lock();
+        sample_task.announce();
+        sample_task.send(event, false);
     }
 
     /// Changes what GetTask shows, even after the end, and tells no stream.
     pub fn record_silently(&self, event: &Event) {
-        let mut ledger = self.0.ledger.lock();
-        ledger.announce();
-        ledger.record(event);
+        let mut sample_task = self.0.sample_task.lock();
+        sample_task.announce();
+        sample_task.record(event);
     }
 
     /// A status update of this task, with a message unless `parts` is empty.
     pub fn status_event(&self, state: TaskState, parts: Vec<Part>) -> Event {
-        self.0.ledger.lock().status_update(state, (!parts.is_empty()).then(|| self.say(parts)))
+        self.0.sample_task.lock().status_update(state, (!parts.is_empty()).then(|| self.say(parts)))
     }
 
     /// An artifact update of this task. The id is the artifact's name too.

@@ -21,9 +21,9 @@ mod agent;
 mod backend;
 mod card;
 mod job;
-mod ledger;
 pub mod partners;
 mod running;
+mod sample_task;
 
 pub use agent::Agent;
 pub use backend::Received;

@@ -105,7 +105,7 @@ impl Running {
 
     /// How many streams are open to it.
     pub fn open_streams(&self) -> usize {
-        self.desk.ledgers().iter().map(|ledger| ledger.lock().open_streams()).sum()
+        self.desk.sample_tasks().iter().map(|sample_task| sample_task.lock().open_streams()).sum()
     }
 
     /// Lets every script go on that waits in [`Job::hold`](super::Job::hold), now or later.
@@ -120,13 +120,13 @@ impl Running {
 
     /// Ends every open stream with no last event. The tasks live on.
     pub fn break_streams(&self) {
-        self.desk.ledgers().iter().for_each(|ledger| ledger.lock().break_streams());
+        self.desk.sample_tasks().iter().for_each(|sample_task| sample_task.lock().break_streams());
     }
 
     /// Loses every task, as an agent with no store does when it restarts.
     pub fn forget(&self) {
         let tasks = std::mem::take(&mut *self.desk.tasks.lock());
-        tasks.values().for_each(|ledger| ledger.lock().abandon());
+        tasks.values().for_each(|sample_task| sample_task.lock().abandon());
     }
 
     /// Cuts every connection and refuses new ones. Its tasks work on.

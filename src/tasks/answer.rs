@@ -1,6 +1,6 @@
 //! The one definition of a task's answer. Flows, contracts, probes, commands and the console all use it.
 
-use super::Record;
+use super::TaskRecord;
 use crate::a2a::{Artifact, Message, Part, Role, Task};
 
 /// The text of the part that a view leaves in place of text.
@@ -167,7 +167,7 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())
 }
 
-impl Record {
+impl TaskRecord {
     /// The task's answer, if the agent gave one.
     pub fn answer(&self) -> Option<TaskAnswer<'_>> {
         // What came as a progress note is the answer only if the agent made no artifact, not even a file.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cancel, Change, Delivery, Entry, IdempotencyKey, Reason, Record, TaskHeader, Turn, TurnRecord, WebhookChange,
+    Cancel, Change, Delivery, Entry, IdempotencyKey, Reason, TaskHeader, TaskRecord, Turn, TurnRecord, WebhookChange,
 };
 use crate::a2a::{Json, MAX_ITEMS, Message, Part, Role, StatusUpdate, TaskState, TaskStatus, Text};
 use crate::units::Timestamp;
@@ -76,14 +76,14 @@ impl From<Command> for PostedCommand {
 /// A record, with the entries that are decided but not yet stored.
 #[derive(Debug)]
 pub struct Draft {
-    record: Record,
+    record: TaskRecord,
     pending: Vec<Arc<Entry>>,
 }
 
 impl Draft {
     /// A new task, with its first message queued.
     pub fn create(header: TaskHeader, turn: Turn, now: Timestamp) -> Self {
-        let record = Record::new(header.clone(), now);
+        let record = TaskRecord::new(header.clone(), now);
         let mut draft =
             Self { record, pending: vec![Arc::new(Entry { seq: 1, at: now, change: Change::Created(header) })] };
         draft.write(Change::Turn(turn), now);
@@ -91,12 +91,12 @@ impl Draft {
     }
 
     /// Carries on from what is stored.
-    pub fn resume(record: Record) -> Self {
+    pub fn resume(record: TaskRecord) -> Self {
         Self { record, pending: Vec::new() }
     }
 
     /// The task, with the pending entries applied.
-    pub fn record(&self) -> &Record {
+    pub fn record(&self) -> &TaskRecord {
         &self.record
     }
 
@@ -214,7 +214,7 @@ impl Draft {
     }
 }
 
-impl Record {
+impl TaskRecord {
     /// The number of the turn that a message with this idempotency key would repeat. A refused one may be
     /// sent again.
     pub fn turn_with(&self, idempotency_key: IdempotencyKey, now: Timestamp) -> Option<usize> {

@@ -1,6 +1,6 @@
 //! The lifecycle of a task: state and event in, entries and effects out. No I/O, and no clock.
 //!
-//! A task is an append-only log of [`Entry`] values, and a [`Record`] is what they add up to.
+//! A task is an append-only log of [`Entry`] values, and a [`TaskRecord`] is what they add up to.
 //! A [`Draft`] decides what may be appended, and a [`Relay`] what to ask of a remote agent.
 
 mod answer;
@@ -29,7 +29,7 @@ pub use habits::{Habits, Observation};
 pub use ids::{Digest, IdempotencyKey, TaskId, is_usable_id};
 pub use output_filter::OutputFilter;
 pub use reason::Reason;
-pub use record::{Cancel, Record, Webhook};
+pub use record::{Cancel, TaskRecord, Webhook};
 pub use relay::{Action, Clearance, Experience, Mode, Policy, Relay};
 pub use summary::Summary;
 pub use trace::Trace;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{Change, Digest, Entry, Record, Turn};
+use super::{Change, Digest, Entry, TaskRecord, Turn};
 use crate::a2a::{Error, Message, Text};
 use crate::units::Timestamp;
 
@@ -77,7 +77,7 @@ pub enum Delivery {
     Refused,
 }
 
-impl Record {
+impl TaskRecord {
     /// The id under which the agent sees a turn's message: the same on every attempt, and different
     /// for every principal and branch. A UUID stays a UUID, and any other id keeps its beginning.
     pub fn upstream_message_id(&self, turn: &Turn) -> Text {

@@ -14,7 +14,7 @@ use prometheus_client::registry::{Metric, Registry};
 
 use super::Snapshot;
 use crate::a2a::{TaskState, Text};
-use crate::tasks::{Change, Entry, Reason, Record, Summary, WebhookChange};
+use crate::tasks::{Change, Entry, Reason, Summary, TaskRecord, WebhookChange};
 use crate::units::Timestamp;
 
 pub(super) const PREFIX: &str = "a2a_gateway";
@@ -118,7 +118,7 @@ impl Metrics {
         self.commit.observe(took.as_secs_f64());
     }
 
-    pub fn entry(&self, record: &Record, entry: &Entry) {
+    pub fn entry(&self, record: &TaskRecord, entry: &Entry) {
         let task = record.summary();
         let [delivered, failed, given_up] = WEBHOOK_OUTCOMES;
         let webhook = |outcome| self.webhook_attempts.get_or_create(&[word("outcome", outcome)]).inc();

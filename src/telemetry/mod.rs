@@ -16,7 +16,7 @@ pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 pub use self::metrics::{Counted, queued, render, webhook_pending};
 pub use self::snapshot::{AgentStatus, Snapshot};
 use crate::config;
-use crate::tasks::{Change, Entry, Record};
+use crate::tasks::{Change, Entry, TaskRecord};
 
 /// Sends the last spans when dropped.
 pub struct Guard(());
@@ -38,7 +38,7 @@ pub fn init(settings: &config::Telemetry) -> anyhow::Result<Guard> {
 }
 
 /// Reports a commit that `took` this long, of a task whose commits have taken `waited` in all.
-pub fn committed(record: &Record, entries: &[Arc<Entry>], took: Duration, waited: Duration) {
+pub fn committed(record: &TaskRecord, entries: &[Arc<Entry>], took: Duration, waited: Duration) {
     let metrics = &*metrics::METRICS;
     metrics.commit(took);
     for entry in entries {

@@ -19,7 +19,7 @@ use opentelemetry_sdk::trace::{BatchSpanProcessor, SpanData, SpanProcessor};
 use url::Url;
 
 use crate::a2a::TaskState;
-use crate::tasks::{Reason, Record};
+use crate::tasks::{Reason, TaskRecord};
 use crate::units::Timestamp;
 
 const NAME: &str = env!("CARGO_PKG_NAME");
@@ -53,13 +53,13 @@ pub(super) fn stop() {
     }
 }
 
-pub(super) fn ended(record: &Record) {
+pub(super) fn ended(record: &TaskRecord) {
     if let Some(processor) = PROCESSOR.get().filter(|_| record.header().trace.sampled) {
         processor.on_end(span(record));
     }
 }
 
-fn span(record: &Record) -> SpanData {
+fn span(record: &TaskRecord) -> SpanData {
     let (task, trace) = (record.summary(), record.header().trace);
     let reason = task.reason.map(Reason::code);
     let attributes = [

@@ -2,37 +2,37 @@
 //! due. No I/O, and no clock.
 //!
 //! A card and its contracts give a [`Profile`]. A [`Watch`] over a task, or a probe, gives
-//! [`Finding`]s about the profile's claims, and a [`Ledger`] adds those up to verdicts.
+//! [`Finding`]s about the profile's claims, and a [`TrustRecord`] adds those up to verdicts.
 
 mod backoff;
 mod breaches;
 mod claim;
+mod claim_record;
 mod contract;
 mod cusum;
 mod departures;
 mod dialect;
 mod evidence;
-mod ledger;
 mod modes;
 mod probe;
 mod profile;
 mod readback;
-mod record;
 mod schedule;
 #[cfg(test)]
 mod tests;
+mod trust_record;
 mod watch;
 
 pub use claim::Claim;
+pub use claim_record::{Counts, Report, Verdict};
 pub use contract::Contract;
 pub use cusum::Tolerance;
 pub use departures::{DepartureCounts, DepartureReport};
 pub use dialect::Dialect;
 pub use evidence::{Evidence, Finding, Origin, Outcome};
-pub use ledger::{Backlog, Ledger, Merit, Votes};
 pub use probe::{Probe, Question};
 pub use profile::Profile;
 pub use readback::Readback;
-pub use record::{Counts, Report, Verdict};
 pub use schedule::{Due, Round};
+pub use trust_record::{Backlog, RankKey, TrustRecord, Votes};
 pub use watch::Watch;

@@ -8,8 +8,8 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::claim_record::Terms;
 use super::modes::Modes;
-use super::record::Terms;
 use super::{Claim, Contract, Tolerance};
 use crate::a2a::card::Skill;
 use crate::a2a::{AgentCard, Interface, Message, Text};
@@ -25,15 +25,15 @@ pub struct Profile {
     pub(super) address: Text,
     pub(super) tolerance: Tolerance,
     /// For a message that names no skill of the card.
-    general: Arc<Duty>,
-    skills: HashMap<Text, Arc<Duty>>,
+    general: Arc<SkillRules>,
+    skills: HashMap<Text, Arc<SkillRules>>,
     /// The skills of the card whose contracts have probes.
     probed: Vec<(Text, Arc<Contract>)>,
 }
 
 /// What one task is held to.
 #[derive(Debug, Default)]
-pub(super) struct Duty {
+pub(super) struct SkillRules {
     pub skill: Option<Claim>,
     pub contract: Option<Arc<Contract>>,
     pub input: Modes,
@@ -50,29 +50,29 @@ impl Profile {
     ) -> Self {
         let (input, output) = (Modes::new(&card.default_input_modes), Modes::new(&card.default_output_modes));
         let skills = card.skills.iter().map(|skill| {
-            let duty = Duty {
+            let rules = SkillRules {
                 skill: Some(Claim::Skill(skill.id.clone())),
                 contract: contracts.get(&skill.id).cloned(),
                 input: if skill.input_modes.is_empty() { input.clone() } else { Modes::new(&skill.input_modes) },
                 output: output.and(&skill.output_modes),
             };
-            (skill.id.clone(), Arc::new(duty))
+            (skill.id.clone(), Arc::new(rules))
         });
         let mut skills: HashMap<_, _> = skills.collect();
         let general = match skills.values().next() {
             Some(only) if skills.len() == 1 => only.clone(),
             // Nobody knows which skill is at work, so the output of any will do.
-            _ if card.default_output_modes.is_empty() => Arc::new(Duty { input, ..Duty::default() }),
+            _ if card.default_output_modes.is_empty() => Arc::new(SkillRules { input, ..SkillRules::default() }),
             _ => {
                 let output = output.and(card.skills.iter().flat_map(|skill| &skill.output_modes));
-                Arc::new(Duty { input, output, ..Duty::default() })
+                Arc::new(SkillRules { input, output, ..SkillRules::default() })
             }
         };
         // A contract still binds a caller's named skill after the agent has dropped it from its card.
         for (id, contract) in contracts {
             let (input, output) = (general.input.clone(), general.output.clone());
-            let duty = Duty { skill: None, contract: Some(contract.clone()), input, output };
-            skills.entry(id.clone()).or_insert_with(|| Arc::new(duty));
+            let rules = SkillRules { skill: None, contract: Some(contract.clone()), input, output };
+            skills.entry(id.clone()).or_insert_with(|| Arc::new(rules));
         }
 
         let probed = contracts.iter().filter(|(id, contract)| !contract.probes.is_empty() && card.skill(id).is_some());
@@ -104,14 +104,14 @@ impl Profile {
     }
 
     /// A task counts against the skill that its message names, or against the agent's only one.
-    pub(super) fn duty(&self, message: &Message) -> &Arc<Duty> {
+    pub(super) fn rules(&self, message: &Message) -> &Arc<SkillRules> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Named {
             skill_id: Text,
         }
 
-        let has_choice = || self.skills.values().any(|duty| !Arc::ptr_eq(duty, &self.general));
+        let has_choice = || self.skills.values().any(|rules| !Arc::ptr_eq(rules, &self.general));
         let metadata = message.metadata.as_ref().filter(|_| has_choice());
         let named = metadata.and_then(|metadata| metadata.parse::<Named>().ok());
         named.and_then(|named| self.skills.get(&named.skill_id)).unwrap_or(&self.general)

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::backoff::Backoff;
-use super::record::{FAILURES_TO_CONTRADICT, Record};
-use super::{Claim, Evidence, Ledger, Origin, Outcome, Profile, Tolerance, Verdict};
+use super::claim_record::{ClaimRecord, FAILURES_TO_CONTRADICT};
+use super::{Claim, Evidence, Origin, Outcome, Profile, Tolerance, TrustRecord, Verdict};
 use crate::a2a::Text;
 use crate::units::Timestamp;
 
@@ -80,7 +80,7 @@ impl Due {
     }
 }
 
-impl Ledger {
+impl TrustRecord {
     /// What is due for an agent that is probed at intervals of `every`, if at all.
     pub fn due(&self, profile: &Profile, every: Option<Duration>, now: Timestamp) -> Option<Due> {
         let last = &self.last_round;
@@ -154,7 +154,7 @@ impl Ledger {
 #[derive(Debug)]
 pub struct Round {
     claim: Claim,
-    record: Record,
+    record: ClaimRecord,
     probes: usize,
     /// It pauses after a failure, and leaves a contradicted skill at its first.
     spaced: bool,

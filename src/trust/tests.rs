@@ -1,4 +1,4 @@
-//! The parts together: a card's profile, a watched task, the ledger and the schedule.
+//! The parts together: a card's profile, a watched task, the trust record and the schedule.
 
 mod recovery;
 
@@ -33,10 +33,10 @@ fn profile_of(card: &AgentCard) -> Profile {
     Profile::new("here", card, &IndexMap::from([("a".into(), Arc::new(contract))]), Tolerance::default())
 }
 
-fn ledger_of(profile: &Profile) -> Ledger {
-    let mut ledger = Ledger::default();
-    ledger.align(profile);
-    ledger
+fn trust_record_of(profile: &Profile) -> TrustRecord {
+    let mut trust_record = TrustRecord::default();
+    trust_record.align(profile);
+    trust_record
 }
 
 fn skill(id: &str) -> Claim {
@@ -210,15 +210,15 @@ fn outages_are_inconclusive_and_slow_answers_fail() {
 #[test]
 fn a_change_resets_only_the_claim_that_changed() {
     let mut card = card(&["a", "b"]);
-    let mut ledger = ledger_of(&profile_of(&card));
+    let mut trust_record = trust_record_of(&profile_of(&card));
     for claim in [skill("a"), skill("b"), Claim::Streaming] {
-        ledger.add(&profile_of(&card), &(claim, trial(Outcome::Pass)));
+        trust_record.add(&profile_of(&card), &(claim, trial(Outcome::Pass)));
     }
-    ledger = Json::of(&ledger).parse().unwrap();
+    trust_record = Json::of(&trust_record).parse().unwrap();
     card.skills[1].description = "Something else.".into();
-    ledger.align(&Profile::default());
-    ledger.align(&profile_of(&card));
-    let verdicts = [skill("a"), skill("b"), Claim::Streaming].map(|claim| ledger.verdict(&claim));
+    trust_record.align(&Profile::default());
+    trust_record.align(&profile_of(&card));
+    let verdicts = [skill("a"), skill("b"), Claim::Streaming].map(|claim| trust_record.verdict(&claim));
     assert_eq!(verdicts, [Verdict::Verified, Verdict::Untested, Verdict::Verified]);
 }
 
@@ -226,7 +226,7 @@ fn a_change_resets_only_the_claim_that_changed() {
 fn a_backlog_adds_up_to_the_same_as_its_findings() {
     let profile = profile_of(&card(&["a"]));
     let mut rng = fastrand::Rng::with_seed(1);
-    let (mut direct, mut merged) = (ledger_of(&profile), ledger_of(&profile));
+    let (mut direct, mut merged) = (trust_record_of(&profile), trust_record_of(&profile));
     for _ in 0..50 {
         let mut backlog = Backlog::default();
         for _ in 0..100 {
@@ -245,58 +245,60 @@ fn a_backlog_adds_up_to_the_same_as_its_findings() {
 #[test]
 fn verified_beats_reliable_and_reliable_beats_fast() {
     let profile = profile_of(&card(&["a"]));
-    let merit = |verified: bool, failures: usize, millis: u64| {
-        let mut ledger = ledger_of(&profile);
+    let rank_key = |verified: bool, failures: usize, millis: u64| {
+        let mut trust_record = trust_record_of(&profile);
         let pass = if verified { trial(Outcome::Pass) } else { evidence(Outcome::Pass, LIVE) };
-        ledger.add(&profile, &(skill("a"), Evidence { millis: Some(millis), ..pass }));
-        (0..failures).for_each(|_| _ = ledger.add(&profile, &(skill("a"), evidence(Outcome::Inconclusive, LIVE))));
-        ledger.merit(&skill("a"), Timestamp(0)).unwrap()
+        trust_record.add(&profile, &(skill("a"), Evidence { millis: Some(millis), ..pass }));
+        (0..failures)
+            .for_each(|_| _ = trust_record.add(&profile, &(skill("a"), evidence(Outcome::Inconclusive, LIVE))));
+        trust_record.rank_key(&skill("a"), Timestamp(0)).unwrap()
     };
-    assert!([merit(true, 1, 10), merit(true, 0, 900), merit(true, 8, 5), merit(false, 0, 1)].is_sorted());
+    assert!([rank_key(true, 1, 10), rank_key(true, 0, 900), rank_key(true, 8, 5), rank_key(false, 0, 1)].is_sorted());
 }
 
 #[test]
 fn probes_are_due_at_first_on_schedule_on_a_change_and_after_a_miss() {
     let profile = profile_of(&card(&["a"]));
-    let mut ledger = ledger_of(&profile);
-    let due = |ledger: &Ledger, seconds: i64| ledger.due(&profile, DAY, Timestamp(seconds * 1000)).is_some();
-    assert!(due(&ledger, 0));
-    assert_eq!(ledger.due(&profile, None, Timestamp(0)), None);
+    let mut trust_record = trust_record_of(&profile);
+    let due =
+        |trust_record: &TrustRecord, seconds: i64| trust_record.due(&profile, DAY, Timestamp(seconds * 1000)).is_some();
+    assert!(due(&trust_record, 0));
+    assert_eq!(trust_record.due(&profile, None, Timestamp(0)), None);
 
-    ledger.begin(&profile, &Due::Everything, Timestamp(0));
-    assert_eq!([899, 900].map(|at| due(&ledger, at)), [false, true]);
-    (0..3).for_each(|_| ledger.end(&Due::Everything, false, Timestamp(0)));
-    assert_eq!([7, 8].map(|at| due(&ledger, at)), [false, true]);
-    ledger.end(&Due::Everything, true, Timestamp(0));
-    assert_eq!([86_399, 86_400].map(|at| due(&ledger, at)), [false, true]);
-    assert_eq!(ledger.due(&profile_of(&card(&["a", "b"])), DAY, Timestamp(0)), Some(Due::Everything));
+    trust_record.begin(&profile, &Due::Everything, Timestamp(0));
+    assert_eq!([899, 900].map(|at| due(&trust_record, at)), [false, true]);
+    (0..3).for_each(|_| trust_record.end(&Due::Everything, false, Timestamp(0)));
+    assert_eq!([7, 8].map(|at| due(&trust_record, at)), [false, true]);
+    trust_record.end(&Due::Everything, true, Timestamp(0));
+    assert_eq!([86_399, 86_400].map(|at| due(&trust_record, at)), [false, true]);
+    assert_eq!(trust_record.due(&profile_of(&card(&["a", "b"])), DAY, Timestamp(0)), Some(Due::Everything));
 
-    ledger.quarantined = true;
-    assert!(!due(&ledger, 86_400));
+    trust_record.quarantined = true;
+    assert!(!due(&trust_record, 86_400));
 }
 
 #[test]
 fn alarms_call_for_probes_but_not_in_quick_succession() {
     let profile = profile_of(&card(&["a"]));
-    let mut ledger = ledger_of(&profile);
-    let alarm = |ledger: &mut Ledger| {
-        (0..10).for_each(|_| _ = ledger.add(&profile, &(skill("a"), evidence(Outcome::Fail, LIVE))))
+    let mut trust_record = trust_record_of(&profile);
+    let alarm = |trust_record: &mut TrustRecord| {
+        (0..10).for_each(|_| _ = trust_record.add(&profile, &(skill("a"), evidence(Outcome::Fail, LIVE))))
     };
     let owed = Due::Skills(vec!["a".into()]);
-    alarm(&mut ledger);
-    assert_eq!(ledger.due(&profile, None, Timestamp(60_000)), Some(owed.clone()));
-    ledger.begin(&profile, &owed, Timestamp(60_000));
-    assert_eq!(ledger.due(&profile, None, Timestamp(90_000)), None);
-    alarm(&mut ledger);
-    assert_eq!([69_999, 70_000].map(|at| ledger.due(&profile, None, Timestamp(at))), [None, Some(owed)]);
+    alarm(&mut trust_record);
+    assert_eq!(trust_record.due(&profile, None, Timestamp(60_000)), Some(owed.clone()));
+    trust_record.begin(&profile, &owed, Timestamp(60_000));
+    assert_eq!(trust_record.due(&profile, None, Timestamp(90_000)), None);
+    alarm(&mut trust_record);
+    assert_eq!([69_999, 70_000].map(|at| trust_record.due(&profile, None, Timestamp(at))), [None, Some(owed)]);
 }
 
 #[test]
 fn a_round_asks_until_it_can_decide() {
     let profile = profile_of(&card(&["a"]));
-    let mut ledger = ledger_of(&profile);
+    let mut trust_record = trust_record_of(&profile);
     let mut run = |probes: usize, answers: &str| {
-        let (mut round, mut asked) = (ledger.round(&Due::Everything, &"a".into(), probes), String::new());
+        let (mut round, mut asked) = (trust_record.round(&Due::Everything, &"a".into(), probes), String::new());
         let mut answers = answers.chars().cycle();
         while let Some(index) = round.next_probe() {
             let answer = trial(match answers.next() {
@@ -305,10 +307,10 @@ fn a_round_asks_until_it_can_decide() {
                 _ => Outcome::Inconclusive,
             });
             round.answered(&answer);
-            ledger.add(&profile, &(skill("a"), answer));
+            trust_record.add(&profile, &(skill("a"), answer));
             asked += &index.to_string();
         }
-        (asked, ledger.verdict(&skill("a")))
+        (asked, trust_record.verdict(&skill("a")))
     };
     assert_eq!(run(2, "I"), ("01".into(), Verdict::Untested));
     assert_eq!(run(2, "FFPP"), ("0001".into(), Verdict::Verified));

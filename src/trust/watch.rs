@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use super::modes::{self, Fit};
-use super::profile::Duty;
+use super::profile::SkillRules;
 use super::readback::Streamed;
 use super::{Claim, Contract, Evidence, Finding, Origin, Outcome, Profile, Readback};
 use crate::a2a::{Artifact, ErrorKind, Event, Failure, Part, SendRequest, TaskState, Text};
@@ -42,7 +42,7 @@ fn pass(rule: usize, origin: Origin, now: Timestamp) -> Finding {
 /// The observer of one task. It allocates nothing while the agent behaves.
 #[derive(Debug)]
 pub struct Watch {
-    duty: Arc<Duty>,
+    rules: Arc<SkillRules>,
     origin: Origin,
     marks: [Mark; RULES.len()],
     /// Broken rules that [`faults`](Self::faults) has not handed out: which, expected, seen.
@@ -74,15 +74,15 @@ pub struct Watch {
 impl Watch {
     /// Starts watching the task that `request` opens. With `read_back`, it remembers enough for a [`Readback`].
     pub fn new(profile: &Profile, origin: Origin, request: &SendRequest, read_back: bool) -> Self {
-        let duty = profile.duty(&request.message).clone();
+        let rules = profile.rules(&request.message).clone();
         let parts = &request.message.parts;
         // The same error also answers a caller that accepts none of the agent's output modes.
-        let promised = parts.iter().all(|part| duty.input.promises(part))
-            && duty.output.serves(&request.configuration.accepted_output_modes);
+        let promised = parts.iter().all(|part| rules.input.promises(part))
+            && rules.output.serves(&request.configuration.accepted_output_modes);
         Self {
-            input: parts.iter().map(|part| duty.input.fit(part)).max().unwrap_or(Fit::Unknown),
+            input: parts.iter().map(|part| rules.input.fit(part)).max().unwrap_or(Fit::Unknown),
             promised: parts.first().filter(|_| promised).map(modes::label),
-            duty,
+            rules,
             origin,
             marks: Default::default(),
             faults: Vec::new(),
@@ -102,7 +102,7 @@ impl Watch {
 
     /// The contract of the skill that the task counts against.
     pub fn contract(&self) -> Option<&Arc<Contract>> {
-        self.duty.contract.as_ref()
+        self.rules.contract.as_ref()
     }
 
     /// A message is leaving: the first, another try of it, or a follow-up.
@@ -213,7 +213,7 @@ impl Watch {
 
     /// What a caller's task, which ended this way, shows about its skill.
     pub fn skill(&self, state: TaskState, reason: Option<Reason>, now: Timestamp) -> Option<Finding> {
-        let claim = self.duty.skill.clone()?;
+        let claim = self.rules.skill.clone()?;
         let (outcome, seen) = match (state, reason) {
             (TaskState::Completed, _) => match self.too_slow(now) {
                 Some(seen) => (Outcome::Fail, seen),
@@ -298,14 +298,14 @@ impl Watch {
     fn judge_output(&mut self, parts: &[Part]) {
         // Some agents close a run of chunks with an empty one.
         for part in parts.iter().filter(|part| part.as_text() != Some("")) {
-            match self.duty.output.fit(part) {
+            match self.rules.output.fit(part) {
                 Fit::Declared => self.keep(OUTPUT),
                 Fit::Unknown => {}
                 // An agent may hand back what it was given, and the caller chose that.
                 Fit::Undeclared if self.input == Fit::Undeclared => {}
                 Fit::Undeclared => {
-                    let duty = self.duty.clone();
-                    self.fault(OUTPUT, || (duty.output.summary(), modes::label(part)));
+                    let rules = self.rules.clone();
+                    self.fault(OUTPUT, || (rules.output.summary(), modes::label(part)));
                 }
             }
         }

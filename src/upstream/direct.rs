@@ -6,7 +6,7 @@ use super::{Calls, Client, Context, Events, Heard};
 use crate::a2a::{Event, Failure, Message, SendRequest, Task, Text};
 use crate::tasks::{
     Action, CallKind, Change, Clearance, Command, Draft, Experience, IdempotencyKey, Kind, Mode, Owner, Policy, Reason,
-    Record, Relay, Remote, TaskHeader, TaskId, Trace, Turn,
+    Relay, Remote, TaskHeader, TaskId, TaskRecord, Trace, Turn,
 };
 use crate::units::Timestamp;
 
@@ -82,7 +82,7 @@ impl DirectTask {
     }
 
     /// What has been read so far.
-    pub fn record(&self) -> &Record {
+    pub fn record(&self) -> &TaskRecord {
         self.draft.record()
     }
 

@@ -9,7 +9,7 @@ use super::trial::{self, Trial};
 use super::{Webhook, profile};
 use crate::a2a::{AgentCard, ErrorKind, Failure, Part, PushConfig, SendRequest, Text};
 use crate::config;
-use crate::trust::{Claim, Due, Evidence, Finding, Ledger, Origin, Outcome, Report};
+use crate::trust::{Claim, Due, Evidence, Finding, Origin, Outcome, Report, TrustRecord};
 use crate::units::{Span, Timestamp};
 use crate::upstream::Client;
 
@@ -34,15 +34,16 @@ pub async fn inspect(
 ) -> Vec<Report> {
     let profile = Arc::new(profile(&card, settings));
     let subject = Subject { patience: settings.deadline, ..Subject::new(client, card, profile.clone(), settings) };
-    let mut ledger = Ledger::default();
-    ledger.align(&profile);
-    let record =
-        |ledger: &mut Ledger, findings: Vec<Finding>| findings.iter().for_each(|it| _ = ledger.add(&profile, it));
+    let mut trust_record = TrustRecord::default();
+    trust_record.align(&profile);
+    let record = |trust_record: &mut TrustRecord, findings: Vec<Finding>| {
+        findings.iter().for_each(|it| _ = trust_record.add(&profile, it))
+    };
 
     let (findings, contact) = subject.probe_harmlessly(true).await;
-    record(&mut ledger, findings);
+    record(&mut trust_record, findings);
     if contact == Contact::None {
-        return ledger.reports();
+        return trust_record.reports();
     }
     let asked = exercise.text.map(|text| trial::request(vec![Part::text(text)]));
     let probed = || {
@@ -50,14 +51,15 @@ pub async fn inspect(
         Some(subject.request_for(id, &contract.probes.first()?.ask(&mut fastrand::Rng::new()).ok()?))
     };
     if let Some(request) = asked.or_else(probed) {
-        let findings = subject.exercise(&request, ledger.may_stream(Timestamp::now()), exercise.webhook.as_ref()).await;
-        record(&mut ledger, findings);
+        let findings =
+            subject.exercise(&request, trust_record.may_stream(Timestamp::now()), exercise.webhook.as_ref()).await;
+        record(&mut trust_record, findings);
     }
     for (id, contract) in profile.probed_skills() {
-        let findings = subject.probe_skill(&Due::Everything, id, contract, &ledger, tokio::time::sleep).await;
-        record(&mut ledger, findings);
+        let findings = subject.probe_skill(&Due::Everything, id, contract, &trust_record, tokio::time::sleep).await;
+        record(&mut trust_record, findings);
     }
-    ledger.reports()
+    trust_record.reports()
 }
 
 impl Subject {

@@ -2,13 +2,13 @@
 //!
 //! The rules are in [`crate::trust`]. This module makes the calls, and keeps the time.
 
-mod account;
 mod harmless;
 mod inspect;
 mod observer;
 mod skills;
 mod state;
 mod subject;
+mod tracked_agent;
 mod trial;
 mod upkeep;
 mod webhook;
@@ -27,8 +27,8 @@ pub use inspect::{Exercise, inspect};
 pub use observer::Observer;
 pub use webhook::Webhook;
 
-use self::account::{Account, LEDGERS};
 use self::state::State;
+use self::tracked_agent::{TRUST_RECORDS, TrackedAgent};
 use crate::a2a::{AgentCard, Error, ErrorKind, SendRequest, Text};
 use crate::config;
 use crate::directory::{Directory, Listing};
@@ -75,7 +75,7 @@ struct Shared {
     directory: Directory,
     store: Store,
     /// Also of agents that are no longer configured: a quarantine must hold if one comes back.
-    accounts: RwLock<HashMap<Text, Arc<Account>>>,
+    tracked_agents: RwLock<HashMap<Text, Arc<TrackedAgent>>>,
     urgent: Arc<Notify>,
     rounds: Semaphore,
     jobs: TaskTracker,
@@ -85,11 +85,11 @@ struct Shared {
 impl Verifier {
     /// Reads the stored verdicts, and starts following the directory and probing its agents.
     pub async fn start(directory: Directory, store: Store) -> store::Result<Self> {
-        let hints = store.hints(account::LEDGERS);
+        let hints = store.hints(tracked_agent::TRUST_RECORDS);
         let verifier = Self(Arc::new(Shared {
             directory,
             store,
-            accounts: RwLock::default(),
+            tracked_agents: RwLock::default(),
             urgent: Arc::default(),
             rounds: Semaphore::new(PARALLEL_ROUNDS),
             jobs: TaskTracker::new(),
@@ -117,32 +117,32 @@ impl Verifier {
 
     /// Whether the agent claims to stream, and has not refused a streaming send of late.
     pub fn may_stream(&self, agent: &str) -> bool {
-        self.read(agent, |state| state.ledger.may_stream(Timestamp::now()))
+        self.read(agent, |state| state.trust_record.may_stream(Timestamp::now()))
     }
 
     /// Whether an operator has barred the agent from new tasks.
     pub fn quarantined(&self, agent: &str) -> bool {
-        self.0.accounts.read().get(agent).is_some_and(|account| account.is_quarantined())
+        self.0.tracked_agents.read().get(agent).is_some_and(|tracked| tracked.is_quarantined())
     }
 
     /// The verdict on one claim.
     pub fn verdict(&self, agent: &str, claim: &Claim) -> Verdict {
-        self.read(agent, |state| state.ledger.verdict(claim))
+        self.read(agent, |state| state.trust_record.verdict(claim))
     }
 
     /// Every claim of the agent's card, with its verdict and evidence.
     pub fn claims(&self, agent: &str) -> Vec<Report> {
-        self.read(agent, |state| state.ledger.reports())
+        self.read(agent, |state| state.trust_record.reports())
     }
 
     /// Where the agent has strayed from the specification.
     pub fn departures(&self, agent: &str) -> Vec<DepartureReport> {
-        self.read(agent, |state| state.ledger.departures.reports())
+        self.read(agent, |state| state.trust_record.departures.reports())
     }
 
     /// How often the agent has disagreed with a majority.
     pub fn votes(&self, agent: &str) -> Votes {
-        self.read(agent, |state| state.ledger.votes)
+        self.read(agent, |state| state.trust_record.votes)
     }
 
     /// Records whether the agent's vote went with the result.
@@ -160,29 +160,31 @@ impl Verifier {
         }
     }
 
-    /// The candidates that may be chosen for a skill, best first by their [`Merit`](crate::trust::Merit).
+    /// The candidates that may be chosen for a skill, best first by their [`RankKey`](crate::trust::RankKey).
     /// Those that cannot be reached come last, and equals keep their order.
     pub fn rank(&self, skill: &str, candidates: impl IntoIterator<Item = Text>, require_verified: bool) -> Vec<Text> {
         let (claim, now) = (Claim::Skill(skill.into()), Timestamp::now());
         let eligible = candidates.into_iter().filter_map(|agent| {
-            let merit = self.read(&agent, |state| state.ledger.merit(&claim, now))?;
+            let rank_key = self.read(&agent, |state| state.trust_record.rank_key(&claim, now))?;
             let down = self.standing(&agent) == Standing::Unreachable;
-            (!(require_verified && merit.unverified)).then_some(((down, merit), agent))
+            (!(require_verified && rank_key.unverified)).then_some(((down, rank_key), agent))
         });
         let mut ranked: Vec<_> = eligible.collect();
-        ranked.sort_by_key(|(merit, _)| *merit);
+        ranked.sort_by_key(|(rank_key, _)| *rank_key);
         ranked.into_iter().map(|(_, agent)| agent).collect()
     }
 
     /// Probes the agent now, the call without credentials included, until every skill with probes is decided.
     pub async fn verify(&self, agent: &str) -> Result<(), Error> {
-        self.act(agent, |verifier, account| async move {
-            account.operator_waits.send_replace(true);
-            let _probing = account.probing.lock().await;
-            account.operator_waits.send_replace(false);
+        self.act(agent, |verifier, tracked| async move {
+            tracked.operator_waits.send_replace(true);
+            let _probing = tracked.probing.lock().await;
+            tracked.operator_waits.send_replace(false);
             let due = Due::Everything;
-            account.save(&verifier.0.store, |ledger, profile| ledger.begin(profile, &due, Timestamp::now())).await?;
-            verifier.probe(&account, &due, true).await
+            tracked
+                .save(&verifier.0.store, |trust_record, profile| trust_record.begin(profile, &due, Timestamp::now()))
+                .await?;
+            verifier.probe(&tracked, &due, true).await
         })
         .await
     }
@@ -198,43 +200,43 @@ impl Verifier {
     }
 
     async fn set_quarantine(&self, agent: &str, on: bool) -> Result<(), Error> {
-        self.act(agent, move |verifier, account| async move {
-            account.save(&verifier.0.store, |ledger, _| ledger.quarantined = on).await
+        self.act(agent, move |verifier, tracked| async move {
+            tracked.save(&verifier.0.store, |trust_record, _| trust_record.quarantined = on).await
         })
         .await
     }
 
     /// Carries out an operator's request to its end, even if the operator hangs up.
-    async fn act<F>(&self, agent: &str, action: impl FnOnce(Self, Arc<Account>) -> F) -> Result<(), Error>
+    async fn act<F>(&self, agent: &str, action: impl FnOnce(Self, Arc<TrackedAgent>) -> F) -> Result<(), Error>
     where
         F: Future<Output = store::Result<()>> + Send + 'static,
     {
         let listing = self.0.directory.agent(agent);
         let listing = listing.ok_or_else(|| Error::new(ErrorKind::AgentNotFound, "No such remote agent"))?;
-        let account = self.account(&listing.name);
-        drop(account.following(&listing));
+        let tracked = self.tracked(&listing.name);
+        drop(tracked.following(&listing));
         let unavailable = |cause: String| Error::new(ErrorKind::Unavailable, cause);
-        let outcome = self.0.jobs.spawn(action(self.clone(), account)).await;
+        let outcome = self.0.jobs.spawn(action(self.clone(), tracked)).await;
         outcome.map_err(|error| unavailable(error.to_string()))?.map_err(|error| unavailable(error.to_string()))
     }
 
-    fn account(&self, agent: &str) -> Arc<Account> {
-        let known = self.0.accounts.read().get(agent).cloned();
+    fn tracked(&self, agent: &str) -> Arc<TrackedAgent> {
+        let known = self.0.tracked_agents.read().get(agent).cloned();
         known.unwrap_or_else(|| {
-            let open = || Arc::new(Account::new(agent.into(), self.0.urgent.clone()));
-            self.0.accounts.write().entry(agent.into()).or_insert_with(open).clone()
+            let open = || Arc::new(TrackedAgent::new(agent.into(), self.0.urgent.clone()));
+            self.0.tracked_agents.write().entry(agent.into()).or_insert_with(open).clone()
         })
     }
 
     /// Looks at an agent's state as of the directory's present card.
     fn read<T: Default>(&self, agent: &str, look: impl FnOnce(&mut State) -> T) -> T {
         let Some(listing) = self.0.directory.agent(agent) else { return T::default() };
-        look(&mut self.account(agent).following(&listing))
+        look(&mut self.tracked(agent).following(&listing))
     }
 
     async fn load(&self) -> store::Result<()> {
-        for document in self.0.store.documents_or_null(LEDGERS).await? {
-            self.account(&document.name).load(&document).await;
+        for document in self.0.store.documents_or_null(TRUST_RECORDS).await? {
+            self.tracked(&document.name).load(&document).await;
         }
         Ok(())
     }

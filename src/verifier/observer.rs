@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::Verifier;
-use super::account::Account;
 use super::subject::Subject;
+use super::tracked_agent::TrackedAgent;
 use super::trial::drain;
 use crate::a2a::{Departure, Departures, Event, Failure, SendRequest};
 use crate::config::Mode;
@@ -17,7 +17,7 @@ use crate::upstream::Events;
 /// Turns what happens in one task into evidence. A broken rule is on record at once, and the
 /// passes when the task ends.
 pub struct Observer {
-    account: Arc<Account>,
+    tracked: Arc<TrackedAgent>,
     profile: Arc<Profile>,
     watch: Watch,
     task: TaskId,
@@ -34,16 +34,21 @@ impl Observer {
     pub(super) fn new(verifier: &Verifier, listing: &Arc<Listing>, task: TaskId, request: &SendRequest) -> Self {
         // A task that waited in a queue may hold an older card, which must not come back into force.
         let listing = verifier.0.directory.agent(&listing.name).unwrap_or_else(|| listing.clone());
-        let account = verifier.account(&listing.name);
+        let tracked = verifier.tracked(&listing.name);
         let now = (listing.settings.mode != Mode::Blocking).then(Timestamp::now);
         let (profile, habits, awaits_stream, sampled) = {
-            let mut state = account.following(&listing);
+            let mut state = tracked.following(&listing);
             let sampled = now.is_some_and(|now| state.draw_readback(now));
-            (state.profile.clone(), state.ledger.habits_of(&state.profile), !state.ledger.has_streamed(), sampled)
+            (
+                state.profile.clone(),
+                state.trust_record.habits_of(&state.profile),
+                !state.trust_record.has_streamed(),
+                sampled,
+            )
         };
         let watch = Watch::new(&profile, Origin::Task(task), request, sampled);
         let sample = sampled.then(|| (verifier.clone(), listing));
-        Self { account, profile, watch, task, habits, counted: Departures::default(), awaits_stream, sample }
+        Self { tracked, profile, watch, task, habits, counted: Departures::default(), awaits_stream, sample }
     }
 
     /// The contract that the task's output must keep.
@@ -63,7 +68,7 @@ impl Observer {
 
     /// The task showed a habit.
     pub fn learn(&self, observation: Observation) {
-        self.account.state().learn(&self.profile, observation);
+        self.tracked.state().learn(&self.profile, observation);
     }
 
     /// The task showed these departures. Each counts once per task.
@@ -71,7 +76,7 @@ impl Observer {
         let new = departures.without(self.counted);
         if !new.is_empty() {
             self.counted |= new;
-            self.account.state().count_departures(&self.profile, new, self.task);
+            self.tracked.state().count_departures(&self.profile, new, self.task);
         }
     }
 
@@ -88,7 +93,7 @@ impl Observer {
         if self.awaits_stream
             && let Some(pass) = self.watch.streaming_pass(now)
         {
-            self.account.record(&self.profile, [pass]);
+            self.tracked.record(&self.profile, [pass]);
         }
         self.report_faults();
     }
@@ -111,8 +116,8 @@ impl Observer {
         let (state, now) = (summary.state, summary.status_at);
         let skill = self.watch.skill(state, summary.reason, now);
         let wrong_card = {
-            let known = &mut *self.account.state();
-            self.account.record_in(known, &self.profile, self.watch.passes(state, now).chain(skill));
+            let known = &mut *self.tracked.state();
+            self.tracked.record_in(known, &self.profile, self.watch.passes(state, now).chain(skill));
             known.has_wrong_card()
         };
         if wrong_card && self.watch.was_heard() {
@@ -132,13 +137,13 @@ impl Observer {
                 drain(&mut self.watch, call_kind, events).await;
                 self.report_faults();
             }
-            self.account.record(&self.profile, subject.read_back(&readback, origin).await);
+            self.tracked.record(&self.profile, subject.read_back(&readback, origin).await);
         }));
     }
 
     fn report_faults(&mut self) {
         if self.watch.has_faults() {
-            self.account.record(&self.profile, self.watch.faults(Timestamp::now()));
+            self.tracked.record(&self.profile, self.watch.faults(Timestamp::now()));
         }
     }
 }

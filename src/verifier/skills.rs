@@ -7,21 +7,21 @@ use serde_json::json;
 use super::subject::Subject;
 use super::trial::{self, Trial};
 use crate::a2a::{ErrorKind, Failure, Json, SendRequest, TaskState, Text};
-use crate::trust::{Claim, Contract, Due, Evidence, Finding, Ledger, Origin, Outcome, Question};
+use crate::trust::{Claim, Contract, Due, Evidence, Finding, Origin, Outcome, Question, TrustRecord};
 use crate::units::Timestamp;
 
 impl Subject {
-    /// Runs one round, starting from what `ledger` knows. The findings are about the protocol too.
+    /// Runs one round, starting from what `trust_record` knows. The findings are about the protocol too.
     /// `pause` waits between attempts.
     pub async fn probe_skill<F: Future<Output = ()>>(
         &self,
         due: &Due,
         id: &Text,
         contract: &Contract,
-        ledger: &Ledger,
+        trust_record: &TrustRecord,
         pause: impl Fn(Duration) -> F,
     ) -> Vec<Finding> {
-        let (mut round, mut findings) = (ledger.round(due, id, contract.probes.len()), Vec::new());
+        let (mut round, mut findings) = (trust_record.round(due, id, contract.probes.len()), Vec::new());
         let mut rng = fastrand::Rng::with_seed(uuid::Uuid::new_v4().as_u64_pair().1);
         while let Some(index) = round.next_probe() {
             if !round.pause().is_zero() {
@@ -30,8 +30,12 @@ impl Subject {
             let name = Text::from(format!("probe {}", index + 1));
             let evidence = match contract.probes[index].ask(&mut rng) {
                 Ok(question) => {
-                    let mut trial =
-                        Trial::new(self, name, self.request_for(id, &question), ledger.may_stream(Timestamp::now()));
+                    let mut trial = Trial::new(
+                        self,
+                        name,
+                        self.request_for(id, &question),
+                        trust_record.may_stream(Timestamp::now()),
+                    );
                     let ran = trial.run().await;
                     let now = Timestamp::now();
                     let (outcome, seen) = self.judge(&trial, ran, &question, contract, now);

@@ -1,4 +1,4 @@
-//! What this replica knows about one agent now: the stored ledger, and what was learned since.
+//! What this replica knows about one agent now: the stored trust record, and what was learned since.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use super::profile;
 use crate::a2a::Departures;
 use crate::directory::Listing;
 use crate::tasks::{Observation, TaskId};
-use crate::trust::{Backlog, Claim, Dialect, Ledger, Outcome, Profile};
+use crate::trust::{Backlog, Claim, Dialect, Outcome, Profile, TrustRecord};
 use crate::units::Timestamp;
 use crate::upstream::Client;
 
@@ -20,14 +20,14 @@ const READBACK_INTERVAL: Duration = Duration::from_secs(5);
 pub struct State {
     listing: Option<Arc<Listing>>,
     pub profile: Arc<Profile>,
-    /// The stored ledger with the backlog merged in.
-    pub ledger: Ledger,
+    /// The stored trust record with the backlog merged in.
+    pub trust_record: TrustRecord,
     pub backlog: Backlog,
     readbacks: u32,
     last_readback: Timestamp,
     /// What live traffic was last recorded to show about each interface.
     pub interfaces: BTreeMap<Claim, Outcome>,
-    /// The dialect on which the ledger and the listing's client last agreed.
+    /// The dialect on which the trust record and the listing's client last agreed.
     agreed_dialect: Option<Dialect>,
 }
 
@@ -40,25 +40,25 @@ impl State {
         let next = listing.card.as_ref().map(|card| profile(card, &listing.settings)).unwrap_or_default();
         self.backlog.carry_over(&self.profile, &next);
         self.interfaces.retain(|claim, _| self.profile.agrees_on(claim, &next));
-        self.ledger.align(&next);
+        self.trust_record.align(&next);
         (self.profile, self.listing, self.agreed_dialect) = (Arc::new(next), Some(listing.clone()), None);
         self.share_dialect();
     }
 
-    /// Records the dialect if the client has found another, and otherwise tells the client if the ledger has.
+    /// Records the dialect if the client has found another, and otherwise tells the client if the trust record has.
     pub fn share_dialect(&mut self) {
         let Some(Listing { card: Some(card), client: Some(client), .. }) = self.listing.as_deref() else { return };
         let found = client.dialect().and_then(|interface| Dialect::of(interface, card));
         if found.is_some() && found != self.agreed_dialect {
-            if found != self.ledger.dialect {
-                (self.ledger.dialect, self.backlog.dialect) = (found, found);
+            if found != self.trust_record.dialect {
+                (self.trust_record.dialect, self.backlog.dialect) = (found, found);
             }
-        } else if self.ledger.dialect != self.agreed_dialect
-            && let Some(interface) = self.ledger.dialect.and_then(|dialect| dialect.interface(card))
+        } else if self.trust_record.dialect != self.agreed_dialect
+            && let Some(interface) = self.trust_record.dialect.and_then(|dialect| dialect.interface(card))
         {
             client.adopt_dialect(&interface);
         }
-        self.agreed_dialect = self.ledger.dialect;
+        self.agreed_dialect = self.trust_record.dialect;
     }
 
     /// Whether calls have to go by another dialect than the card's.
@@ -68,21 +68,21 @@ impl State {
 
     /// Counts a vote.
     pub fn vote(&mut self, agreed: bool) {
-        self.ledger.votes.count(agreed);
+        self.trust_record.votes.count(agreed);
         self.backlog.votes.count(agreed);
     }
 
     /// Counts the departures that a task showed under `profile`, unless the agent has moved since.
     pub fn count_departures(&mut self, profile: &Profile, departures: Departures, task: TaskId) {
         if profile.shares_habits_with(&self.profile) {
-            self.ledger.departures.count(departures, task);
+            self.trust_record.departures.count(departures, task);
             self.backlog.departures.count(departures, task);
         }
     }
 
     /// Takes in a habit that a task showed under `profile`, unless the agent has moved since.
     pub fn learn(&mut self, profile: &Profile, observation: Observation) {
-        if profile.shares_habits_with(&self.profile) && self.ledger.habits.learn(observation) {
+        if profile.shares_habits_with(&self.profile) && self.trust_record.habits.learn(observation) {
             self.backlog.observations.push(observation);
         }
     }

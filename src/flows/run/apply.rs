@@ -9,7 +9,7 @@ use crate::flows::payload::Payload;
 use crate::flows::reduce::{Failure, Reduced, Share, Tally};
 use crate::flows::spec::OnAsk;
 use crate::flows::step::Step;
-use crate::tasks::{Reason, Record};
+use crate::tasks::{Reason, TaskRecord};
 use crate::units::Timestamp;
 
 /// How much of a failed task's last words its branch quotes.
@@ -19,7 +19,7 @@ const MAX_HELD: usize = 64 << 20;
 
 impl Run {
     /// Whether a stored step could have followed the steps so far.
-    pub(super) fn fits(&self, step: &Step, task: Option<&Record>) -> bool {
+    pub(super) fn fits(&self, step: &Step, task: Option<&TaskRecord>) -> bool {
         let branch_state = |branch: &usize| self.branches.get(*branch);
         match step {
             Step::Began { .. } | Step::Dismissed | Step::Halted { .. } => true,
@@ -41,7 +41,7 @@ impl Run {
         }
     }
 
-    pub(super) fn apply(&mut self, now: Timestamp, step: &Step, task: Option<&Record>) {
+    pub(super) fn apply(&mut self, now: Timestamp, step: &Step, task: Option<&TaskRecord>) {
         match *step {
             Step::Began { .. } => {}
             Step::Opened { .. } => self.round.opened = true,
@@ -71,7 +71,7 @@ impl Run {
                 (branch_state.asked, branch_state.turns, branch_state.question) =
                     (branch_state.asked + 1, turns, question.clone());
                 let state = task.map(|task| task.summary().state).filter(|state| state.is_interrupted());
-                let question = task.and_then(Record::status_message).cloned().map(Box::new);
+                let question = task.and_then(TaskRecord::status_message).cloned().map(Box::new);
                 self.enter(branch, Phase::Asking(state.unwrap_or(TaskState::InputRequired), question), now);
             }
             Step::Answered { branch, turn } => {
@@ -154,9 +154,9 @@ impl Run {
     }
 
     /// What a branch's finished task contributes to its stage.
-    fn harvest(&mut self, branch: usize, state: TaskState, task: Option<&Record>) -> Result<Share, Fault> {
+    fn harvest(&mut self, branch: usize, state: TaskState, task: Option<&TaskRecord>) -> Result<Share, Fault> {
         let Some(task) = task.filter(|_| state == TaskState::Completed) else {
-            let words = task.and_then(Record::status_message).map(Message::text).filter(|words| !words.is_empty());
+            let words = task.and_then(TaskRecord::status_message).map(Message::text).filter(|words| !words.is_empty());
             let cause = words.map_or_else(
                 || format!("its task ended as {state}"),
                 |words| words.chars().take(QUOTED_CHARS).collect(),

@@ -19,11 +19,11 @@ struct Bench {
     request: Message,
     now: Timestamp,
     log: Vec<(Timestamp, Change)>,
-    tasks: BTreeMap<usize, Record>,
+    tasks: BTreeMap<usize, TaskRecord>,
     sent: BTreeMap<usize, Vec<Part>>,
 }
 
-fn push(task: &mut Record, change: Change) {
+fn push(task: &mut TaskRecord, change: Change) {
     task.apply(&Arc::new(Entry { seq: task.summary().version + 1, at: Timestamp(0), change }));
 }
 
@@ -32,15 +32,15 @@ fn status(state: TaskState, parts: Vec<Part>, reason: Option<Reason>) -> Change 
     Change::Status { update: StatusUpdate { status, ..StatusUpdate::default() }, reason }
 }
 
-fn hear(task: &mut Record) {
+fn hear(task: &mut TaskRecord) {
     push(task, Change::Turn(turn()));
     push(task, Change::Delivered { remote: Default::default(), extensions: Vec::new(), bare: false });
     push(task, status(TaskState::Working, Vec::new(), None));
 }
 
-fn new_task(child: &Child) -> Record {
+fn new_task(child: &Child) -> TaskRecord {
     let change = Change::Created(header(child.task, &child.agent));
-    let mut task = Record::fold([&Arc::new(Entry { seq: 1, at: Timestamp(0), change })]).unwrap();
+    let mut task = TaskRecord::fold([&Arc::new(Entry { seq: 1, at: Timestamp(0), change })]).unwrap();
     hear(&mut task);
     task
 }

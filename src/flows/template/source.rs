@@ -24,7 +24,7 @@ pub(super) enum Callable {
 }
 
 /// A source as tokens.
-pub(super) struct Source<'a> {
+pub(super) struct TokenizedSource<'a> {
     /// Each token with its text, which includes whatever lies between it and the token before.
     tokens: Vec<(Token<'a>, &'a str)>,
     trailing: &'a str,
@@ -44,7 +44,7 @@ enum Role {
     Operand,
 }
 
-impl<'a> Source<'a> {
+impl<'a> TokenizedSource<'a> {
     pub fn read(source: &'a str, syntax: Syntax) -> Result<Self, Error> {
         let (mut tokens, mut start) = (Vec::new(), 0);
         for token in tokenize(source, syntax == Syntax::Expression, Default::default()) {

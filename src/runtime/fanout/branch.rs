@@ -12,7 +12,7 @@ use crate::a2a::{Error, ErrorKind, Part, SendRequest};
 use crate::flows::Child;
 use crate::runtime::reader::Reader;
 use crate::runtime::{Runtime, is_unreadable};
-use crate::tasks::{Command, IdempotencyKey, Kind, Lineage, Reason, Record, TaskHeader};
+use crate::tasks::{Command, IdempotencyKey, Kind, Lineage, Reason, TaskHeader, TaskRecord};
 
 /// A [`DesiredState`](crate::flows::DesiredState) with the message that it calls for. The branch's supervisor works
 /// towards it, so setting one twice is harmless.
@@ -44,7 +44,7 @@ pub(super) struct Launch {
 
 /// What a supervisor reports. The last event is `Lost`, or a task that has ended.
 pub(super) enum BranchEvent {
-    Changed(Box<Record>),
+    Changed(Box<TaskRecord>),
     /// There is no task, and will be none.
     Lost(Reason, String),
 }
@@ -212,7 +212,7 @@ impl BranchSupervisor {
     /// Takes the task a step towards `desired_task`; false if there is none to take.
     async fn reconcile(&self, reader: &mut Reader, desired_task: DesiredTask) -> Result<bool, Error> {
         let record = reader.record();
-        let ended = |record: &Record| record.summary().state.is_terminal().then_some(());
+        let ended = |record: &TaskRecord| record.summary().state.is_terminal().then_some(());
         let end = |reason, text: &str| Command::End { reason, text: text.into() };
         match desired_task {
             DesiredTask::HasTurns(follow_up, turns) if record.turns().len() < turns => {
@@ -228,7 +228,7 @@ impl BranchSupervisor {
                     self.runtime.command(reader, end(Reason::TooLarge, &error.message), ended).await?;
                 } else {
                     let heard =
-                        |record: &Record| (record.turns().len() >= turns).then_some(()).or_else(|| ended(record));
+                        |record: &TaskRecord| (record.turns().len() >= turns).then_some(()).or_else(|| ended(record));
                     self.runtime.command(reader, Command::FollowUp(turn), heard).await?;
                 }
             }

@@ -16,7 +16,7 @@ use super::journal::{Halt, Journal};
 use crate::a2a::{Message, TaskState};
 use crate::config::BUILT_IN;
 use crate::flows::{Action, Flow, Run, Step};
-use crate::tasks::{Cancel, Change, Reason, Record, Summary, TaskId};
+use crate::tasks::{Cancel, Change, Reason, Summary, TaskId, TaskRecord};
 use crate::units::{Amount, Timestamp};
 
 /// The pause before asking again while the store is down.
@@ -187,7 +187,7 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn record(&mut self, step: &Step, task: Option<&Record>) {
+    fn record(&mut self, step: &Step, task: Option<&TaskRecord>) {
         self.run.record(Timestamp::now(), step, task);
         let (branch, cost) = match *step {
             Step::Ended { branch, cost, .. } => (branch, cost),
@@ -195,7 +195,7 @@ impl<'a> Driver<'a> {
             _ => return,
         };
         self.branches.forget(branch);
-        if let Some(task) = task.map(Record::summary)
+        if let Some(task) = task.map(TaskRecord::summary)
             && self.run.child(branch).is_some_and(|child| child.reserved.is_none())
         {
             self.tasks_to_charge.extend(

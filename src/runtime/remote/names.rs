@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use crate::a2a::{Failure, Request, Text};
 use crate::runtime::Runtime;
 use crate::store::Filter;
-use crate::tasks::{Digest, Record, Summary, TaskHeader, TaskId};
+use crate::tasks::{Digest, Summary, TaskHeader, TaskId, TaskRecord};
 
 /// How many of a context's newest tasks are asked for its name at the agent, page by page.
 const PAGES: [usize; 3] = [4, 64, 1024];
@@ -21,7 +21,7 @@ pub(super) enum Context {
 }
 
 impl Context {
-    pub fn of(record: &Record) -> Self {
+    pub fn of(record: &TaskRecord) -> Self {
         let settled = record.turns()[0].is_done() || record.summary().state.is_terminal();
         if record.header().opens_context || settled { Self::Known(Text::default()) } else { Self::Unknown }
     }
@@ -68,7 +68,7 @@ pub(super) async fn context(runtime: &Runtime, header: &TaskHeader) -> Context {
 /// admission. Tasks of other agents are left out: their ids would mean nothing to this one.
 pub(super) fn references(
     runtime: &Runtime,
-    record: &Record,
+    record: &TaskRecord,
     request: &Request,
 ) -> Option<BoxFuture<'static, Result<Vec<Text>, Failure>>> {
     let (Request::Send(send) | Request::SendStreaming(send)) = request else { return None };

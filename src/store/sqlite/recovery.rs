@@ -11,7 +11,7 @@ use super::writer::{Head, Writer, read_log};
 use crate::store::backend::Durability;
 use crate::store::sql::{scalar, sql};
 use crate::store::{Result, catalog, log};
-use crate::tasks::{IdempotencyKey, REPEAT_WINDOW, Record, TaskId};
+use crate::tasks::{IdempotencyKey, REPEAT_WINDOW, TaskId, TaskRecord};
 use crate::units::Timestamp;
 
 impl Writer {
@@ -68,7 +68,7 @@ impl Writer {
             let commits = read_log(&self.db, pos, 1)?;
             // A damaged task is still listed, as far as it can be read. Reading it whole reports the damage.
             let entries = log::decode(&commits).unwrap_or_else(|| log::readable_start(&commits));
-            let Some(summary) = Record::fold(&entries).map(|record| record.summary().clone()) else {
+            let Some(summary) = TaskRecord::fold(&entries).map(|record| record.summary().clone()) else {
                 tracing::error!(key, "a task's log cannot be read, not even its id");
                 continue;
             };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Record;
+use super::TaskRecord;
 use crate::a2a::{Message, Text};
 use crate::tasks::{Change, Delivery, Entry, IdempotencyKey};
 
@@ -10,7 +10,7 @@ fn is_turn(entry: &Entry) -> bool {
     matches!(entry.change, Change::Turn(_))
 }
 
-impl Record {
+impl TaskRecord {
     /// The messages so far, oldest first, without ids.
     pub fn history(&self) -> impl DoubleEndedIterator<Item = &Message> {
         self.history_with(true)

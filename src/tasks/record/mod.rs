@@ -16,7 +16,7 @@ pub(super) type Map<V> = IndexMap<Text, V, foldhash::fast::RandomState>;
 
 /// The state of a task after some prefix of its log.
 #[derive(Clone, Debug)]
-pub struct Record {
+pub struct TaskRecord {
     summary: Summary,
     /// The id as text, which every event needs.
     id: Text,
@@ -77,7 +77,7 @@ pub struct Webhook {
     pub snapshot_at: u64,
 }
 
-impl Record {
+impl TaskRecord {
     /// Adds up a log. `None` unless it starts with its task's creation.
     pub fn fold<'a>(entries: impl IntoIterator<Item = &'a Arc<Entry>>) -> Option<Self> {
         let mut entries = entries.into_iter();

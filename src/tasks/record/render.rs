@@ -1,11 +1,11 @@
 //! A record and its entries as callers see them: with the gateway's ids and times.
 
-use super::Record;
+use super::TaskRecord;
 use crate::a2a::{ArtifactUpdate, Event, Json, Message, Part, StatusUpdate, Task, TaskStatus};
 use crate::tasks::{Change, Entry, chunks};
 use crate::units::Timestamp;
 
-impl Record {
+impl TaskRecord {
     /// The task as callers see it, with at most the newest `history` messages.
     pub fn task(&self, history: Option<usize>) -> Task {
         let skip = history.map_or(0, |keep| self.history.len().saturating_sub(keep));

@@ -5,7 +5,7 @@ use super::messages::{artifact_id, is_from_message};
 use super::{OutputRecorder, Snapshot};
 use crate::a2a::{Artifact, ArtifactUpdate, Departure, Message, Part, TaskState, TaskStatus};
 use crate::tasks::chunks::{ChunkedMessage, are_notes, are_tokens, join, only_text};
-use crate::tasks::{Change, Draft, Record, TaskAnswer};
+use crate::tasks::{Change, Draft, TaskAnswer, TaskRecord};
 use crate::units::Timestamp;
 
 impl OutputRecorder {
@@ -88,7 +88,7 @@ impl OutputRecorder {
 }
 
 /// The one message that the latest turn's last messages are the tokens of, if they are.
-fn joined_tokens(record: &Record) -> Option<Message> {
+fn joined_tokens(record: &TaskRecord) -> Option<Message> {
     let mut words: Vec<_> = record.latest_words().take_while(|message| only_text(&message.parts).is_some()).collect();
     let last = *words.first()?;
     let under_one_id = words.iter().take_while(|message| message.message_id == last.message_id).count();

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{OutputRecorder, Snapshot};
 use crate::a2a::{Artifact, ArtifactUpdate, Departure, Part, Text};
 use crate::tasks::chunks::{join, only_text};
-use crate::tasks::{Change, Draft, Record};
+use crate::tasks::{Change, Draft, TaskRecord};
 use crate::units::Timestamp;
 
 /// How many of the artifacts that a snapshot leaves out are searched for one that it renamed.
@@ -99,12 +99,12 @@ impl OutputRecorder {
     }
 
     /// The artifact as the agent gave it, before any view.
-    pub(super) fn original<'a>(&'a self, record: &'a Record, id: &str) -> Option<&'a Artifact> {
+    pub(super) fn original<'a>(&'a self, record: &'a TaskRecord, id: &str) -> Option<&'a Artifact> {
         if self.output_filter.is_some() { self.held.get(id) } else { record.artifact(id) }
     }
 
     /// All the task's artifacts: as the agent gave them, where that is still known.
-    pub(super) fn originals<'a>(&'a self, record: &'a Record) -> impl DoubleEndedIterator<Item = &'a Artifact> {
+    pub(super) fn originals<'a>(&'a self, record: &'a TaskRecord) -> impl DoubleEndedIterator<Item = &'a Artifact> {
         record.artifacts().filter(|stored| !self.held.contains_key(&stored.artifact_id)).chain(self.held.values())
     }
 
@@ -142,7 +142,7 @@ impl OutputRecorder {
 
     /// Drops what we have under another id, since some agents make one up for each reply. After a
     /// stream, it also drops an artifact that the agent lists chunk by chunk.
-    fn drop_known(&self, record: &Record, artifacts: &mut Vec<Artifact>, snapshot: Snapshot) {
+    fn drop_known(&self, record: &TaskRecord, artifacts: &mut Vec<Artifact>, snapshot: Snapshot) {
         let (mut listed, mut listed_twice) = (HashSet::new(), HashSet::new());
         for id in artifacts.iter().map(|artifact| &artifact.artifact_id) {
             if !listed.insert(id.clone()) {

@@ -6,7 +6,7 @@ use super::messages::artifact_id;
 use super::{Delayed, LastWords, OutputRecorder, Snapshot};
 use crate::a2a::{Artifact, Departure, Json, Message, Role, Text};
 use crate::tasks::chunks::{ChunkedMessage, are_notes, only_text};
-use crate::tasks::{Change, Digest, Draft, Record, TaskAnswer};
+use crate::tasks::{Change, Digest, Draft, TaskAnswer, TaskRecord};
 use crate::units::Timestamp;
 
 impl OutputRecorder {
@@ -20,7 +20,7 @@ impl OutputRecorder {
         self.write(draft, Change::Said(message), now);
     }
 
-    pub(super) fn remember(&mut self, record: &Record, message: &Message, was_event: bool) {
+    pub(super) fn remember(&mut self, record: &TaskRecord, message: &Message, was_event: bool) {
         // "Done." does not take the place of what was said before it.
         if self.last_words(record).is_some() && TaskAnswer::Message(message).is_closing_remark() {
             return;
@@ -29,12 +29,12 @@ impl OutputRecorder {
     }
 
     /// The agent's last words, if they belong to the latest turn.
-    pub(super) fn last_words(&self, record: &Record) -> Option<&LastWords> {
+    pub(super) fn last_words(&self, record: &TaskRecord) -> Option<&LastWords> {
         self.last_words.as_deref().filter(|last| last.turn == record.turns().len())
     }
 
     /// Whether the agent's last words in this turn are in the history, or bound for it, and were never an event.
-    pub fn has_unshown_words(&self, record: &Record) -> bool {
+    pub fn has_unshown_words(&self, record: &TaskRecord) -> bool {
         self.has_streamed_messages() || self.last_words(record).is_some_and(|last| !last.was_event)
     }
 
@@ -45,12 +45,12 @@ impl OutputRecorder {
         }
     }
 
-    fn known_ids(&mut self, record: &Record) -> &mut HashSet<Text> {
+    fn known_ids(&mut self, record: &TaskRecord) -> &mut HashSet<Text> {
         self.known.get_or_insert_with(|| record.message_ids().cloned().collect())
     }
 
     /// Whether this very message is on record.
-    pub(super) fn is_recorded(&mut self, record: &Record, message: &Message) -> bool {
+    pub(super) fn is_recorded(&mut self, record: &TaskRecord, message: &Message) -> bool {
         self.known_ids(record).contains(&message.message_id) && {
             let parts = self.clean(message.clone(), false).parts;
             let mut all = record.status_message().into_iter().chain(record.history().rev());
@@ -119,7 +119,7 @@ impl OutputRecorder {
     /// What the agent said in this task, with the ids that callers see, and whether it had the last word.
     fn agents_own(
         &mut self,
-        record: &Record,
+        record: &TaskRecord,
         mut history: Vec<Message>,
         status_message: Option<&Message>,
     ) -> (Vec<Message>, bool) {
@@ -230,7 +230,7 @@ fn content_key(message: &Message) -> Digest {
 }
 
 /// How often each content stands in the agent's messages on record whose ids are not `listed`.
-fn contents_not_in(record: &Record, listed: &HashSet<Text>) -> HashMap<Digest, usize> {
+fn contents_not_in(record: &TaskRecord, listed: &HashSet<Text>) -> HashMap<Digest, usize> {
     let mut counts = HashMap::new();
     for message in record.history().chain(record.status_message_outside_history()) {
         if message.role == Role::Agent && !listed.contains(&message.message_id) {

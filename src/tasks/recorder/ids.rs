@@ -4,7 +4,7 @@
 //! payload, and stay as they are.
 
 use crate::a2a::{Json, Message, Text};
-use crate::tasks::Record;
+use crate::tasks::TaskRecord;
 
 /// A shorter id would match ordinary words, and gives nothing away.
 const SHORTEST_IN_NAMES: usize = 4;
@@ -29,7 +29,7 @@ impl PrivateIds {
     }
 
     /// Catches up with the record.
-    pub fn follow(&mut self, record: &Record) {
+    pub fn follow(&mut self, record: &TaskRecord) {
         let summary = record.summary();
         for remote in [&summary.remote, record.remote()] {
             if self.is_new(&remote.task_id) {
@@ -43,7 +43,7 @@ impl PrivateIds {
     }
 
     /// Learns the agent's id for the context, which it may name only in a later event.
-    pub fn add_context(&mut self, record: &Record, id: &Text) {
+    pub fn add_context(&mut self, record: &TaskRecord, id: &Text) {
         if self.is_new(id) && self.task_and_context.len() < MOST_IDS {
             self.task_and_context.push((id.clone(), record.summary().context_id.clone()));
         }
@@ -59,7 +59,7 @@ impl PrivateIds {
     }
 
     /// Whether `message` only repeats one of the caller's.
-    pub fn is_echo(&self, record: &Record, message: &Message) -> bool {
+    pub fn is_echo(&self, record: &TaskRecord, message: &Message) -> bool {
         let turn = self.turn_of(&message.message_id).map(|turn| record.turns()[turn].turn());
         turn.is_some_and(|turn| turn.request.message.parts == message.parts)
     }

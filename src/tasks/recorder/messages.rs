@@ -9,7 +9,7 @@ use super::artifacts::is_blank;
 use super::{Delayed, OutputRecorder};
 use crate::a2a::{Artifact, ArtifactUpdate, Departure, Message, Part, Role, StatusUpdate, TaskState, TaskStatus, Text};
 use crate::tasks::chunks::{ChunkedMessage, held_size};
-use crate::tasks::{Change, Draft, Record};
+use crate::tasks::{Change, Draft, TaskRecord};
 use crate::units::Timestamp;
 
 /// How long a Message waits for a second one under its id, before it counts as a note.
@@ -127,6 +127,6 @@ impl OutputRecorder {
 }
 
 /// Whether the task has an artifact that the agent itself made, with something in it.
-fn has_own_artifact(record: &Record) -> bool {
+fn has_own_artifact(record: &TaskRecord) -> bool {
     record.artifacts().any(|artifact| !is_from_message(artifact) && !is_blank(&artifact.parts))
 }

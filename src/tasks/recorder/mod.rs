@@ -12,7 +12,7 @@ use std::collections::HashSet;
 use self::ids::PrivateIds;
 use super::chunks::ChunkedMessage;
 use super::record::Map;
-use super::{Change, Draft, OutputFilter, Reason, Record, Usage};
+use super::{Change, Draft, OutputFilter, Reason, TaskRecord, Usage};
 use crate::a2a::{Artifact, Departures, Error, Extra, Json, Message, Role, StatusUpdate, Task, TaskState, Text};
 use crate::units::Timestamp;
 
@@ -134,7 +134,7 @@ impl OutputRecorder {
     }
 
     /// An event of the task named this context.
-    pub fn saw_context(&mut self, record: &Record, id: &Text) {
+    pub fn saw_context(&mut self, record: &TaskRecord, id: &Text) {
         self.ids.add_context(record, id);
     }
 
@@ -164,7 +164,7 @@ impl OutputRecorder {
     }
 
     /// Past half the limit, what a later snapshot will supersede is no longer worth its room.
-    fn crowded(&self, record: &Record) -> bool {
+    fn crowded(&self, record: &TaskRecord) -> bool {
         record.size() > self.max_size / 2
     }
 
@@ -203,14 +203,14 @@ impl OutputRecorder {
     }
 
     /// Whether a bare reply may be shown. It has to fit, or the task's failure would pass for the reply.
-    pub fn accepts(&self, record: &Record, message: &Message) -> bool {
+    pub fn accepts(&self, record: &TaskRecord, message: &Message) -> bool {
         let size = Change::Said(message.clone()).size();
         let fits = size < self.max_size.saturating_sub(record.size()) / 2;
         fits && self.output_filter.as_ref().is_none_or(|output_filter| output_filter.check(&message.parts).is_ok())
     }
 
     /// Whether `message` only repeats one of the caller's.
-    pub fn is_echo(&mut self, record: &Record, message: &Message) -> bool {
+    pub fn is_echo(&mut self, record: &TaskRecord, message: &Message) -> bool {
         self.ids.follow(record);
         message.role == Role::User && self.ids.is_echo(record, message)
     }
@@ -229,7 +229,7 @@ impl OutputRecorder {
     }
 
     /// An error as callers may see it.
-    pub fn error(&mut self, record: &Record, mut error: Error) -> Error {
+    pub fn error(&mut self, record: &TaskRecord, mut error: Error) -> Error {
         self.ids.follow(record);
         let mut message = Text::from(error.message);
         self.ids.in_text(&mut message);

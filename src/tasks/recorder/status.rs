@@ -7,7 +7,7 @@ use super::history::extends;
 use super::{Delayed, OutputRecorder};
 use crate::a2a::{Message, Role, StatusUpdate, TaskState, TaskStatus, Text};
 use crate::tasks::chunks::{can_be_repeated, only_text};
-use crate::tasks::{Change, Draft, Reason, Record, TaskAnswer};
+use crate::tasks::{Change, Draft, Reason, TaskAnswer, TaskRecord};
 use crate::units::Timestamp;
 
 /// An agent may put all the text so far in each status, and to store each would take quadratic room.
@@ -39,7 +39,7 @@ impl OutputRecorder {
         }
     }
 
-    fn is_small_step(&self, record: &Record, status: &TaskStatus) -> bool {
+    fn is_small_step(&self, record: &TaskRecord, status: &TaskStatus) -> bool {
         let (Some(message), Some(last)) = (&status.message, self.last_words.as_deref()) else { return false };
         let size = last.message.size();
         (status.state, record.summary().state) == (TaskState::Working, TaskState::Working)
@@ -60,7 +60,7 @@ impl OutputRecorder {
     }
 
     /// Whether the task has output outside its history, if it ends with this status message.
-    pub fn has_output(&self, record: &Record, status_message: Option<&Message>) -> bool {
+    pub fn has_output(&self, record: &TaskRecord, status_message: Option<&Message>) -> bool {
         self.originals(record).any(|artifact| !is_blank(&artifact.parts))
             || status_message.is_some_and(|message| TaskAnswer::Message(message).is_substantial())
     }
@@ -164,7 +164,7 @@ const TOKEN: usize = 56;
 
 /// Whether the agent's last two messages are different chunks under one id, so that a third like the second is no
 /// repeat.
-fn is_among_chunks(record: &Record) -> bool {
+fn is_among_chunks(record: &TaskRecord) -> bool {
     let mut words = record.latest_words();
     matches!((words.next(), words.next()), (Some(a), Some(b)) if a.message_id == b.message_id)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Mode, NEVER, Relay};
 use crate::a2a::{Departure, Error, Event, Failure, Message, Part, Role, StatusUpdate, Task, TaskState};
-use crate::tasks::{CallKind, Cancel, Draft, Observation, Record, TaskAnswer};
+use crate::tasks::{CallKind, Cancel, Draft, Observation, TaskAnswer, TaskRecord};
 use crate::units::Timestamp;
 
 /// How long the stream has to itself. Most close at once, and some bring the whole task first.
@@ -56,7 +56,7 @@ impl Relay {
     }
 
     /// Whether a streamed status can be taken at its word.
-    pub(super) fn is_conclusive(&self, record: &Record, update: &StatusUpdate) -> bool {
+    pub(super) fn is_conclusive(&self, record: &TaskRecord, update: &StatusUpdate) -> bool {
         let message = update.status.message.as_ref();
         let is_trusted = self.habits.streams_everything() && !self.sampled;
         match update.status.state {
@@ -194,7 +194,7 @@ impl Relay {
     }
 
     /// Reading the task failed.
-    pub(super) fn record_unavailable(&mut self, record: &Record, failure: &Failure, now: Timestamp) {
+    pub(super) fn record_unavailable(&mut self, record: &TaskRecord, failure: &Failure, now: Timestamp) {
         let Some(mut closing) = self.closing.take() else { return };
         let is_wanted = self.lacks_words(record, &closing) || self.habits.keeps_unstreamed_output();
         closing.reads += 1;
@@ -213,7 +213,7 @@ impl Relay {
     }
 
     /// Whether the task would end with no answer, or fail with no cause.
-    fn lacks_words(&self, record: &Record, closing: &Closing) -> bool {
+    fn lacks_words(&self, record: &TaskRecord, closing: &Closing) -> bool {
         let status = &closing.update.status;
         match status.state {
             TaskState::Completed => {
@@ -234,7 +234,7 @@ impl Relay {
     }
 
     /// When there is nothing more to wait for.
-    pub(super) fn closing_ends(&self, record: &Record, closing: &Closing) -> Timestamp {
+    pub(super) fn closing_ends(&self, record: &TaskRecord, closing: &Closing) -> Timestamp {
         let lacks_words = self.lacks_words(record, closing);
         let is_sample = self.habits.streams_everything() && !lacks_words;
         let is_reading = self.control_call.is_some() || closing.read_at != NEVER;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::stream_error::{StreamError, is_about_the_work};
 use super::{Mode, NEVER, Relay, SILENCE, is_named};
 use crate::a2a::{Error, ErrorKind, Failure, TaskState};
-use crate::tasks::{CallKind, Cancel, Change, Delivery, Draft, Observation, Reason, Record};
+use crate::tasks::{CallKind, Cancel, Change, Delivery, Draft, Observation, Reason, TaskRecord};
 use crate::units::{Span, Timestamp};
 
 /// How many calls in a row must miss a task before it is lost: an agent may store it late.
@@ -99,7 +99,7 @@ impl Relay {
     }
 
     /// Counts a failed send or poll, and says when to try again.
-    fn stumble(&mut self, record: &Record, cause: String, now: Timestamp) -> Timestamp {
+    fn stumble(&mut self, record: &TaskRecord, cause: String, now: Timestamp) -> Timestamp {
         let again = back_off(record, self.failures, now);
         (self.failures, self.trouble) = (self.failures.saturating_add(1), Some(cause));
         again
@@ -304,7 +304,7 @@ pub(super) fn shows_no_record(failure: &Failure) -> bool {
 }
 
 /// When to try again after so many failures in a row. The task's id spreads the retries of many tasks.
-fn back_off(record: &Record, failures: u32, now: Timestamp) -> Timestamp {
+fn back_off(record: &TaskRecord, failures: u32, now: Timestamp) -> Timestamp {
     let pause = Duration::from_millis(100 << failures.min(6)).min(Duration::from_secs(5));
     now + pause.mul_f32(0.75 + f32::from(record.summary().id.0.as_bytes()[15]) / 1024.0)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Mode, Relay, SILENCE, is_named};
 use crate::a2a::{Departure, Event, Failure, Message, Part, Role, StatusUpdate, Task, TaskState, TaskStatus, Text};
-use crate::tasks::{CallKind, Cancel, Change, Draft, Entry, Observation, Reason, Record, Remote, is_usable_id};
+use crate::tasks::{CallKind, Cancel, Change, Draft, Entry, Observation, Reason, Remote, TaskRecord, is_usable_id};
 use crate::units::Timestamp;
 
 /// How long snapshots may go on showing the question just answered, before it counts as asked again.
@@ -56,7 +56,7 @@ impl Relay {
         self.watch_at = now + SILENCE;
     }
 
-    fn is_about_our_task(&self, record: &Record, event: &Event, is_primary: bool) -> bool {
+    fn is_about_our_task(&self, record: &TaskRecord, event: &Event, is_primary: bool) -> bool {
         let (task_id, context_id) = event.ids();
         if !is_usable_id(task_id) || !is_usable_id(context_id) {
             return false;
@@ -260,7 +260,7 @@ impl Relay {
         }
     }
 
-    fn shows_answered_question(&self, record: &Record, status: &TaskStatus) -> bool {
+    fn shows_answered_question(&self, record: &TaskRecord, status: &TaskStatus) -> bool {
         let same = |asked: &TaskStatus| {
             asked.state == status.state
                 && match status.message.clone() {
@@ -318,7 +318,7 @@ impl Relay {
         }
     }
 
-    pub(super) fn drop_primary_call(&mut self, record: &Record, now: Timestamp) {
+    pub(super) fn drop_primary_call(&mut self, record: &TaskRecord, now: Timestamp) {
         let call = self.primary_call.take();
         self.must_drop_primary |= call.is_some();
         // A stream that has told how the turn ends has missed nothing.

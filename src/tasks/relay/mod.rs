@@ -23,7 +23,7 @@ use self::close::Closing;
 use self::reply::BareReply;
 use self::stream_error::StreamError;
 use super::recorder::OutputRecorder;
-use super::{CallKind, Cancel, Change, Delivery, Draft, Habits, Observation, OutputFilter, Record, Usage};
+use super::{CallKind, Cancel, Change, Delivery, Draft, Habits, Observation, OutputFilter, TaskRecord, Usage};
 use crate::a2a::{Departures, Message, TaskState, Text};
 use crate::units::Timestamp;
 
@@ -229,7 +229,7 @@ impl Relay {
     }
 
     /// Whether a poll, a subscription or a cancel is due.
-    pub fn wants_agent(&self, record: &Record, now: Timestamp) -> bool {
+    pub fn wants_agent(&self, record: &TaskRecord, now: Timestamp) -> bool {
         now >= self.next_cancel(record).min(self.next_watch(record))
     }
 
@@ -245,7 +245,7 @@ impl Relay {
 
     /// Until when to let go could lose work: a message on its way, an end that is not yet on record, or a
     /// stream that the task is not known to outlive.
-    pub fn needed_until(&self, record: &Record) -> Option<Timestamp> {
+    pub fn needed_until(&self, record: &TaskRecord) -> Option<Timestamp> {
         if self.is_sending() || self.closing.is_some() || self.stream_error.is_some() {
             return Some(NEVER);
         }
@@ -282,7 +282,7 @@ impl Relay {
     }
 
     /// Whether nothing is left to ask of the agent.
-    pub fn is_done(&self, record: &Record) -> bool {
+    pub fn is_done(&self, record: &TaskRecord) -> bool {
         record.summary().state.is_terminal() && *record.cancel() != Cancel::Owed
     }
 
@@ -348,6 +348,6 @@ impl Relay {
     }
 }
 
-fn is_named(record: &Record) -> bool {
+fn is_named(record: &TaskRecord) -> bool {
     !record.remote().task_id.is_empty()
 }

@@ -2,7 +2,7 @@
 
 use super::{Mode, Relay};
 use crate::a2a::{CancelTask, GetTask, Request, SendRequest, Subscribe, Text};
-use crate::tasks::{CallKind, Cancel, Record};
+use crate::tasks::{CallKind, Cancel, TaskRecord};
 
 /// How much history is asked for by name. Some agents refuse a larger number.
 const LAST_MESSAGES: i32 = 10;
@@ -10,7 +10,7 @@ const LAST_MESSAGES: i32 = 10;
 impl Relay {
     /// `context_id` is what a first message calls its context; empty lets the agent open one. A message's
     /// references to other tasks are left as they are.
-    pub fn request(&self, record: &Record, call_kind: CallKind, context_id: &Text) -> Request {
+    pub fn request(&self, record: &TaskRecord, call_kind: CallKind, context_id: &Text) -> Request {
         let id = record.remote().task_id.clone();
         match call_kind {
             CallKind::Send => Request::Send(send(record, context_id, self.policy.mode != Mode::Blocking)),
@@ -31,7 +31,7 @@ impl Relay {
     }
 }
 
-fn send(record: &Record, context_id: &Text, return_immediately: bool) -> SendRequest {
+fn send(record: &TaskRecord, context_id: &Text, return_immediately: bool) -> SendRequest {
     let (turn, remote) = (record.pending_turns()[0].turn(), record.remote());
     let mut request = turn.request.clone();
     request.configuration.return_immediately = return_immediately;

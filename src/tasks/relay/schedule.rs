@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Mode, NEVER, Relay, is_named};
 use crate::a2a::TaskState;
-use crate::tasks::{CallKind, Cancel, Change, Delivery, Draft, Observation, Reason, Record};
+use crate::tasks::{CallKind, Cancel, Change, Delivery, Draft, Observation, Reason, TaskRecord};
 use crate::units::{Span, Timestamp};
 
 /// How long a task that ended here is watched, to learn its id or how it ended at the agent.
@@ -14,7 +14,7 @@ const CANCEL_PATIENCE: Duration = Duration::from_secs(24 * 3600);
 
 impl Relay {
     /// When to advance again if nothing else happens.
-    pub fn wake_at(&self, record: &Record, now: Timestamp) -> Timestamp {
+    pub fn wake_at(&self, record: &TaskRecord, now: Timestamp) -> Timestamp {
         let delayed = self.recorder.delayed_until().unwrap_or(NEVER);
         if let Some(closing) = &self.closing {
             return self.next_closing_read(closing).min(self.closing_ends(record, closing));
@@ -47,15 +47,15 @@ impl Relay {
     }
 
     /// Whether the agent has yet to answer a cancel that can be sent.
-    fn is_cancelling(&self, record: &Record) -> bool {
+    fn is_cancelling(&self, record: &TaskRecord) -> bool {
         *record.cancel() != Cancel::No && is_named(record) && self.cancel_answered_at.is_none()
     }
 
-    pub(super) fn next_cancel(&self, record: &Record) -> Timestamp {
+    pub(super) fn next_cancel(&self, record: &TaskRecord) -> Timestamp {
         if self.is_cancelling(record) && self.control_call != Some(CallKind::Cancel) { self.cancel_at } else { NEVER }
     }
 
-    pub(super) fn next_send(&self, record: &Record) -> Timestamp {
+    pub(super) fn next_send(&self, record: &TaskRecord) -> Timestamp {
         let queued = record.pending_turns().first().is_some_and(|turn| turn.delivery != Delivery::Sending);
         if queued && !self.is_cancelling(record) && !record.summary().state.is_terminal() {
             self.send_at
@@ -64,7 +64,7 @@ impl Relay {
         }
     }
 
-    pub(super) fn next_watch(&self, record: &Record) -> Timestamp {
+    pub(super) fn next_watch(&self, record: &TaskRecord) -> Timestamp {
         let state = record.summary().state;
         let pointless = match state {
             _ if state.is_terminal() => self.cancel_answered_at.is_none(),
@@ -79,7 +79,7 @@ impl Relay {
     }
 
     /// When the task runs out of time; once it has ended, when the gateway stops caring.
-    fn expiry(&self, record: &Record, now: Timestamp) -> Timestamp {
+    fn expiry(&self, record: &TaskRecord, now: Timestamp) -> Timestamp {
         let summary = record.summary();
         match record.waiting_since() {
             Some(since) => since + self.policy.input_timeout,
@@ -122,7 +122,7 @@ impl Relay {
     }
 
     /// The pause before the next poll: short while the task is young or moving, long while it waits.
-    pub(super) fn poll_pause(&self, record: &Record, now: Timestamp) -> Duration {
+    pub(super) fn poll_pause(&self, record: &TaskRecord, now: Timestamp) -> Duration {
         let idle = now.since(record.summary().progress_at);
         if record.summary().state == TaskState::InputRequired && self.cancel_answered_at.is_none() {
             return (idle / 4).clamp(Duration::from_secs(2), Duration::from_secs(300));

@@ -278,7 +278,7 @@ impl World {
             Move::Wait(millis) => self.now = self.now + Duration::from_millis(millis),
             Move::Crash => {
                 (self.primary_call, self.control_call) = (None, None);
-                self.draft = Draft::resume(Record::fold(&self.log).unwrap());
+                self.draft = Draft::resume(TaskRecord::fold(&self.log).unwrap());
                 self.relay = relay(&mut self.draft, self.habits, self.now);
             }
         }
@@ -367,7 +367,7 @@ proptest! {
         moves.iter().for_each(|step| world.play(step));
         world.finish(true);
 
-        let record = Record::fold(&world.log).unwrap();
+        let record = TaskRecord::fold(&world.log).unwrap();
         prop_assert_eq!(record.task(None), world.draft.record().task(None));
         prop_assert!(!record.summary().open);
 
@@ -383,7 +383,7 @@ proptest! {
             prop_assert!(record.artifacts().all(|ours| world.artifacts.get(&ours.artifact_id) == Some(ours)));
             // A subscriber who joins at any point assembles the same.
             for joined in [1, world.log.len() / 2 + 1] {
-                let snapshot = Record::fold(&world.log[..joined]).unwrap().task(None);
+                let snapshot = TaskRecord::fold(&world.log[..joined]).unwrap().task(None);
                 let mut assembled: Map<_> = snapshot.artifacts.into_iter().map(|a| (a.artifact_id.clone(), a)).collect();
                 for entry in &world.log[joined..] {
                     if let Some(Event::ArtifactUpdate(update)) = record.event(entry) {

@@ -1,4 +1,4 @@
-//! How an agent gets work back as time passes, and what is kept of a stored ledger.
+//! How an agent gets work back as time passes, and what is kept of a stored trust record.
 
 use super::*;
 use crate::a2a::{Departure, Departures, Version};
@@ -8,77 +8,77 @@ fn at(seconds: i64) -> Timestamp {
     Timestamp(seconds * 1000)
 }
 
-fn add(ledger: &mut Ledger, claim: Claim, evidence: Evidence, seconds: i64) {
-    ledger.add(&profile_of(&card(&["a"])), &(claim, Evidence { at: at(seconds), ..evidence }));
+fn add(trust_record: &mut TrustRecord, claim: Claim, evidence: Evidence, seconds: i64) {
+    trust_record.add(&profile_of(&card(&["a"])), &(claim, Evidence { at: at(seconds), ..evidence }));
 }
 
 /// Runs the round that is due at `start`, with one probe that is right when `right` says so.
 /// Gives the seconds at which it was asked.
-fn run_round(ledger: &mut Ledger, start: i64, right: impl Fn(i64) -> bool) -> Vec<i64> {
+fn run_round(trust_record: &mut TrustRecord, start: i64, right: impl Fn(i64) -> bool) -> Vec<i64> {
     let profile = profile_of(&card(&["a"]));
-    let Some(due) = ledger.due(&profile, None, at(start)) else { return Vec::new() };
-    ledger.begin(&profile, &due, at(start));
-    let (mut round, mut now, mut asked) = (ledger.round(&due, &"a".into(), 1), start, Vec::new());
+    let Some(due) = trust_record.due(&profile, None, at(start)) else { return Vec::new() };
+    trust_record.begin(&profile, &due, at(start));
+    let (mut round, mut now, mut asked) = (trust_record.round(&due, &"a".into(), 1), start, Vec::new());
     while round.next_probe().is_some() {
         now += round.pause().as_secs() as i64;
         let answer = trial(if right(now) { Outcome::Pass } else { Outcome::Fail });
         round.answered(&answer);
-        add(ledger, skill("a"), answer, now);
+        add(trust_record, skill("a"), answer, now);
         asked.push(now);
     }
-    ledger.end(&due, true, at(now));
+    trust_record.end(&due, true, at(now));
     asked
 }
 
-fn alarmed() -> Ledger {
-    let mut ledger = ledger_of(&profile_of(&card(&["a"])));
-    (0..10).for_each(|_| add(&mut ledger, skill("a"), evidence(Outcome::Fail, LIVE), 90));
-    ledger
+fn alarmed() -> TrustRecord {
+    let mut trust_record = trust_record_of(&profile_of(&card(&["a"])));
+    (0..10).for_each(|_| add(&mut trust_record, skill("a"), evidence(Outcome::Fail, LIVE), 90));
+    trust_record
 }
 
 /// Its skill is contradicted at second 100.
-fn contradicted() -> Ledger {
-    let mut ledger = alarmed();
-    assert_eq!(run_round(&mut ledger, 90, |_| false), [90, 92, 94, 96, 98, 100]);
-    assert_eq!(ledger.verdict(&skill("a")), Verdict::Contradicted);
-    ledger
+fn contradicted() -> TrustRecord {
+    let mut trust_record = alarmed();
+    assert_eq!(run_round(&mut trust_record, 90, |_| false), [90, 92, 94, 96, 98, 100]);
+    assert_eq!(trust_record.verdict(&skill("a")), Verdict::Contradicted);
+    trust_record
 }
 
 #[test]
 fn the_probes_of_an_alarm_outlast_a_short_outage_and_an_operators_do_not_wait() {
-    let mut ledger = alarmed();
-    assert_eq!(run_round(&mut ledger, 90, |now| now > 93), [90, 92, 94]);
-    assert_eq!(ledger.verdict(&skill("a")), Verdict::Verified);
+    let mut trust_record = alarmed();
+    assert_eq!(run_round(&mut trust_record, 90, |now| now > 93), [90, 92, 94]);
+    assert_eq!(trust_record.verdict(&skill("a")), Verdict::Verified);
 
-    let mut round = ledger.round(&Due::Everything, &"a".into(), 1);
+    let mut round = trust_record.round(&Due::Everything, &"a".into(), 1);
     round.answered(&trial(Outcome::Fail));
     assert_eq!((round.next_probe(), round.pause()), (Some(0), Duration::ZERO));
 }
 
 #[test]
 fn a_contradicted_skill_is_asked_once_at_growing_intervals_until_it_is_restored() {
-    let mut ledger = contradicted();
+    let mut trust_record = contradicted();
     let mut asked = Vec::new();
     for now in (100..12_500).step_by(10) {
         // Failing tasks raise alarms, which must not bring the probes forward.
-        add(&mut ledger, skill("a"), evidence(Outcome::Fail, LIVE), now);
-        asked.extend(run_round(&mut ledger, now, |_| false));
+        add(&mut trust_record, skill("a"), evidence(Outcome::Fail, LIVE), now);
+        asked.extend(run_round(&mut trust_record, now, |_| false));
     }
     assert_eq!(asked, [110, 130, 170, 250, 410, 730, 1370, 2650, 5210, 8810, 12_410]);
-    assert_eq!(run_round(&mut ledger, 16_010, |_| true), [16_010; 5]);
-    assert_eq!(ledger.verdict(&skill("a")), Verdict::Verified);
+    assert_eq!(run_round(&mut trust_record, 16_010, |_| true), [16_010; 5]);
+    assert_eq!(trust_record.verdict(&skill("a")), Verdict::Verified);
 
-    (0..6).for_each(|_| add(&mut ledger, skill("a"), trial(Outcome::Fail), 20_000));
-    assert_eq!(run_round(&mut ledger, 20_010, |_| false), [20_010], "the intervals start afresh");
+    (0..6).for_each(|_| add(&mut trust_record, skill("a"), trial(Outcome::Fail), 20_000));
+    assert_eq!(run_round(&mut trust_record, 20_010, |_| false), [20_010], "the intervals start afresh");
 }
 
 #[test]
 fn a_task_that_passes_brings_the_probes_forward_but_not_without_limit() {
-    let mut ledger = contradicted();
+    let mut trust_record = contradicted();
     let mut asked = Vec::new();
     for now in 100..1000 {
-        add(&mut ledger, skill("a"), evidence(Outcome::Pass, LIVE), now);
-        asked.extend(run_round(&mut ledger, now, |_| false));
+        add(&mut trust_record, skill("a"), evidence(Outcome::Pass, LIVE), now);
+        asked.extend(run_round(&mut trust_record, now, |_| false));
     }
     assert_eq!(asked, [101, 103, 106, 111, 121, 141, 181, 261, 421, 646, 871]);
 }
@@ -86,20 +86,20 @@ fn a_task_that_passes_brings_the_probes_forward_but_not_without_limit() {
 #[test]
 fn a_skill_that_keeps_breaking_its_schema_comes_last_for_a_while() {
     let profile = profile_of(&card(&["a"]));
-    let untested = ledger_of(&profile).merit(&skill("a"), at(0));
-    let comes_last = |ledger: &Ledger, seconds| ledger.merit(&skill("a"), at(seconds)) > untested;
+    let untested = trust_record_of(&profile).rank_key(&skill("a"), at(0));
+    let comes_last = |trust_record: &TrustRecord, seconds| trust_record.rank_key(&skill("a"), at(seconds)) > untested;
     let play = |history: &str| {
-        let mut ledger = ledger_of(&profile);
+        let mut trust_record = trust_record_of(&profile);
         for step in history.chars() {
             let (state, reason) = match step {
                 's' => (TaskState::Failed, Some(Reason::ContractViolated)),
                 'f' => (TaskState::Failed, None),
                 _ => (TaskState::Completed, None),
             };
-            ledger.add(&profile, &watch().skill(state, reason, at(0)).unwrap());
-            add(&mut ledger, skill("a"), trial(Outcome::Pass), 0);
+            trust_record.add(&profile, &watch().skill(state, reason, at(0)).unwrap());
+            add(&mut trust_record, skill("a"), trial(Outcome::Pass), 0);
         }
-        ledger
+        trust_record
     };
     for (history, last) in
         [("sssss", false), ("ssssss", true), ("ffffffff", false), (&"ps".repeat(12), true), (&"spp".repeat(50), false)]
@@ -107,30 +107,36 @@ fn a_skill_that_keeps_breaking_its_schema_comes_last_for_a_while() {
         assert_eq!(comes_last(&play(history), 0), last, "{history}");
     }
 
-    let mut ledger = play("ssssssss");
-    assert_eq!([59, 60].map(|at| comes_last(&ledger, at)), [true, false]);
-    add(&mut ledger, skill("a"), Evidence { broke_schema: true, ..evidence(Outcome::Fail, LIVE) }, 60);
-    assert_eq!([179, 180].map(|at| comes_last(&ledger, at)), [true, false]);
-    add(&mut ledger, skill("a"), evidence(Outcome::Pass, LIVE), 61);
-    assert!(!comes_last(&ledger, 61));
+    let mut trust_record = play("ssssssss");
+    assert_eq!([59, 60].map(|at| comes_last(&trust_record, at)), [true, false]);
+    add(&mut trust_record, skill("a"), Evidence { broke_schema: true, ..evidence(Outcome::Fail, LIVE) }, 60);
+    assert_eq!([179, 180].map(|at| comes_last(&trust_record, at)), [true, false]);
+    add(&mut trust_record, skill("a"), evidence(Outcome::Pass, LIVE), 61);
+    assert!(!comes_last(&trust_record, 61));
 }
 
 #[test]
 fn only_a_refused_send_stops_streams_and_only_for_a_while() {
-    let mut ledger = ledger_of(&profile_of(&card(&["a"])));
+    let mut trust_record = trust_record_of(&profile_of(&card(&["a"])));
     let probe = |outcome| evidence(outcome, Origin::Probe("subscribe".into()));
-    add(&mut ledger, Claim::Streaming, probe(Outcome::Fail), 0);
-    assert_eq!((ledger.verdict(&Claim::Streaming), ledger.may_stream(at(0))), (Verdict::Contradicted, true));
+    add(&mut trust_record, Claim::Streaming, probe(Outcome::Fail), 0);
+    assert_eq!(
+        (trust_record.verdict(&Claim::Streaming), trust_record.may_stream(at(0))),
+        (Verdict::Contradicted, true)
+    );
 
     let mut now = 0;
     for minutes in [1, 2, 4, 8, 16, 32, 60, 60] {
-        (0..3).for_each(|_| add(&mut ledger, Claim::Streaming, evidence(Outcome::Fail, LIVE), now));
+        (0..3).for_each(|_| add(&mut trust_record, Claim::Streaming, evidence(Outcome::Fail, LIVE), now));
         now += minutes * 60;
-        assert_eq!([now - 1, now].map(|now| ledger.may_stream(at(now))), [false, true], "{minutes}");
+        assert_eq!([now - 1, now].map(|now| trust_record.may_stream(at(now))), [false, true], "{minutes}");
     }
-    add(&mut ledger, Claim::Streaming, evidence(Outcome::Fail, LIVE), now);
-    add(&mut ledger, Claim::Streaming, probe(Outcome::Pass), now);
-    assert_eq!((ledger.verdict(&Claim::Streaming), ledger.may_stream(at(now))), (Verdict::Contradicted, true));
+    add(&mut trust_record, Claim::Streaming, evidence(Outcome::Fail, LIVE), now);
+    add(&mut trust_record, Claim::Streaming, probe(Outcome::Pass), now);
+    assert_eq!(
+        (trust_record.verdict(&Claim::Streaming), trust_record.may_stream(at(now))),
+        (Verdict::Contradicted, true)
+    );
 }
 
 #[test]
@@ -156,19 +162,19 @@ fn habits_start_afresh_at_another_address() {
         ("here", "https://b.example", false),
     ] {
         let (next, _) = profile_at(address, url, &["a", "b"]);
-        let (mut ledger, mut late) = (ledger_of(&here), learned());
-        ledger.merge(&here, &learned());
-        ledger.add(&here, &(Claim::Streaming, evidence(Outcome::Fail, LIVE)));
-        assert_eq!(ledger.habits_of(&Profile::default()).outlives_stream(), None);
+        let (mut trust_record, mut late) = (trust_record_of(&here), learned());
+        trust_record.merge(&here, &learned());
+        trust_record.add(&here, &(Claim::Streaming, evidence(Outcome::Fail, LIVE)));
+        assert_eq!(trust_record.habits_of(&Profile::default()).outlives_stream(), None);
 
-        ledger = Json::of(&ledger).parse().unwrap();
-        ledger.align(&next);
+        trust_record = Json::of(&trust_record).parse().unwrap();
+        trust_record.align(&next);
         late.carry_over(&here, &next);
         let known = [
-            ledger.habits_of(&next).outlives_stream().is_some(),
-            ledger.dialect.is_some(),
-            !ledger.departures.reports().is_empty(),
-            !ledger.may_stream(at(0)),
+            trust_record.habits_of(&next).outlives_stream().is_some(),
+            trust_record.dialect.is_some(),
+            !trust_record.departures.reports().is_empty(),
+            !trust_record.may_stream(at(0)),
             !late.is_empty(),
         ];
         assert_eq!(known, [kept; 5], "{address} {url}");
@@ -178,10 +184,10 @@ fn habits_start_afresh_at_another_address() {
 #[test]
 fn what_the_first_release_stored_as_contradicted_heals() {
     let profile = profile_of(&card(&["a"]));
-    let record = |claim: Claim, debt: u64| {
+    let record = |claim: Claim, passes_needed: u64| {
         json!({
             "terms": profile.claims[&claim], "counts": {"passed": 0, "failed": 6, "inconclusive": 0, "alarms": 1},
-            "evidence": [], "proven": false, "refuted": true, "debt": debt, "second_chance": false, "cusum": 0,
+            "evidence": [], "proven": false, "refuted": true, "debt": passes_needed, "second_chance": false, "cusum": 0,
             "probes_owed": false, "probes_passed": 0, "probes_failed": 6, "unreliability": 0.1, "millis": null,
         })
     };
@@ -190,15 +196,16 @@ fn what_the_first_release_stored_as_contradicted_heals() {
         "claims": {"streaming": record(Claim::Streaming, 1), "skill:a": record(skill("a"), 100)},
         "last_round": {"digest": profile.digest, "at": 0, "running": false, "misses": 0, "alarmed_at": 0},
     });
-    let mut ledger = Ledger::default();
-    assert!(ledger.replace_with(&Json::of(&stored)));
-    ledger.align(&profile);
-    let verdicts = |ledger: &Ledger| [Claim::Streaming, skill("a")].map(|claim| ledger.verdict(&claim));
-    assert_eq!((verdicts(&ledger), ledger.may_stream(at(60))), ([Verdict::Contradicted; 2], true));
+    let mut trust_record = TrustRecord::default();
+    assert!(trust_record.replace_with(&Json::of(&stored)));
+    trust_record.align(&profile);
+    let verdicts =
+        |trust_record: &TrustRecord| [Claim::Streaming, skill("a")].map(|claim| trust_record.verdict(&claim));
+    assert_eq!((verdicts(&trust_record), trust_record.may_stream(at(60))), ([Verdict::Contradicted; 2], true));
 
-    add(&mut ledger, Claim::Streaming, evidence(Outcome::Pass, LIVE), 60);
-    run_round(&mut ledger, 60, |_| true);
-    assert_eq!(verdicts(&ledger), [Verdict::Verified; 2]);
+    add(&mut trust_record, Claim::Streaming, evidence(Outcome::Pass, LIVE), 60);
+    run_round(&mut trust_record, 60, |_| true);
+    assert_eq!(verdicts(&trust_record), [Verdict::Verified; 2]);
 }
 
 #[test]
@@ -212,11 +219,11 @@ fn an_unreadable_document_lifts_no_quarantine_and_sets_one_if_it_could_have_held
         (json!({"quarantined": false, "claims": {"no such claim": {}}}), false),
     ] {
         for before in [false, true] {
-            let mut ledger = contradicted();
-            ledger.quarantined = before;
-            assert!(!ledger.replace_with(&Json::of(&stored)), "{stored}");
-            assert_eq!(ledger.quarantined, before || sets_one, "{stored}");
-            assert_eq!(ledger.verdict(&skill("a")), Verdict::Contradicted);
+            let mut trust_record = contradicted();
+            trust_record.quarantined = before;
+            assert!(!trust_record.replace_with(&Json::of(&stored)), "{stored}");
+            assert_eq!(trust_record.quarantined, before || sets_one, "{stored}");
+            assert_eq!(trust_record.verdict(&skill("a")), Verdict::Contradicted);
         }
     }
 }

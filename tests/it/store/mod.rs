@@ -11,7 +11,7 @@ use std::sync::Arc;
 use a2a_gateway::a2a::{Artifact, ArtifactUpdate, Message, Part, Role, StatusUpdate, TaskState, TaskStatus};
 use a2a_gateway::config::Config;
 use a2a_gateway::store::{self, Commit, Committed, Store, StoreError};
-use a2a_gateway::tasks::{Change, Entry, IdempotencyKey, Lineage, Record, Summary, TaskHeader, TaskId, Trace};
+use a2a_gateway::tasks::{Change, Entry, IdempotencyKey, Lineage, Summary, TaskHeader, TaskId, TaskRecord, Trace};
 use a2a_gateway::units::Timestamp;
 use serde_json::{from_value, json};
 
@@ -103,7 +103,7 @@ impl Script {
     }
 
     fn summary(&self) -> Summary {
-        Record::fold(&self.log).unwrap().summary().clone()
+        TaskRecord::fold(&self.log).unwrap().summary().clone()
     }
 
     fn id(&self) -> TaskId {

@@ -1,4 +1,4 @@
-//! One ledger for all replicas.
+//! One trust record for all replicas.
 
 use super::*;
 

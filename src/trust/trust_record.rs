@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::backoff::Avoidance;
-use super::record::Record;
+use super::claim_record::ClaimRecord;
 use super::schedule::LastRound;
 use super::{Claim, DepartureCounts, Dialect, Evidence, Finding, Origin, Outcome, Profile, Report, Verdict};
 use crate::a2a::{Json, Text};
@@ -21,7 +21,7 @@ const RELIABILITY_STEP: f64 = 0.05;
 /// An agent's verdicts and standing. Its serde form is the stored form.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Ledger {
+pub struct TrustRecord {
     /// The agent is barred from new tasks. Only an operator clears this.
     pub quarantined: bool,
     /// How it has voted.
@@ -36,7 +36,7 @@ pub struct Ledger {
     streams_avoided: Avoidance,
     /// The address that the departures and the three habits above are about, as in [`Profile`].
     address: Text,
-    pub(super) claims: BTreeMap<Claim, Record>,
+    pub(super) claims: BTreeMap<Claim, ClaimRecord>,
     pub(super) last_round: LastRound,
 }
 
@@ -64,7 +64,7 @@ impl Votes {
 /// How good a choice an agent is for a skill. The lowest is the best: keeping its schema, then verified,
 /// then reliable, then fast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Merit {
+pub struct RankKey {
     breaks_schema: bool,
     /// The skill is not verified.
     pub unverified: bool,
@@ -73,8 +73,8 @@ pub struct Merit {
     millis: u64,
 }
 
-impl Ledger {
-    /// Replaces this ledger with a stored one, and says whether that could be read.
+impl TrustRecord {
+    /// Replaces this trust record with a stored one, and says whether that could be read.
     ///
     /// If not, the verdicts stay as they are, and so does a quarantine. The agent is also quarantined
     /// unless the document still shows that it was not.
@@ -86,8 +86,8 @@ impl Ledger {
 
         // Unlike the other fields, this one has no default.
         let flag = stored.parse::<Flag>().ok().filter(|_| stored.is_object());
-        if let (Some(_), Ok(ledger)) = (&flag, stored.parse()) {
-            *self = ledger;
+        if let (Some(_), Ok(trust_record)) = (&flag, stored.parse()) {
+            *self = trust_record;
             return true;
         }
         self.quarantined |= flag.is_none_or(|flag| flag.quarantined);
@@ -107,7 +107,7 @@ impl Ledger {
         }
         self.claims.retain(|claim, record| profile.claims.get(claim) == Some(&record.terms));
         for (claim, terms) in &profile.claims {
-            self.claims.entry(claim.clone()).or_insert_with(|| Record::new(terms.clone()));
+            self.claims.entry(claim.clone()).or_insert_with(|| ClaimRecord::new(terms.clone()));
         }
     }
 
@@ -189,10 +189,10 @@ impl Ledger {
     }
 
     /// `None` if the agent must not be chosen for the skill: not offered, contradicted, or quarantined.
-    pub fn merit(&self, skill: &Claim, now: Timestamp) -> Option<Merit> {
+    pub fn rank_key(&self, skill: &Claim, now: Timestamp) -> Option<RankKey> {
         let record = self.claims.get(skill).filter(|_| !self.quarantined)?;
         let verdict = record.verdict(skill);
-        (verdict != Verdict::Contradicted).then(|| Merit {
+        (verdict != Verdict::Contradicted).then(|| RankKey {
             breaks_schema: record.breaches.is_avoided(now),
             unverified: verdict != Verdict::Verified,
             unreliability: (record.unreliability / RELIABILITY_STEP) as u64,

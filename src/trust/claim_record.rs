@@ -84,7 +84,7 @@ pub(super) struct Terms {
 /// The state of one claim. Its serde form is the stored form.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Record {
+pub(super) struct ClaimRecord {
     pub terms: Terms,
     pub counts: Counts,
     /// Oldest first.
@@ -94,7 +94,8 @@ pub(super) struct Record {
     /// The gateway's own probes contradict the claim. For a skill, only they can take that back.
     pub refuted: bool,
     /// Clean tasks in a row that are still needed to clear a broken rule, or a skill's alarm.
-    debt: u64,
+    #[serde(rename = "debt")]
+    passes_needed: u64,
     /// The latest real work kept the rule, which outweighs a harmless probe that is refused.
     pub worked: bool,
     cusum: Cusum,
@@ -110,16 +111,16 @@ pub(super) struct Record {
     pub millis: Option<f64>,
 }
 
-impl Record {
+impl ClaimRecord {
     pub fn new(terms: Terms) -> Self {
         Self { terms, ..Self::default() }
     }
 
     pub fn verdict(&self, claim: &Claim) -> Verdict {
         let skill = matches!(claim, Claim::Skill(_));
-        if self.refuted || (self.debt > 0 && !skill) {
+        if self.refuted || (self.passes_needed > 0 && !skill) {
             Verdict::Contradicted
-        } else if self.proven && !(self.debt > 0 && self.terms.proven_live) {
+        } else if self.proven && !(self.passes_needed > 0 && self.terms.proven_live) {
             Verdict::Verified
         } else {
             Verdict::Untested
@@ -135,7 +136,7 @@ impl Record {
         };
         let mut evidence: Vec<_> = self.evidence.iter().rev().cloned().collect();
         evidence.sort_by_key(|evidence| Some(evidence.outcome) != deciding);
-        let alarm = matches!(claim, Claim::Skill(_)) && self.debt > 0;
+        let alarm = matches!(claim, Claim::Skill(_)) && self.passes_needed > 0;
         Report { claim: claim.clone(), verdict, alarm, counts: self.counts, evidence }
     }
 
@@ -162,11 +163,11 @@ impl Record {
             (Origin::Probe(_), Outcome::Pass) => self.refuted = false,
             (Origin::Probe(_), Outcome::Fail) => self.refuted = !self.worked,
             (_, Outcome::Pass) => {
-                self.debt = self.debt.saturating_sub(times);
+                self.passes_needed = self.passes_needed.saturating_sub(times);
                 (self.worked, self.refuted) = (true, false);
             }
             (_, Outcome::Fail) => {
-                self.debt = if *claim == Claim::Streaming { 1 } else { TASKS_TO_CLEAR };
+                self.passes_needed = if *claim == Claim::Streaming { 1 } else { TASKS_TO_CLEAR };
                 self.worked = false;
             }
         }
@@ -180,7 +181,7 @@ impl Record {
             (Origin::Task(_), Outcome::Pass) => {
                 self.cusum.pass(times);
                 self.breaches.pass(times);
-                self.debt = self.debt.saturating_sub(times);
+                self.passes_needed = self.passes_needed.saturating_sub(times);
                 self.proven |= self.terms.proven_live;
             }
             (Origin::Task(_), Outcome::Fail) => {
@@ -190,14 +191,14 @@ impl Record {
                 let alarm = self.cusum.fail(times, tolerance);
                 self.counts.alarms += u64::from(alarm);
                 self.probes_owed |= alarm && !self.refuted;
-                if alarm || self.debt > 0 {
-                    self.debt = TASKS_TO_CLEAR;
+                if alarm || self.passes_needed > 0 {
+                    self.passes_needed = TASKS_TO_CLEAR;
                 }
             }
             (_, Outcome::Pass) => {
                 (self.probes_passed, self.probes_failed) = (self.probes_passed + times, 0);
                 self.refuted &= self.probes_passed < PASSES_TO_RESTORE;
-                (self.proven, self.debt) = (true, 0);
+                (self.proven, self.passes_needed) = (true, 0);
             }
             (_, Outcome::Fail) => {
                 (self.probes_passed, self.probes_failed) = (0, self.probes_failed + times);
@@ -234,8 +235,8 @@ mod tests {
     use crate::units::Timestamp;
 
     /// Plays a history: `p` `f` `i` are live tasks, `P` `F` `I` trials, `+` `-` harmless probes.
-    fn play(claim: &Claim, proven_live: bool, history: &str) -> Record {
-        let mut record = Record::new(Terms { proven_live, ..Terms::default() });
+    fn play(claim: &Claim, proven_live: bool, history: &str) -> ClaimRecord {
+        let mut record = ClaimRecord::new(Terms { proven_live, ..Terms::default() });
         for step in history.chars() {
             let origin = match step {
                 '+' | '-' => Origin::Probe("probe".into()),

@@ -13,7 +13,7 @@ use crate::runtime::Frame;
 
 type Item = Result<Frame, Error>;
 
-pub(super) struct Ledger {
+pub(super) struct SampleTask {
     /// Without its artifacts.
     task: Task,
     artifacts: IndexMap<Text, Artifact>,
@@ -33,7 +33,7 @@ struct Listener {
     streaming: bool,
 }
 
-impl Ledger {
+impl SampleTask {
     /// A submitted task for `message`, which names its ids.
     pub fn new(message: &Message, inbox: mpsc::UnboundedSender<Message>) -> Self {
         let task = Task {

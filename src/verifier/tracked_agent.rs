@@ -1,4 +1,4 @@
-//! One agent's ledger on this replica: what is stored, what was learned since, and how the two meet.
+//! One agent's trust record on this replica: what is stored, what was learned since, and how the two meet.
 
 use std::mem;
 use std::sync::Arc;
@@ -11,20 +11,20 @@ use super::state::State;
 use crate::a2a::{Json, Text};
 use crate::directory::Listing;
 use crate::store::{self, Document, Store, StoreError};
-use crate::trust::{Finding, Ledger, Profile, Verdict};
+use crate::trust::{Finding, Profile, TrustRecord, Verdict};
 
-/// The kind of the documents that hold ledgers.
-pub const LEDGERS: &str = "ledger";
+/// The kind of the documents that hold trust records.
+pub const TRUST_RECORDS: &str = "ledger";
 
 /// Writes that may lose to other replicas before one gives up until next time.
 const ATTEMPTS: usize = 16;
 
-pub struct Account {
+pub struct TrackedAgent {
     pub name: Text,
     state: Mutex<State>,
-    /// As in the ledger. Every send asks, and need not wait for the state.
+    /// As in the trust record. Every send asks, and need not wait for the state.
     quarantined: AtomicBool,
-    /// The ledger as last read or written. Held for the length of a write.
+    /// The trust record as last read or written. Held for the length of a write.
     stored: tokio::sync::Mutex<Stored>,
     /// Held for the length of a round of probes.
     pub probing: Arc<tokio::sync::Mutex<()>>,
@@ -37,10 +37,10 @@ pub struct Account {
 #[derive(Default)]
 struct Stored {
     version: u64,
-    ledger: Ledger,
+    trust_record: TrustRecord,
 }
 
-impl Account {
+impl TrackedAgent {
     pub fn new(name: Text, urgent: Arc<Notify>) -> Self {
         let (state, quarantined, stored, probing, operator_waits) = Default::default();
         Self { name, state, quarantined, stored, probing, operator_waits, urgent }
@@ -70,7 +70,7 @@ impl Account {
     pub fn record_in(&self, state: &mut State, profile: &Profile, findings: impl IntoIterator<Item = Finding>) {
         for finding in findings {
             if profile.agrees_on(&finding.0, &state.profile) {
-                if state.ledger.add(&state.profile, &finding) {
+                if state.trust_record.add(&state.profile, &finding) {
                     self.urgent.notify_one();
                 }
                 state.backlog.push(finding);
@@ -78,7 +78,7 @@ impl Account {
         }
     }
 
-    /// Takes in the stored ledger, if it is newer than the one last seen.
+    /// Takes in the stored trust record, if it is newer than the one last seen.
     pub async fn load(&self, document: &Document) {
         self.adopt(&mut *self.stored.lock().await, document);
     }
@@ -88,23 +88,23 @@ impl Account {
             return;
         }
         stored.version = document.version;
-        let readable = stored.ledger.replace_with(&document.body);
-        if !readable && stored.ledger.quarantined {
+        let readable = stored.trust_record.replace_with(&document.body);
+        if !readable && stored.trust_record.quarantined {
             tracing::error!(agent = %self.name, "stored verdicts are unreadable; the agent is quarantined until it is released");
         } else if !readable {
             tracing::warn!(agent = %self.name, "stored verdicts are unreadable, and are replaced; they hold no quarantine");
         }
-        self.rebuild(&stored.ledger);
+        self.rebuild(&stored.trust_record);
     }
 
-    fn rebuild(&self, stored: &Ledger) {
+    fn rebuild(&self, stored: &TrustRecord) {
         // Copied before the lock is taken, which every task of the agent needs.
-        let mut ledger = stored.clone();
+        let mut trust_record = stored.clone();
         let state = &mut *self.state();
-        ledger.align(&state.profile);
-        ledger.merge(&state.profile, &state.backlog);
-        self.quarantined.store(ledger.quarantined, Ordering::Relaxed);
-        state.ledger = ledger;
+        trust_record.align(&state.profile);
+        trust_record.merge(&state.profile, &state.backlog);
+        self.quarantined.store(trust_record.quarantined, Ordering::Relaxed);
+        state.trust_record = trust_record;
         state.share_dialect();
     }
 
@@ -115,23 +115,23 @@ impl Account {
     }
 
     /// Stores the backlog and what `edit` does, on top of whatever other replicas have stored.
-    pub async fn save<T>(&self, store: &Store, edit: impl Fn(&mut Ledger, &Profile) -> T) -> store::Result<T> {
+    pub async fn save<T>(&self, store: &Store, edit: impl Fn(&mut TrustRecord, &Profile) -> T) -> store::Result<T> {
         let stored = &mut *self.stored.lock().await;
         for _ in 0..ATTEMPTS {
             let (profile, mut backlog) = {
                 let mut state = self.state();
                 (state.profile.clone(), mem::take(&mut state.backlog))
             };
-            let mut next = stored.ledger.clone();
+            let mut next = stored.trust_record.clone();
             next.align(&profile);
             next.merge(&profile, &backlog);
             let outcome = edit(&mut next, &profile);
 
-            let error = match store.put_document(LEDGERS, &self.name, stored.version, Json::of(&next)).await {
+            let error = match store.put_document(TRUST_RECORDS, &self.name, stored.version, Json::of(&next)).await {
                 Ok(version) => {
-                    log_changes(&self.name, &stored.ledger, &next);
-                    *stored = Stored { version, ledger: next };
-                    self.rebuild(&stored.ledger);
+                    log_changes(&self.name, &stored.trust_record, &next);
+                    *stored = Stored { version, trust_record: next };
+                    self.rebuild(&stored.trust_record);
                     return Ok(outcome);
                 }
                 Err(error) => error,
@@ -145,7 +145,7 @@ impl Account {
             if error != StoreError::Conflict {
                 return Err(error);
             }
-            let documents = store.documents_or_null(LEDGERS).await?;
+            let documents = store.documents_or_null(TRUST_RECORDS).await?;
             if let Some(document) = documents.iter().find(|document| document.name == self.name) {
                 self.adopt(stored, document);
             }
@@ -154,7 +154,7 @@ impl Account {
     }
 }
 
-fn log_changes(agent: &str, before: &Ledger, after: &Ledger) {
+fn log_changes(agent: &str, before: &TrustRecord, after: &TrustRecord) {
     for (report, alarmed) in after.changes_since(before) {
         let (claim, verdict) = (report.claim.to_string(), report.verdict);
         if alarmed {
