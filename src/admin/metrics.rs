@@ -11,20 +11,20 @@ use crate::runtime::Runtime;
 use crate::telemetry::{self, AgentStatus, Snapshot};
 
 /// A store that hangs must not fail the scrape, which is how an operator learns of it.
-const STORE_PATIENCE: Duration = Duration::from_secs(3);
+const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Metrics for Prometheus
 #[utoipa::path(get, path = "/metrics", operation_id = "getMetrics", responses((status = 200, description = "The metrics, as text")))]
 pub(super) async fn scrape(State(runtime): State<Runtime>) -> impl IntoResponse {
     let (config, store, verifier) = (runtime.config(), runtime.store(), runtime.verifier());
-    let census = tokio::time::timeout(STORE_PATIENCE, store.census()).await;
+    let counts = tokio::time::timeout(STORE_TIMEOUT, store.count_by_state()).await;
     let agents = config.agents.keys().map(|name| AgentStatus {
         name: name.clone(),
         standing: verifier.standing(name).to_string().into(),
         claims: verifier.claims(name),
     });
     let snapshot = Snapshot {
-        tasks: census.ok().and_then(Result::ok).filter(|_| store.is_healthy()),
+        tasks: counts.ok().and_then(Result::ok).filter(|_| store.is_healthy()),
         agents: agents.collect(),
         flows: config.flows.keys().cloned().chain([BUILT_IN.into()]).collect(),
         streams: runtime.access().callers().iter().map(|caller| caller.streams).sum(),

@@ -25,7 +25,7 @@ const STUCK_NAMED: usize = 10;
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Patience {
+pub(super) struct OverviewQuery {
     /// How long without progress makes a task stuck. Default: `5m`.
     idle: Option<String>,
 }
@@ -62,14 +62,14 @@ struct Concern {
 }
 
 /// Counts by state, stuck tasks, and agents that need attention
-#[utoipa::path(get, path = "/admin/overview", operation_id = "getOverview", params(Patience), responses((status = 200, body = Overview)))]
+#[utoipa::path(get, path = "/admin/overview", operation_id = "getOverview", params(OverviewQuery), responses((status = 200, body = Overview)))]
 pub(super) async fn show(
     State(runtime): State<Runtime>,
     Extension(operator): Extension<Operator>,
-    Query(patience): Query<Patience>,
+    Query(query): Query<OverviewQuery>,
 ) -> Reply<Overview> {
     let (store, now) = (runtime.store(), Timestamp::now());
-    let idle_since = Some(now - *parse("idle", patience.idle.as_deref())?.unwrap_or(DEFAULT_IDLE));
+    let idle_since = Some(now - *parse("idle", query.idle.as_deref())?.unwrap_or(DEFAULT_IDLE));
     let (mut stuck, mut tasks) = (0, Vec::new());
     for state in [TaskState::Submitted, TaskState::Working] {
         let filter = Filter { state: Some(state), idle_since, ..Filter::default() };
@@ -82,7 +82,7 @@ pub(super) async fn show(
         now: Time(now),
         ready: runtime.ready(),
         role: operator.role,
-        states: store.census().await?.into_iter().map(|(state, count)| (state.name(), count)).collect(),
+        states: store.count_by_state().await?.into_iter().map(|(state, count)| (state.name(), count)).collect(),
         stuck,
         stuck_tasks: tasks.iter().take(STUCK_NAMED).map(Row::from).collect(),
         concerns: runtime.directory().agents().iter().filter_map(|listing| concern(&runtime, listing)).collect(),

@@ -113,7 +113,7 @@ impl Entry {
         (state.pin.clone(), state.version)
     }
 
-    /// Takes on what the store holds at `version`, and says whether that was news.
+    /// Takes on what the store holds at `version`, and says whether that changed anything.
     ///
     /// A pin from another `url`, or one that cannot be read, is only there to be overwritten.
     pub fn adopt(&self, version: u64, stored: impl FnOnce() -> Option<Pin>) -> bool {
@@ -129,7 +129,7 @@ impl Entry {
         true
     }
 
-    /// Records how a fetch went, and says whether that was news.
+    /// Records how a fetch went, and says whether that changed anything.
     pub fn report(&self, problem: Option<String>) -> bool {
         let mut state = self.state.lock();
         let first = !std::mem::replace(&mut state.tried, true);

@@ -74,7 +74,7 @@ pub(super) async fn replicas(shared: Arc<Shared>, mut hints: DocumentHints) {
     }
 }
 
-/// Gives each agent its stored pin, and says whether any was news.
+/// Gives each agent its stored pin, and says whether any of them changed.
 pub(super) fn adopt(agents: &Entries, stored: &[Document]) -> bool {
     let mut changed = false;
     for document in stored {

@@ -103,7 +103,7 @@ impl Reduce {
 
 /// The branches that agree on one value.
 #[derive(Clone, Copy)]
-struct Bloc {
+struct VoteGroup {
     votes: usize,
     /// The earliest of them in branch order, whose spelling stands for all.
     speaker: usize,
@@ -118,8 +118,8 @@ pub(super) struct Tally {
     /// The first branch to succeed, and the first whose answer is not empty.
     first: Option<usize>,
     first_real: Option<usize>,
-    blocs: HashMap<String, Bloc>,
-    /// The votes of the largest bloc, and of the next.
+    vote_groups: HashMap<String, VoteGroup>,
+    /// The votes of the largest vote group, and of the next.
     lead: usize,
     second: usize,
 }
@@ -140,11 +140,11 @@ impl Tally {
             self.first_real.get_or_insert(branch);
         }
         if let Some(ballot) = share.ballot.clone() {
-            let bloc = self.blocs.entry(ballot).or_insert(Bloc { votes: 0, speaker: branch });
-            *bloc = Bloc { votes: bloc.votes + 1, speaker: bloc.speaker.min(branch) };
-            // A bloc that passes the lead had it or shared it, so the second place is as it was.
-            let place = if bloc.votes > self.lead { &mut self.lead } else { &mut self.second };
-            *place = bloc.votes.max(*place);
+            let vote_group = self.vote_groups.entry(ballot).or_insert(VoteGroup { votes: 0, speaker: branch });
+            *vote_group = VoteGroup { votes: vote_group.votes + 1, speaker: vote_group.speaker.min(branch) };
+            // A vote group that passes the lead had it or shared it, so the second place is as it was.
+            let place = if vote_group.votes > self.lead { &mut self.lead } else { &mut self.second };
+            *place = vote_group.votes.max(*place);
         }
         self.shares[branch] = Some(share);
     }
@@ -181,9 +181,9 @@ impl Tally {
         }
     }
 
-    /// The branches that voted, and whether each is in the largest bloc.
+    /// The branches that voted, and whether each is in the largest vote group.
     pub fn voters(&self) -> impl Iterator<Item = (usize, bool)> {
-        let leading = self.blocs.iter().max_by_key(|(_, bloc)| bloc.votes).map(|(ballot, _)| ballot);
+        let leading = self.vote_groups.iter().max_by_key(|(_, vote_group)| vote_group.votes).map(|(ballot, _)| ballot);
         let ballots = self
             .shares
             .iter()
@@ -195,9 +195,9 @@ impl Tally {
     fn vote(&self, needed: usize, floor: usize) -> Option<Result<Reduced, Failure>> {
         let asked = self.shares.len();
         let ranked = || {
-            let mut blocs: Vec<_> = self.blocs.values().copied().collect();
-            blocs.sort_unstable_by_key(|bloc| (Reverse(bloc.votes), bloc.speaker));
-            blocs
+            let mut vote_groups: Vec<_> = self.vote_groups.values().copied().collect();
+            vote_groups.sort_unstable_by_key(|vote_group| (Reverse(vote_group.votes), vote_group.speaker));
+            vote_groups
         };
         let summary = if self.second >= needed {
             format!("two answers each have the {needed} votes needed")
@@ -209,7 +209,9 @@ impl Tally {
             let won = self.lead >= needed && self.second + self.pending < needed && self.succeeded >= floor;
             return won.then(|| Ok(Reduced { value: self.value(ranked()[0].speaker), winner: None }));
         };
-        let line = |bloc: &Bloc| Value::object([("value", self.value(bloc.speaker)), ("votes", bloc.votes.into())]);
+        let line = |vote_group: &VoteGroup| {
+            Value::object([("value", self.value(vote_group.speaker)), ("votes", vote_group.votes.into())])
+        };
         let evidence = Value::object([("tally", ranked().iter().map(line).collect())]);
         Some(Err(Failure { evidence: Some(evidence), ..Failure::new(Reason::NoAgreement, summary) }))
     }

@@ -152,7 +152,7 @@ impl Run {
     /// `task` is the branch's task, for `Asked` and `Ended`.
     pub fn record(&mut self, now: Timestamp, step: &Step, task: Option<&TaskRecord>) {
         self.apply(now, step, task);
-        self.narrate(step);
+        self.report_step(step);
     }
 
     /// Takes a stored step again. False, with nothing changed, if it does not fit the run,

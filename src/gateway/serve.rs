@@ -13,14 +13,14 @@ use crate::telemetry;
 /// How often the config's files are read.
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 /// How long a start waits for a writer of the config.
-const START_PATIENCE: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Runs a gateway until SIGTERM or SIGINT, reloading on SIGHUP and when a file of its config changes.
 pub async fn serve(path: &Path) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hang_up = signal(SignalKind::hangup())?;
     let (mut watcher, config) = tokio::select! {
-        started = Watcher::start(path, START_PATIENCE) => started?,
+        started = Watcher::start(path, START_TIMEOUT) => started?,
         _ = terminate.recv() => return Ok(()),
         _ = interrupt.recv() => return Ok(()),
     };

@@ -39,8 +39,8 @@ pub(super) struct Watcher {
 
 impl Watcher {
     /// Loads the config at `path`, and begins to watch its files. While one of them is being written it
-    /// waits, and fails once it is out of `patience`.
-    pub async fn start(path: &Path, patience: Duration) -> anyhow::Result<(Self, Config)> {
+    /// waits, and fails once it is out of `time_limit`.
+    pub async fn start(path: &Path, time_limit: Duration) -> anyhow::Result<(Self, Config)> {
         let (began, mut announced) = (Instant::now(), false);
         loop {
             // Writers are sought on both sides of the load, since one may begin or end during it.
@@ -67,12 +67,12 @@ impl Watcher {
                 return Ok((watcher, loaded?));
             };
             let name = file.display();
-            if began.elapsed() >= patience {
-                bail!("{name} is still open for writing after {patience:?}, and may not be whole");
+            if began.elapsed() >= time_limit {
+                bail!("{name} is still open for writing after {time_limit:?}, and may not be whole");
             }
             if !std::mem::replace(&mut announced, true) {
                 // The log's settings are in the config, so this goes where the log will, as plain text.
-                writeln!(io::stderr(), "the start waits, for up to {patience:?}: {name} is open for writing").ok();
+                writeln!(io::stderr(), "the start waits, for up to {time_limit:?}: {name} is open for writing").ok();
             }
             tokio::time::sleep(START_PAUSE).await;
         }

@@ -20,7 +20,7 @@ use crate::units::Timestamp;
 const MAX_REFERENCES: usize = 100;
 /// How long a new task may wait for a place. A burst is then served, and callers that retry at once
 /// cannot keep the gateway busy with nothing but refusing them.
-const ADMISSION_PATIENCE: Duration = Duration::from_millis(500);
+const ADMISSION_TIMEOUT: Duration = Duration::from_millis(500);
 /// A large message takes more places, so that what waits for the disk is bounded in bytes too.
 const BYTES_PER_PLACE: usize = 256 << 10;
 
@@ -54,7 +54,7 @@ impl Runtime {
             None => None,
         };
         // After all that can be slow, so that no place is held for long, and before all that costs CPU.
-        let admitting = self.let_in(request.message.size()).await?;
+        let admitting = self.acquire_admission(request.message.size()).await?;
 
         let repeat = self.idempotency_key(call, &request);
         let kind = self.kind_of(&call.agent);
@@ -175,7 +175,7 @@ impl Runtime {
             return Err(stopping());
         }
         self.check_store()?;
-        let (permit, agent_permit) = match (self.make_room(&header.agent, principal), repeat) {
+        let (permit, agent_permit) = match (self.acquire_permits(&header.agent, principal), repeat) {
             (Ok(room), _) => room,
             (Err(error), None) => return Err(error),
             // A repeat does no new work, so it needs no room.
@@ -195,13 +195,13 @@ impl Runtime {
     }
 
     /// Takes places of `limits.admitting` for a message of `size` bytes, or sheds its task.
-    async fn let_in(&self, size: usize) -> Result<OwnedSemaphorePermit, Error> {
+    async fn acquire_admission(&self, size: usize) -> Result<OwnedSemaphorePermit, Error> {
         let places = {
             let settings = self.0.settings.load();
             let needed = (1 + size / BYTES_PER_PLACE).min(settings.config.limits.admitting);
             settings.admitting.clone().acquire_many_owned(needed.try_into().unwrap_or(u32::MAX))
         };
-        let place = tokio::time::timeout(ADMISSION_PATIENCE, places).await;
+        let place = tokio::time::timeout(ADMISSION_TIMEOUT, places).await;
         place.ok().and_then(Result::ok).ok_or_else(|| {
             Error::new(ErrorKind::Unavailable, "The gateway is overloaded; try again")
                 .retry_after(Duration::from_secs(1))
@@ -209,7 +209,7 @@ impl Runtime {
     }
 
     /// Counts a new task against the limits of its caller and its agent.
-    fn make_room(
+    fn acquire_permits(
         &self,
         agent: &str,
         principal: Option<&Principal>,

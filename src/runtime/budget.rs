@@ -182,13 +182,13 @@ pub(super) async fn count_descendants(
 
 /// Reads what an agent says that its task cost, before a view can cut that.
 #[derive(Default)]
-pub(super) struct Meter {
+pub(super) struct CostMeter {
     reported: Option<Amount>,
     /// The last report that budgets have learned from.
     learned: Option<Amount>,
 }
 
-impl Meter {
+impl CostMeter {
     /// Looks for an amount at `path` in the event's metadata and data parts. The last one found counts.
     pub fn see(&mut self, path: &Path, event: &Event) {
         let (artifacts, metadata) = match event {

@@ -20,7 +20,7 @@ use crate::views::Value;
 const MAX_QUERY: usize = 1024;
 
 /// What a caller asks of the built-in agent.
-pub(super) enum Order {
+pub(super) enum BuiltinRequest {
     Discover(Query),
     /// A flow of one stage, and the message that it runs on.
     FanOut(Arc<Flow>, Box<Message>),
@@ -35,7 +35,7 @@ pub(super) struct Query {
     text: Text,
 }
 
-impl Order {
+impl BuiltinRequest {
     /// The order in the first part that holds one, as data or as JSON text.
     pub fn read(message: &Message) -> Result<Self, Error> {
         for (index, part) in message.parts.iter().enumerate() {

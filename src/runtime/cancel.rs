@@ -8,7 +8,7 @@ use crate::a2a::{CancelTask, Error, ErrorKind, Json, Task};
 use crate::tasks::{Cancel, Change, Command, TaskId, TaskRecord};
 
 /// How long a caller waits for the agent's word: less than the 5 s at which SDK clients give up.
-const PATIENCE: Duration = Duration::from_secs(2);
+const CANCEL_REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Runtime {
     pub(super) async fn cancel_task(&self, call: &Call, request: CancelTask) -> Result<Task, Error> {
@@ -59,6 +59,6 @@ impl Runtime {
             }
             Ok(())
         };
-        tokio::time::timeout(PATIENCE, word).await.unwrap_or(Ok(()))
+        tokio::time::timeout(CANCEL_REPLY_TIMEOUT, word).await.unwrap_or(Ok(()))
     }
 }

@@ -17,7 +17,7 @@ use crate::units::Timestamp;
 /// How long a command may go unanswered before it is sent again: a driver can end or move at any time.
 const RESEND: Duration = Duration::from_millis(500);
 /// How long its sender waits in all. A lease takes up to 15 s to pass to another replica.
-const PATIENCE: Duration = Duration::from_secs(20);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Drives a task for as long as it is open here.
 pub(super) fn spawn(mut journal: Box<Journal>, agent_permit: Option<AgentPermit>) {
@@ -107,7 +107,7 @@ impl Runtime {
         command: Command,
         mut outcome: impl FnMut(&TaskRecord) -> Option<T>,
     ) -> Result<T, Error> {
-        let expires = Timestamp::now() + PATIENCE;
+        let expires = Timestamp::now() + COMMAND_TIMEOUT;
         reader.catch_up();
         loop {
             if let Some(known) = outcome(reader.record()) {

@@ -155,7 +155,7 @@ impl Journal {
         let now = Timestamp::now();
         let committed = std::iter::successors(self.live_log.after(posted.seen), |entry| self.live_log.after(entry.seq));
         let pending = self.draft.pending().iter().filter(|entry| entry.seq > posted.seen).cloned();
-        if posted.stands(committed.chain(pending), now) {
+        if posted.is_still_valid(committed.chain(pending), now) {
             self.draft.apply_command(posted.command, now);
         }
     }

@@ -146,8 +146,8 @@ impl Runtime {
         self.0.settings.store(Arc::new(settings));
     }
 
-    /// Lets sends in flight learn their task's id, for at most `patience`, then lets go of every task.
-    pub async fn stop(&self, patience: Duration) {
+    /// Lets sends in flight learn their task's id, for at most `time_limit`, then lets go of every task.
+    pub async fn stop(&self, time_limit: Duration) {
         self.0.stopping.store(true, Ordering::SeqCst);
         self.0.upkeep.lock().abort_all();
         self.0.followed.lock().values().for_each(|live_log| live_log.retire());
@@ -161,7 +161,7 @@ impl Runtime {
                 idle.await;
             }
         };
-        if tokio::time::timeout(patience, idle).await.is_err() {
+        if tokio::time::timeout(time_limit, idle).await.is_err() {
             let driven = self.0.driven.lock();
             tracing::warn!(tasks = driven.len(), "stopping with sends still in flight");
             driven.values().for_each(|live_log| live_log.retire());

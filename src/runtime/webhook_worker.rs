@@ -16,7 +16,7 @@ use crate::units::Timestamp;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 /// How long an event is tried, from when it happened.
-const PATIENCE: Duration = Duration::from_secs(24 * 3600);
+const RETRY_FOR: Duration = Duration::from_secs(24 * 3600);
 
 /// The webhook workers of one task, each under the entry that set its webhook.
 #[derive(Default)]
@@ -86,7 +86,7 @@ impl WebhookWorker {
             let Err(cause) = self.attempt(config, event, record.header()).await else {
                 return WebhookChange::Delivered { through: entry.seq };
             };
-            if Timestamp::now().since(entry.at) > PATIENCE {
+            if Timestamp::now().since(entry.at) > RETRY_FOR {
                 let summary = record.summary();
                 tracing::warn!(task = %summary.id, agent = %summary.agent, caller = %summary.owner.caller, cause, "webhook given up");
                 return WebhookChange::GaveUp { through: entry.seq };

@@ -41,7 +41,7 @@ pub struct Received {
 type SharedTask = Arc<Mutex<SampleTask>>;
 
 /// A started agent's state.
-pub(super) struct Desk {
+pub(super) struct AgentState {
     pub agent: Agent,
     /// The card, and when it last changed.
     pub card: Mutex<(Value, SystemTime)>,
@@ -50,7 +50,7 @@ pub(super) struct Desk {
     pub released: watch::Sender<bool>,
 }
 
-impl Backend for Desk {
+impl Backend for AgentState {
     type Caller = ();
 
     fn limits(&self, (): &()) -> BodyLimits {
@@ -96,7 +96,7 @@ impl Backend for Desk {
     }
 }
 
-impl Desk {
+impl AgentState {
     pub fn sample_tasks(&self) -> Vec<SharedTask> {
         self.tasks.lock().values().cloned().collect()
     }

@@ -14,7 +14,7 @@ use tokio::net::TcpSocket;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::backend::Desk;
+use super::backend::AgentState;
 use super::{Agent, Received, card};
 use crate::a2a::{Message, Operation, Request, Task};
 use crate::access::Peer;
@@ -22,7 +22,7 @@ use crate::server::{Bindings, Listener, Service};
 
 /// A started [`Agent`]. It stops when dropped.
 pub struct Running {
-    desk: Arc<Desk>,
+    agent_state: Arc<AgentState>,
     addr: SocketAddr,
     url: String,
     port: Mutex<Port>,
@@ -42,19 +42,19 @@ impl Running {
         let listener = Listener::bind(addr, agent.tls.clone()).await?;
         let addr = listener.local_addr();
         let url = format!("{}://{addr}", if agent.tls.is_some() { "https" } else { "http" });
-        let desk = Arc::new(Desk {
+        let agent_state = Arc::new(AgentState {
             card: Mutex::new((card::describe(&agent, &url), SystemTime::now())),
             agent,
             received: Mutex::default(),
             tasks: Mutex::default(),
             released: Default::default(),
         });
-        Ok(Self { port: Mutex::new(serve(listener, &desk)), desk, addr, url })
+        Ok(Self { port: Mutex::new(serve(listener, &agent_state)), agent_state, addr, url })
     }
 
     /// The name that it was given.
     pub fn name(&self) -> &str {
-        &self.desk.agent.name
+        &self.agent_state.agent.name
     }
 
     /// The address that it listens on.
@@ -69,24 +69,24 @@ impl Running {
 
     /// The card that it serves.
     pub fn card(&self) -> Value {
-        self.desk.card.lock().0.clone()
+        self.agent_state.card.lock().0.clone()
     }
 
     /// Changes the card that it serves.
     pub fn edit_card(&self, edit: impl FnOnce(&mut Value)) {
-        let (card, modified) = &mut *self.desk.card.lock();
+        let (card, modified) = &mut *self.agent_state.card.lock();
         edit(card);
         *modified = SystemTime::now();
     }
 
     /// The operations that authenticated callers asked for, oldest first, refused ones included.
     pub fn received(&self) -> Vec<Received> {
-        self.desk.received.lock().iter().cloned().collect()
+        self.agent_state.received.lock().iter().cloned().collect()
     }
 
     /// How often `operation` was asked for.
     pub fn count(&self, operation: Operation) -> usize {
-        self.desk.received.lock().iter().filter(|call| call.request.operation() == operation).count()
+        self.agent_state.received.lock().iter().filter(|call| call.request.operation() == operation).count()
     }
 
     /// The messages that it was sent, as they came, streaming or not.
@@ -95,37 +95,37 @@ impl Running {
             Request::Send(send) | Request::SendStreaming(send) => Some(send.message.clone()),
             _ => None,
         };
-        self.desk.received.lock().iter().filter_map(message).collect()
+        self.agent_state.received.lock().iter().filter_map(message).collect()
     }
 
     /// Its tasks as they stand, oldest first.
     pub fn tasks(&self) -> Vec<Task> {
-        self.desk.snapshots()
+        self.agent_state.snapshots()
     }
 
     /// How many streams are open to it.
     pub fn open_streams(&self) -> usize {
-        self.desk.sample_tasks().iter().map(|sample_task| sample_task.lock().open_streams()).sum()
+        self.agent_state.sample_tasks().iter().map(|sample_task| sample_task.lock().open_streams()).sum()
     }
 
     /// Lets every script go on that waits in [`Job::hold`](super::Job::hold), now or later.
     pub fn release(&self) {
-        self.desk.released.send_replace(true);
+        self.agent_state.released.send_replace(true);
     }
 
     /// Undoes [`Running::release`] for the scripts that have not gone on yet.
     pub fn hold(&self) {
-        self.desk.released.send_replace(false);
+        self.agent_state.released.send_replace(false);
     }
 
     /// Ends every open stream with no last event. The tasks live on.
     pub fn break_streams(&self) {
-        self.desk.sample_tasks().iter().for_each(|sample_task| sample_task.lock().break_streams());
+        self.agent_state.sample_tasks().iter().for_each(|sample_task| sample_task.lock().break_streams());
     }
 
     /// Loses every task, as an agent with no store does when it restarts.
     pub fn forget(&self) {
-        let tasks = std::mem::take(&mut *self.desk.tasks.lock());
+        let tasks = std::mem::take(&mut *self.agent_state.tasks.lock());
         tasks.values().for_each(|sample_task| sample_task.lock().abandon());
     }
 
@@ -142,8 +142,8 @@ impl Running {
     /// Cuts every connection, and listens again on the same port.
     pub async fn restart(&self) -> io::Result<()> {
         self.vacate().await;
-        let listener = Listener::bind(self.addr, self.desk.agent.tls.clone()).await?;
-        *self.port.lock() = serve(listener, &self.desk);
+        let listener = Listener::bind(self.addr, self.agent_state.agent.tls.clone()).await?;
+        *self.port.lock() = serve(listener, &self.agent_state);
         Ok(())
     }
 
@@ -163,14 +163,14 @@ impl Drop for Running {
     }
 }
 
-fn serve(listener: Listener, desk: &Arc<Desk>) -> Port {
-    let server = listener.serve(Intercepted(Bindings(desk.clone())), CancellationToken::new());
+fn serve(listener: Listener, agent_state: &Arc<AgentState>) -> Port {
+    let server = listener.serve(Intercepted(Bindings(agent_state.clone())), CancellationToken::new());
     Port::Served(AbortOnDropHandle::new(tokio::spawn(server)))
 }
 
 /// The bindings, behind the agent's HTTP interceptors.
 #[derive(Clone)]
-struct Intercepted(Bindings<Desk>);
+struct Intercepted(Bindings<AgentState>);
 
 impl Service for Intercepted {
     async fn respond(self, peer: Peer, request: HttpRequest<Incoming>) -> Response {

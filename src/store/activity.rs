@@ -138,13 +138,13 @@ impl Store {
     }
 
     /// How many stored tasks are in each of the eight states.
-    pub async fn census(&self) -> Result<Vec<(TaskState, u64)>> {
+    pub async fn count_by_state(&self) -> Result<Vec<(TaskState, u64)>> {
         self.flush_catalog_for(|_| true).await?;
         let mut counts = BTreeMap::<TaskState, u64>::new();
-        let census = sql!("SELECT c.state, CAST(SUM(")
+        let count_by_state = sql!("SELECT c.state, CAST(SUM(")
             .then(self.backend().population(None, None))
             .then(sql!(") AS BIGINT) FROM classes c GROUP BY c.state"));
-        for mut row in self.query(census).await? {
+        for mut row in self.query(count_by_state).await? {
             counts.insert(row.parse()?, row.int()?);
         }
         Ok(TaskState::ALL.map(|state| (state, counts.remove(&state).unwrap_or(0))).into())

@@ -40,7 +40,7 @@ use self::writer::{Health, Job};
 use crate::config::{self, StoreUrl};
 
 /// The longest that any call waits for the database.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The records of tasks, and what else must outlive a process. Cheap to clone.
 ///
@@ -126,6 +126,6 @@ impl std::fmt::Debug for Store {
 }
 
 async fn bounded<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| Err(StoreError::Unavailable(format!("no answer within {PATIENCE:?}")));
-    tokio::time::timeout(PATIENCE, call).await.unwrap_or_else(late)
+    let late = |_| Err(StoreError::Unavailable(format!("no answer within {CALL_TIMEOUT:?}")));
+    tokio::time::timeout(CALL_TIMEOUT, call).await.unwrap_or_else(late)
 }

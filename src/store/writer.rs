@@ -105,7 +105,7 @@ impl Core {
             }
         }
         let outcome = self.health.note(bounded(self.backend.append(group)).await);
-        // A twin is turned away only now, when the write that it lost to can be read.
+        // Reject the duplicate only after the first write is readable.
         for (index, stored) in waiting.into_iter().chain(twins).enumerate() {
             let _ = stored.send(outcome.as_ref().map(|all| all.get(index) == Some(&true)).map_err(StoreError::clone));
         }

@@ -61,7 +61,7 @@ pub struct PostedCommand {
 
 impl PostedCommand {
     /// Whether it is still to be carried out. `later` is the log after `seen`, with what awaits a commit.
-    pub fn stands(&self, mut later: impl Iterator<Item = Arc<Entry>>, now: Timestamp) -> bool {
+    pub fn is_still_valid(&self, mut later: impl Iterator<Item = Arc<Entry>>, now: Timestamp) -> bool {
         now < self.expires && !later.any(|entry| self.command.is_settled_by(&entry.change))
     }
 }
@@ -232,10 +232,10 @@ mod tests {
     use crate::a2a::{Error, Version};
     use crate::tasks::fixtures::turn;
 
-    fn stands(command: &Command, later: Vec<Change>, now: i64) -> bool {
+    fn is_still_valid(command: &Command, later: Vec<Change>, now: i64) -> bool {
         let posted = PostedCommand { command: command.clone(), seen: 2, expires: Timestamp(10) };
         let entries = later.into_iter().zip(3..).map(|(change, seq)| Arc::new(Entry { seq, at: Timestamp(0), change }));
-        posted.stands(entries, Timestamp(now))
+        posted.is_still_valid(entries, Timestamp(now))
     }
 
     #[test]
@@ -249,9 +249,9 @@ mod tests {
             (Command::Webhook("w".into(), set.clone()), hook(&set), hook(&deleted)),
             (Command::Webhook("w".into(), deleted.clone()), hook(&deleted), hook(&set)),
         ] {
-            assert!(stands(&command, vec![Change::Sending, hook(&WebhookChange::Delivered { through: 2 })], 9));
-            assert!(!stands(&command, vec![done, undone], 9));
-            assert!(!stands(&command, Vec::new(), 10), "its sender has stopped waiting");
+            assert!(is_still_valid(&command, vec![Change::Sending, hook(&WebhookChange::Delivered { through: 2 })], 9));
+            assert!(!is_still_valid(&command, vec![done, undone], 9));
+            assert!(!is_still_valid(&command, Vec::new(), 10), "its sender has stopped waiting");
         }
     }
 }

@@ -42,7 +42,7 @@ pub struct Habits {
 }
 
 impl Habits {
-    /// Takes in an observation, and says whether it was news.
+    /// Takes in an observation, and says whether it changed anything.
     pub fn learn(&mut self, observation: Observation) -> bool {
         let before = *self;
         match observation {

@@ -17,7 +17,7 @@ const CONTROL_CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a call brought.
 #[expect(clippy::large_enum_variant, reason = "the large case is the usual one")]
-pub enum Heard {
+pub enum CallEvent {
     /// `plain` if it came as one result rather than in a stream.
     Event {
         event: Event,
@@ -29,9 +29,9 @@ pub enum Heard {
     Closed,
 }
 
-impl Heard {
+impl CallEvent {
     /// Passes it on to the relay that asked for the call.
-    pub fn tell(self, relay: &mut Relay, draft: &mut Draft, call_kind: CallKind, now: Timestamp) {
+    pub fn pass_to(self, relay: &mut Relay, draft: &mut Draft, call_kind: CallKind, now: Timestamp) {
         match self {
             Self::Event { event, extensions, .. } => relay.event(draft, call_kind, event, extensions, now),
             Self::Failure(failure) => relay.failure(draft, call_kind, failure, now),
@@ -47,7 +47,7 @@ enum Call {
 
 #[expect(clippy::large_enum_variant, reason = "returned once and never stored")]
 enum Answered {
-    Once(Heard),
+    Once(CallEvent),
     Stream(Box<Events>),
 }
 
@@ -78,7 +78,7 @@ impl Calls {
                 Response::Task(task) => Event::Task(task),
                 _ => return Err(Failure::Invalid("the agent did not answer with a task or a message".into())),
             };
-            Ok(Answered::Once(Heard::Event {
+            Ok(Answered::Once(CallEvent::Event {
                 event,
                 extensions: answer.extensions,
                 departures: answer.departures,
@@ -122,9 +122,9 @@ impl Calls {
         })
     }
 
-    /// The next thing heard. Pending while no call is in flight; safe to cancel.
+    /// The next event of either call. Pending while no call is in flight; safe to cancel.
     #[expect(clippy::should_implement_trait, reason = "it gives a future")]
-    pub fn next(&mut self) -> impl Future<Output = (CallKind, Heard)> {
+    pub fn next(&mut self) -> impl Future<Output = (CallKind, CallEvent)> {
         std::future::poll_fn(|cx| match poll(&mut self.control_call, cx) {
             Poll::Pending => poll(&mut self.primary_call, cx),
             ready => ready,
@@ -132,26 +132,31 @@ impl Calls {
     }
 }
 
-fn poll(place: &mut Option<(CallKind, Call)>, cx: &mut std::task::Context<'_>) -> Poll<(CallKind, Heard)> {
+fn poll(place: &mut Option<(CallKind, Call)>, cx: &mut std::task::Context<'_>) -> Poll<(CallKind, CallEvent)> {
     let Some((call_kind, call)) = place else { return Poll::Pending };
     let call_kind = *call_kind;
     let last = loop {
         match call {
             Call::Dialling(answer) => match std::task::ready!(answer.poll_unpin(cx)) {
                 Ok(Answered::Stream(events)) => *call = Call::Streaming { events, first: true },
-                Ok(Answered::Once(heard)) => break heard,
-                Err(failure) => break Heard::Failure(failure),
+                Ok(Answered::Once(call_event)) => break call_event,
+                Err(failure) => break CallEvent::Failure(failure),
             },
             Call::Streaming { events, first } => match std::task::ready!(events.poll_next_unpin(cx)) {
                 Some(Ok(event)) => {
                     let extensions = if std::mem::take(first) { events.extensions().to_vec() } else { Vec::new() };
                     return Poll::Ready((
                         call_kind,
-                        Heard::Event { event, extensions, departures: events.departures(), plain: events.is_plain() },
+                        CallEvent::Event {
+                            event,
+                            extensions,
+                            departures: events.departures(),
+                            plain: events.is_plain(),
+                        },
                     ));
                 }
-                Some(Err(failure)) => break Heard::Failure(failure),
-                None => break Heard::Closed,
+                Some(Err(failure)) => break CallEvent::Failure(failure),
+                None => break CallEvent::Closed,
             },
         }
     };

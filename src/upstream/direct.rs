@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Calls, Client, Context, Events, Heard};
+use super::{CallEvent, Calls, Client, Context, Events};
 use crate::a2a::{Event, Failure, Message, SendRequest, Task, Text};
 use crate::tasks::{
     Action, CallKind, Change, Clearance, Command, Draft, Experience, IdempotencyKey, Kind, Mode, Owner, Policy, Reason,
@@ -139,8 +139,8 @@ impl DirectTask {
     }
 
     /// Makes the calls that are due, and takes in the next thing that the agent says. `watch` sees each send
-    /// as it leaves, with `None`, and what is heard before the relay does. Safe to cancel.
-    pub async fn step(&mut self, mut watch: impl FnMut(CallKind, Option<&Heard>)) {
+    /// as it leaves, with `None`, and each event of a call before the relay does. Safe to cancel.
+    pub async fn step(&mut self, mut watch: impl FnMut(CallKind, Option<&CallEvent>)) {
         let now = Timestamp::now();
         let version = self.record().summary().version;
         while let Some(action) = self.relay.advance(&mut self.draft, now, &Clearance::Go) {
@@ -164,15 +164,15 @@ impl DirectTask {
             return;
         }
         let pause = self.relay.wake_at(self.record(), now).since(now);
-        let Ok((call_kind, heard)) = tokio::time::timeout(pause, self.calls.next()).await else { return };
+        let Ok((call_kind, call_event)) = tokio::time::timeout(pause, self.calls.next()).await else { return };
         if !self.relay.is_closing_read(call_kind) {
-            watch(call_kind, Some(&heard));
+            watch(call_kind, Some(&call_event));
         }
-        if let (Heard::Failure(failure), CallKind::Send | CallKind::SendStream | CallKind::Subscription) =
-            (&heard, call_kind)
+        if let (CallEvent::Failure(failure), CallKind::Send | CallKind::SendStream | CallKind::Subscription) =
+            (&call_event, call_kind)
         {
             self.failure = Some(failure.clone());
         }
-        heard.tell(&mut self.relay, &mut self.draft, call_kind, Timestamp::now());
+        call_event.pass_to(&mut self.relay, &mut self.draft, call_kind, Timestamp::now());
     }
 }

@@ -17,7 +17,7 @@ mod oauth;
 mod redact;
 mod reply;
 
-pub use calls::{Calls, Heard};
+pub use calls::{CallEvent, Calls};
 pub use client::Client;
 pub(crate) use client::other_version;
 pub use connector::Connector;

@@ -33,7 +33,7 @@ pub async fn inspect(
     exercise: Exercise,
 ) -> Vec<Report> {
     let profile = Arc::new(profile(&card, settings));
-    let subject = Subject { patience: settings.deadline, ..Subject::new(client, card, profile.clone(), settings) };
+    let subject = Subject { time_limit: settings.deadline, ..Subject::new(client, card, profile.clone(), settings) };
     let mut trust_record = TrustRecord::default();
     trust_record.align(&profile);
     let record = |trust_record: &mut TrustRecord, findings: Vec<Finding>| {

@@ -24,7 +24,7 @@ pub struct Observer {
     habits: Habits,
     /// The departures that have been counted for this task.
     counted: Departures,
-    /// No send is known to have streamed, so one that does is news that does not wait for the task's end.
+    /// No send is known to have streamed, so one that does is reported at once, without waiting for the task's end.
     awaits_stream: bool,
     /// What it takes to read the task back, if it is one of that sample.
     sample: Option<(Verifier, Arc<Listing>)>,

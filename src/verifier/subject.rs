@@ -16,7 +16,7 @@ use crate::upstream::{Client, Context};
 /// How long a call that starts no work may take.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a task of our own may take, unless the agent's deadline is shorter.
-const PATIENCE: Duration = Duration::from_mins(2);
+const PROBE_TIMEOUT: Duration = Duration::from_mins(2);
 /// How far an agent's store may lag behind its stream.
 const STORE_LAG: Duration = Duration::from_secs(1);
 
@@ -30,14 +30,14 @@ pub(super) struct Subject {
     pub mode: Mode,
     /// Whether evidence may quote the agent's answers: no view would hide them.
     pub quote: bool,
-    pub patience: Duration,
+    pub time_limit: Duration,
     pub principal: Text,
 }
 
 impl Subject {
     pub fn new(client: Client, card: Arc<AgentCard>, profile: Arc<Profile>, settings: &config::Agent) -> Self {
-        let (quote, patience) = (settings.view.is_none(), settings.deadline.min(PATIENCE));
-        Self { client, card, profile, mode: settings.mode, quote, patience, principal: PRINCIPAL.into() }
+        let (quote, time_limit) = (settings.view.is_none(), settings.deadline.min(PROBE_TIMEOUT));
+        Self { client, card, profile, mode: settings.mode, quote, time_limit, principal: PRINCIPAL.into() }
     }
 
     /// `None` while the agent has no card.

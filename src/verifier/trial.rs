@@ -10,7 +10,7 @@ use crate::config;
 use crate::tasks::{CallKind, Mode};
 use crate::trust::{Finding, Origin, Watch};
 use crate::units::Timestamp;
-use crate::upstream::{DirectTask, Events, Heard};
+use crate::upstream::{CallEvent, DirectTask, Events};
 
 /// How long a stream is read on after its task has ended.
 const TAIL: Duration = Duration::from_millis(500);
@@ -86,9 +86,9 @@ impl<'a> Trial<'a> {
 
     async fn run_until(&mut self, done: fn(&DirectTask) -> bool) -> Result<(), Failure> {
         let Self { watch, task, .. } = self;
-        within(self.subject.patience, async {
+        within(self.subject.time_limit, async {
             while !done(task) {
-                task.step(|call_kind, heard| show(watch, call_kind, heard)).await;
+                task.step(|call_kind, call_event| show(watch, call_kind, call_event)).await;
             }
             task.outcome()
         })
@@ -119,23 +119,23 @@ impl<'a> Trial<'a> {
     }
 }
 
-fn show(watch: &mut Watch, call_kind: CallKind, heard: Option<&Heard>) {
+fn show(watch: &mut Watch, call_kind: CallKind, call_event: Option<&CallEvent>) {
     let is_streaming_send = call_kind == CallKind::SendStream;
-    match heard {
+    match call_event {
         None => watch.sent(Timestamp::now()),
-        Some(Heard::Event { event, plain, .. }) => {
+        Some(CallEvent::Event { event, plain, .. }) => {
             if is_streaming_send && *plain {
                 watch.streaming_refused();
             }
             watch.event(call_kind, event);
             watch.heard_at(Timestamp::now());
         }
-        Some(Heard::Failure(failure)) => {
+        Some(CallEvent::Failure(failure)) => {
             watch.failure(call_kind, failure);
             if is_streaming_send && failure.is_unsupported() && !watch.was_heard() {
                 watch.streaming_refused();
             }
         }
-        Some(Heard::Closed) => {}
+        Some(CallEvent::Closed) => {}
     }
 }

@@ -17,7 +17,7 @@ use crate::store::{self, DocumentHints};
 use crate::trust::{Claim, Due, Evidence, Origin, Outcome, Profile, TrustRecord, Verdict};
 use crate::units::Timestamp;
 
-/// How often counts are stored, and how late another replica's news can be.
+/// How often counts are stored, and how late another replica's changes can be seen.
 const TICK: Duration = Duration::from_secs(1);
 /// After a pass over the agents, upkeep rests for this many times as long.
 const REST_FACTOR: u32 = 20;
@@ -30,7 +30,7 @@ impl Verifier {
         // Busy replicas send a hint for each agent each second, and one reading serves for all of them.
         let mut hinted = false;
         loop {
-            // News from another replica is never answered with a write, or two busy ones would not stop.
+            // A change from another replica is never answered with a write, or two busy ones would not stop.
             let (reload, flush) = tokio::select! {
                 () = self.0.stopping.cancelled() => return,
                 () = self.0.urgent.notified() => (false, true),
@@ -55,7 +55,7 @@ impl Verifier {
                 self.withdraw(&listing);
                 self.schedule(&listing);
             }
-            // Any agent's news starts a pass over all, which with many agents would grow with their square.
+            // A change to any agent starts a pass over all, which with many agents would grow with their square.
             let rest = (began.elapsed() * REST_FACTOR).min(TICK);
             if flush {
                 self.flush().await;
@@ -75,12 +75,12 @@ impl Verifier {
     /// Keeps contradicted skills out of the agent's published card.
     pub(super) fn withdraw(&self, listing: &Arc<Listing>) {
         let tracked = self.tracked(&listing.name);
-        // The lock is kept while the directory is told, so that older news cannot overtake newer.
+        // The lock is kept while the directory is told, so that an older change cannot overtake a newer one.
         let state = tracked.following(listing);
         self.0.directory.withdraw_skills(&listing.name, state.trust_record.contradicted_skills().cloned());
     }
 
-    /// Records which interface live traffic goes to, and which it had to route around, when that is news.
+    /// Records which interface live traffic goes to, and which it had to route around, when that has changed.
     pub(super) fn note_interfaces(&self, listing: &Arc<Listing>) {
         let (tracked, Some(client)) = (self.tracked(&listing.name), &listing.client) else { return };
         tracked.following(listing).share_dialect();

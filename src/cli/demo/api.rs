@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::a2a::{Event, GetTask, Message, Part, Request, Role, Task, sse};
 
 /// The longest that any call, or any wait for a result, may take.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_EVENT: usize = 1 << 20;
 
 pub(super) struct Api {
@@ -28,7 +28,7 @@ pub(super) fn text_message(text: &str) -> Message {
 
 impl Api {
     pub fn new(addr: SocketAddr, admin_addr: SocketAddr, api_key: String, admin_token: String) -> anyhow::Result<Self> {
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build()?;
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(TIMEOUT).build()?;
         Ok(Self {
             url: format!("http://{addr}"),
             admin_url: format!("http://{admin_addr}"),
@@ -82,7 +82,7 @@ impl Api {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
-        tokio::time::timeout(PATIENCE, polling).await.with_context(|| format!("{path} never showed what it should"))?
+        tokio::time::timeout(TIMEOUT, polling).await.with_context(|| format!("{path} never showed what it should"))?
     }
 
     async fn post(&self, agent: &str, call: Request) -> anyhow::Result<reqwest::Response> {

@@ -85,7 +85,7 @@ impl Run {
             Step::TimedOut { branch } => self.abandon(branch, Reason::Deadline, "it ran past its timeout", now),
             Step::Ended { branch, state, cost } => {
                 if self.branches[branch].is_live() {
-                    let share = self.harvest(branch, state, task);
+                    let share = self.contribution(branch, state, task);
                     self.count(branch, share);
                 }
                 self.branches[branch].cost = cost;
@@ -105,7 +105,7 @@ impl Run {
             self.abandon_all(Reason::NotNeeded, "the stage was decided without it", now);
             match verdict {
                 Ok(reduced) => self.advance(reduced),
-                Err(failure) => self.outcome = Some(Outcome::Failed(self.blame(failure))),
+                Err(failure) => self.outcome = Some(Outcome::Failed(self.with_branch_reason(failure))),
             }
         }
         self.clock.set(self.live == 0 || self.questions.len() < self.live, now);
@@ -154,7 +154,7 @@ impl Run {
     }
 
     /// What a branch's finished task contributes to its stage.
-    fn harvest(&mut self, branch: usize, state: TaskState, task: Option<&TaskRecord>) -> Result<Share, Fault> {
+    fn contribution(&mut self, branch: usize, state: TaskState, task: Option<&TaskRecord>) -> Result<Share, Fault> {
         let Some(task) = task.filter(|_| state == TaskState::Completed) else {
             let words = task.and_then(TaskRecord::status_message).map(Message::text).filter(|words| !words.is_empty());
             let cause = words.map_or_else(
@@ -244,7 +244,7 @@ impl Run {
     }
 
     /// A stage that failed for want of a budget, a limit or a template says so, at every level.
-    fn blame(&self, failure: Failure) -> Failure {
+    fn with_branch_reason(&self, failure: Failure) -> Failure {
         if self.failover_is_in_doubt() {
             return Failure { reason: Reason::OutcomeUnknown, ..failure };
         }

@@ -129,7 +129,7 @@ impl Run {
             changes.extend(question.and_then(|(branch, _)| self.ask(branch)));
             self.report.shown = question;
         } else {
-            changes.extend(moved.into_iter().map(|branch| self.aside(branch)));
+            changes.extend(moved.into_iter().map(|branch| self.progress_chunk(branch)));
         }
         if self.report.usage != self.report.committed_usage {
             self.report.committed_usage = self.report.usage;
@@ -175,7 +175,7 @@ impl Run {
         changes
     }
 
-    pub(super) fn narrate(&mut self, step: &Step) {
+    pub(super) fn report_step(&mut self, step: &Step) {
         self.report.steps.push(Change::Step(Json::of(step)));
         if matches!(step, Step::Answered { .. } | Step::Dismissed) {
             // The caller's message has already put the task back to work.
@@ -196,7 +196,7 @@ impl Run {
 
     /// A branch's line, for those who follow the task while a question is open. A status would
     /// either withdraw the question or ask it twice, so this is a chunk that the whole artifact replaces.
-    fn aside(&mut self, branch: usize) -> Change {
+    fn progress_chunk(&mut self, branch: usize) -> Change {
         let line = Part::data(&Branches { branches: vec![Line::from(&self.branches[branch])], cost: None });
         let (artifact, metadata) = (self.artifact(BRANCHES_ARTIFACT, vec![line]), ours(self.about(branch)));
         Change::Artifact(ArtifactUpdate { artifact, metadata, ..ArtifactUpdate::default() })

@@ -32,7 +32,7 @@ fn status(state: TaskState, parts: Vec<Part>, reason: Option<Reason>) -> Change 
     Change::Status { update: StatusUpdate { status, ..StatusUpdate::default() }, reason }
 }
 
-fn hear(task: &mut TaskRecord) {
+fn add_turn(task: &mut TaskRecord) {
     push(task, Change::Turn(turn()));
     push(task, Change::Delivered { remote: Default::default(), extensions: Vec::new(), bare: false });
     push(task, status(TaskState::Working, Vec::new(), None));
@@ -41,7 +41,7 @@ fn hear(task: &mut TaskRecord) {
 fn new_task(child: &Child) -> TaskRecord {
     let change = Change::Created(header(child.task, &child.agent));
     let mut task = TaskRecord::fold([&Arc::new(Entry { seq: 1, at: Timestamp(0), change })]).unwrap();
-    hear(&mut task);
+    add_turn(&mut task);
     task
 }
 
@@ -83,7 +83,7 @@ impl Bench {
         for (branch, child, desired) in &desired_states {
             let task = self.tasks.entry(*branch).or_insert_with(|| new_task(child));
             match desired {
-                DesiredState::HasTurns { turns, .. } if task.turns().len() < *turns => hear(task),
+                DesiredState::HasTurns { turns, .. } if task.turns().len() < *turns => add_turn(task),
                 DesiredState::Ended(reason) => push(task, status(TaskState::Canceled, Vec::new(), Some(*reason))),
                 DesiredState::Exists | DesiredState::HasTurns { .. } => {}
             }

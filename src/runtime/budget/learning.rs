@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{BudgetReservation, LEAST, Meter, learns_cost};
+use super::{BudgetReservation, CostMeter, LEAST, learns_cost};
 use crate::runtime::Runtime;
 use crate::runtime::journal::{Halt, Journal};
 use crate::runtime::limiter::AgentPermit;
@@ -17,7 +17,7 @@ use crate::units::{Amount, Span, Timestamp};
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-impl Meter {
+impl CostMeter {
     /// Has budgets learn from the report of a task that has ended or asks back. Before that, a cost may only
     /// have begun to add up.
     pub async fn update_budgets(&mut self, runtime: &Runtime, task: &Summary) {

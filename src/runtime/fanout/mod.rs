@@ -11,7 +11,7 @@ use futures_util::future::OptionFuture;
 use self::branch::{BranchEvent, Branches};
 use super::Runtime;
 use super::budget::BudgetReservation;
-use super::builtin::{self, Order};
+use super::builtin::{self, BuiltinRequest};
 use super::journal::{Halt, Journal};
 use crate::a2a::{Message, TaskState};
 use crate::config::BUILT_IN;
@@ -34,11 +34,11 @@ pub(super) async fn drive(journal: &mut Journal) -> Result<(), Halt> {
 
     let (flow, request) = if agent == BUILT_IN {
         // A stored order was checked when it came, and each branch is checked again as it starts.
-        let order = Order::read(request)
+        let order = BuiltinRequest::read(request)
             .and_then(|order| if steps.is_empty() { order.checked(&runtime, record) } else { Ok(order) });
         match order {
-            Ok(Order::FanOut(flow, request)) => (Some(flow), *request),
-            Ok(Order::Discover(query)) => return builtin::discover(journal, &query).await,
+            Ok(BuiltinRequest::FanOut(flow, request)) => (Some(flow), *request),
+            Ok(BuiltinRequest::Discover(query)) => return builtin::discover(journal, &query).await,
             Err(error) if !journal.is_stored() => return Err(journal.abort(Err(error))),
             Err(_) => (None, request.clone()),
         }
@@ -125,7 +125,7 @@ impl<'a> Driver<'a> {
 
     async fn run(mut self) -> Result<(), Halt> {
         loop {
-            self.hear_caller();
+            self.handle_caller_requests();
             while let Some(event) = self.branches.ready() {
                 self.on_branch_event(event);
             }
@@ -165,7 +165,7 @@ impl<'a> Driver<'a> {
     }
 
     /// Acts on the caller's cancel and follow-ups, which are already in the draft.
-    fn hear_caller(&mut self) {
+    fn handle_caller_requests(&mut self) {
         if *self.journal.record().cancel() != Cancel::No && !self.run.is_decided() {
             self.record(&Step::Halted { reason: None, cause: String::new() }, None);
         }

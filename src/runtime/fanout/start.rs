@@ -33,7 +33,7 @@ impl Driver<'_> {
         {
             return Ok(Some(Step::Opened { stage }));
         }
-        self.be_stored().await?;
+        self.ensure_stored().await?;
         let fits =
             budget::count_descendants(self.runtime.store(), root, &format!("{parent}/{stage}"), width).await.ok();
         let refusal = || too_large(format!("one call may start at most {MAX_DESCENDANTS} tasks"));
@@ -56,7 +56,7 @@ impl Driver<'_> {
             .and_then(|amount| Some((self.reservation(branch, task)?, amount)));
         let reserved = charge.as_ref().map(|(_, amount)| *amount);
         if let Some((reservation, amount)) = charge {
-            self.be_stored().await?;
+            self.ensure_stored().await?;
             match reservation.reserve(amount).await {
                 Ok(true) => {}
                 Ok(false) => return refused(Reason::OverBudget, "too little is left of a budget".to_owned()),
@@ -148,7 +148,7 @@ impl Driver<'_> {
     }
 
     /// The first commit may find that the send is a repeat, so nothing is spent before it.
-    async fn be_stored(&mut self) -> Result<(), Halt> {
+    async fn ensure_stored(&mut self) -> Result<(), Halt> {
         if self.journal.is_stored() { Ok(()) } else { self.commit().await }
     }
 }

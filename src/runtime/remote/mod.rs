@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use self::names::Context;
-use super::budget::Meter;
+use super::budget::CostMeter;
 use super::headers;
 use super::journal::{Halt, Journal};
 use super::limiter::AgentPermit;
@@ -20,7 +20,7 @@ use crate::tasks::{
     Action, CallKind, Change, Clearance, Delivery, Draft, Experience, Mode, Policy, Reason, Relay, Usage,
 };
 use crate::units::Timestamp;
-use crate::upstream::{Calls, Heard};
+use crate::upstream::{CallEvent, Calls};
 use crate::verifier::Observer;
 
 /// How many events that are already there may share one commit.
@@ -47,7 +47,7 @@ struct Driver {
     context: Context,
     /// Gone once the task has ended.
     observer: Option<Observer>,
-    meter: Meter,
+    meter: CostMeter,
     /// The task began by streaming, so a plain send that works shows the agent's claim false.
     tried_streaming: bool,
 }
@@ -85,7 +85,7 @@ impl Driver {
             agent_permit,
             context,
             observer,
-            meter: Meter::default(),
+            meter: CostMeter::default(),
             tried_streaming: false,
         }
     }
@@ -101,7 +101,7 @@ impl Driver {
             while let Some(action) = self.relay.advance(&mut journal.draft, now, &clearance) {
                 actions.push(action);
             }
-            self.account(&mut journal.draft, now);
+            self.release_and_record_usage(&mut journal.draft, now);
             self.meter.update_budgets(journal.runtime(), journal.record().summary()).await;
             tokio::select! {
                 biased;
@@ -127,7 +127,7 @@ impl Driver {
             tokio::select! {
                 biased;
                 commands = journal.commands() => commands?,
-                heard = self.calls.next() => self.hear_all(&mut journal.draft, heard),
+                call_event = self.calls.next() => self.on_call_events(&mut journal.draft, call_event),
                 Some(()) = futures_util::future::OptionFuture::from(queued.map(AgentPermit::acquire)) => {}
                 () = tokio::time::sleep(pause) => {}
             }
@@ -192,28 +192,28 @@ impl Driver {
         });
     }
 
-    /// Takes in what was heard, and whatever else has already arrived.
-    fn hear_all(&mut self, draft: &mut Draft, first: (CallKind, Heard)) {
+    /// Takes in one event of a call, and whatever else has already arrived.
+    fn on_call_events(&mut self, draft: &mut Draft, first: (CallKind, CallEvent)) {
         let now = Timestamp::now();
-        self.hear(draft, first, now);
+        self.on_call_event(draft, first, now);
         for _ in 1..BATCH {
             if draft.state().is_terminal() {
                 break;
             }
             let Some(next) = self.calls.next().now_or_never() else { break };
-            self.hear(draft, next, now);
+            self.on_call_event(draft, next, now);
         }
     }
 
-    fn hear(&mut self, draft: &mut Draft, (call_kind, heard): (CallKind, Heard), now: Timestamp) {
-        let answered = matches!(heard, Heard::Event { .. } | Heard::Failure(Failure::Refused(_)));
+    fn on_call_event(&mut self, draft: &mut Draft, (call_kind, call_event): (CallKind, CallEvent), now: Timestamp) {
+        let answered = matches!(call_event, CallEvent::Event { .. } | CallEvent::Failure(Failure::Refused(_)));
         if let Some(agent_permit) = self.agent_permit.as_ref().filter(|_| answered && self.relay.is_sending()) {
             agent_permit.answered();
         }
         // The verifier compares a stream with a read of its own, which a poll would void.
         let observer = self.observer.as_mut().filter(|_| !self.relay.is_closing_read(call_kind));
-        match (&heard, observer) {
-            (Heard::Event { event, departures, plain, .. }, observer) => {
+        match (&call_event, observer) {
+            (CallEvent::Event { event, departures, plain, .. }, observer) => {
                 let refused_to_stream = std::mem::take(&mut self.tried_streaming) && *plain;
                 if let Some(observer) = observer {
                     observer.departed(*departures);
@@ -226,14 +226,14 @@ impl Driver {
                     self.meter.see(path, event);
                 }
             }
-            (Heard::Failure(failure), Some(observer)) => observer.failure(call_kind, failure),
-            (Heard::Failure(_) | Heard::Closed, _) => {}
+            (CallEvent::Failure(failure), Some(observer)) => observer.failure(call_kind, failure),
+            (CallEvent::Failure(_) | CallEvent::Closed, _) => {}
         }
-        heard.tell(&mut self.relay, draft, call_kind, now);
+        call_event.pass_to(&mut self.relay, draft, call_kind, now);
     }
 
     /// Releases the permit of a task that has ended or asks a question, and records an ended task's usage.
-    fn account(&mut self, draft: &mut Draft, now: Timestamp) {
+    fn release_and_record_usage(&mut self, draft: &mut Draft, now: Timestamp) {
         if let Some(observer) = &mut self.observer {
             observer.departed(self.relay.departures());
             self.relay.take_observations().into_iter().for_each(|observation| observer.learn(observation));

@@ -73,7 +73,7 @@ impl Server {
 
     /// Brings the schema up to date, and returns the store's salt.
     pub async fn upgrade(&self) -> anyhow::Result<i64> {
-        let connecting = tokio::time::timeout(crate::store::PATIENCE, self.config.connect(self.tls.clone()));
+        let connecting = tokio::time::timeout(crate::store::CALL_TIMEOUT, self.config.connect(self.tls.clone()));
         let (mut client, connection) = connecting.await.context("the server does not answer")??;
         tokio::spawn(connection);
         let transaction = client.transaction().await?;

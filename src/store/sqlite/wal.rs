@@ -35,8 +35,8 @@ fn checkpoint(db: &Connection, mode: &str) -> Result<bool> {
 }
 
 /// A checkpoint on the writer's connection, which waits for readers. They are brief, but a backup is not.
-fn finish_checkpoint(db: &Connection, mode: &str, patience: Duration) -> Result<bool> {
-    db.busy_timeout(patience)?;
+fn finish_checkpoint(db: &Connection, mode: &str, time_limit: Duration) -> Result<bool> {
+    db.busy_timeout(time_limit)?;
     let outcome = checkpoint(db, mode);
     db.busy_timeout(BUSY_TIMEOUT)?;
     outcome
@@ -65,11 +65,11 @@ impl Sqlite {
     }
 
     /// Empties the write-ahead log, where erased pages linger. If that cannot be done now, upkeep does it.
-    pub(super) async fn scrub(&self, patience: Duration) -> Result<bool> {
+    pub(super) async fn scrub(&self, time_limit: Duration) -> Result<bool> {
         let _alone = self.0.wal.checkpointing.lock().await;
         self.0.wal.scrubbed.store(false, Ordering::Relaxed);
         self.read(|db| checkpoint(db, "PASSIVE")).await?;
-        let done = self.with_writer(move |writer| finish_checkpoint(&writer.db, "TRUNCATE", patience)).await?;
+        let done = self.with_writer(move |writer| finish_checkpoint(&writer.db, "TRUNCATE", time_limit)).await?;
         self.0.wal.scrubbed.store(done, Ordering::Relaxed);
         Ok(done)
     }

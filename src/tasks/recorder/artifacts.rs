@@ -48,7 +48,7 @@ impl OutputRecorder {
             return true;
         }
         match stored {
-            Some(_) if !update.append && self.crowded(draft.record()) => return false,
+            Some(_) if !update.append && self.is_past_half_limit(draft.record()) => return false,
             // Callers have not seen an artifact without parts, so for them it begins here.
             Some(opening) if update.append && opening.parts.is_empty() => {
                 let chunk = std::mem::replace(&mut update.artifact, opening.clone());
@@ -206,7 +206,7 @@ impl OutputRecorder {
                 }
                 return false;
             } else if !snapshot.state.is_settled()
-                && (self.crowded(record) || described && ours.parts.starts_with(&artifact.parts))
+                && (self.is_past_half_limit(record) || described && ours.parts.starts_with(&artifact.parts))
             {
                 return false;
             }

@@ -164,7 +164,7 @@ impl OutputRecorder {
     }
 
     /// Past half the limit, what a later snapshot will supersede is no longer worth its room.
-    fn crowded(&self, record: &TaskRecord) -> bool {
+    fn is_past_half_limit(&self, record: &TaskRecord) -> bool {
         record.size() > self.max_size / 2
     }
 

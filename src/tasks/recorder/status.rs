@@ -1,4 +1,4 @@
-//! Records an agent's statuses, and finishes its output where a status brings the task to rest.
+//! Records an agent's statuses, and finishes its output where a status ends the task or has it wait for its caller.
 
 use std::time::Duration;
 
@@ -65,7 +65,7 @@ impl OutputRecorder {
             || status_message.is_some_and(|message| TaskAnswer::Message(message).is_substantial())
     }
 
-    /// Where a task comes to rest its output is whole. Returns false if that breaks the contract.
+    /// Once a task ends or waits for its caller, its output is whole. Returns false if that breaks the contract.
     pub(super) fn settle(
         &mut self,
         draft: &mut Draft,
@@ -129,7 +129,7 @@ impl OutputRecorder {
         let message = update.status.message.as_ref();
         let same_state = update.status.state == record.summary().state;
         let repeated = message == record.status_message() && update.metadata.is_none() && !is_among_chunks(record);
-        if same_state && (repeated || self.crowded(record)) {
+        if same_state && (repeated || self.is_past_half_limit(record)) {
             return;
         }
         if let Some((message, original)) = message.zip(original) {

@@ -17,11 +17,11 @@ const SHORT_TAIL: Duration = Duration::from_millis(500);
 /// The same, while there is no answer at all.
 const LONG_TAIL: Duration = Duration::from_secs(2);
 /// How long reading the task may take.
-const PATIENCE: Duration = Duration::from_secs(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
 /// The same, where the task has its answer and is only one of a sample.
-const SHORT_PATIENCE: Duration = Duration::from_millis(250);
+const SHORT_READ_TIMEOUT: Duration = Duration::from_millis(250);
 /// The same, at an agent whose record is known to hold output that its stream leaves out.
-const LONG_PATIENCE: Duration = Duration::from_secs(30);
+const LONG_READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// The pauses before reading again a record that lags behind the stream.
 const LAG_PAUSES: [Duration; 3] = [Duration::from_millis(20), Duration::from_millis(100), Duration::from_millis(400)];
 /// The pause after a read that got no answer.
@@ -113,7 +113,7 @@ impl Relay {
     }
 
     /// Takes in an event that follows the status in its stream, or gives it back if the task goes on.
-    pub(super) fn hear_tail(&mut self, draft: &mut Draft, event: Event, now: Timestamp) -> Option<Event> {
+    pub(super) fn on_trailing_event(&mut self, draft: &mut Draft, event: Event, now: Timestamp) -> Option<Event> {
         let Some(closing) = self.closing.as_mut() else { return Some(event) };
         if !closing.update.status.state.is_terminal() {
             self.finish_closing(draft, now);
@@ -145,7 +145,7 @@ impl Relay {
     }
 
     /// The stream ended with an error after the status. For a failure that gave no cause, this is the cause.
-    pub(super) fn hear_late_error(&mut self, error: &Error) {
+    pub(super) fn on_trailing_error(&mut self, error: &Error) {
         let Some(closing) = &mut self.closing else { return };
         let status = &mut closing.update.status;
         if status.state == TaskState::Failed && status.message.is_none() {
@@ -241,10 +241,10 @@ impl Relay {
         let is_listening = self.primary_call.is_some() && closing.update.status.state.is_terminal();
         let wait = match (is_reading, is_listening) {
             (true, _) if self.habits.keeps_unstreamed_output() && self.habits.keeps_tasks() == Some(true) => {
-                LONG_PATIENCE
+                LONG_READ_TIMEOUT
             }
-            (true, _) if is_sample && *record.cancel() == Cancel::No => SHORT_PATIENCE,
-            (true, _) => PATIENCE,
+            (true, _) if is_sample && *record.cancel() == Cancel::No => SHORT_READ_TIMEOUT,
+            (true, _) => READ_TIMEOUT,
             (false, true) if lacks_words => LONG_TAIL,
             (false, true) if !(is_sample && closing.has_record) => SHORT_TAIL,
             (false, _) => Duration::ZERO,

@@ -15,7 +15,7 @@ const NOTES: u8 = 32;
 /// The longest pause between attempts at a message.
 const SLOWEST_SEND: Duration = Duration::from_secs(60);
 /// How long polls may be refused by an agent that has never answered one. A proxy refuses too, during a rollout.
-const UNREADABLE_PATIENCE: Duration = Duration::from_secs(15);
+const REFUSED_POLLS_TIMEOUT: Duration = Duration::from_secs(15);
 
 impl Relay {
     /// A call failed, or a stream broke.
@@ -81,7 +81,7 @@ impl Relay {
             // The task has ended, which answers the cancel too.
             (CallKind::Cancel, _) => {}
             (_, Failure::Refused(error)) => {
-                self.hear_late_error(error);
+                self.on_trailing_error(error);
                 self.drop_primary_call(draft.record(), now);
             }
             (_, Failure::TooLarge(cause)) => {
@@ -99,7 +99,7 @@ impl Relay {
     }
 
     /// Counts a failed send or poll, and says when to try again.
-    fn stumble(&mut self, record: &TaskRecord, cause: String, now: Timestamp) -> Timestamp {
+    fn count_failure(&mut self, record: &TaskRecord, cause: String, now: Timestamp) -> Timestamp {
         let again = back_off(record, self.failures, now);
         (self.failures, self.trouble) = (self.failures.saturating_add(1), Some(cause));
         again
@@ -186,7 +186,7 @@ impl Relay {
         }
         // Each attempt costs two entries, so they thin out as an outage lasts.
         let thinned = now + (now.since(since) / 12).min(SLOWEST_SEND);
-        self.send_at = self.stumble(draft.record(), cause, now).max(earliest).max(thinned);
+        self.send_at = self.count_failure(draft.record(), cause, now).max(earliest).max(thinned);
         if limited {
             self.send_at = self.send_at.min(last_try);
         }
@@ -222,7 +222,7 @@ impl Relay {
                 return self.complete(draft, *reply, now);
             }
         }
-        let has_no_get_task = self.unreadable_since.is_some_and(|since| now.since(since) >= UNREADABLE_PATIENCE);
+        let has_no_get_task = self.unreadable_since.is_some_and(|since| now.since(since) >= REFUSED_POLLS_TIMEOUT);
         if !draft.state().is_settled() && (has_no_get_task || is_unreadable && self.misses >= MISSES) {
             return self.unreadable(draft, &failure, now);
         }
@@ -237,7 +237,7 @@ impl Relay {
             _ if self.misses > 0 => Duration::ZERO,
             _ => self.poll_pause(draft.record(), now),
         };
-        self.watch_at = self.stumble(draft.record(), failure.describe(), now).max(now + pause);
+        self.watch_at = self.count_failure(draft.record(), failure.describe(), now).max(now + pause);
     }
 
     fn lost(&mut self, draft: &mut Draft, now: Timestamp) {

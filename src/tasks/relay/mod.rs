@@ -9,7 +9,7 @@
 
 mod close;
 mod fail;
-mod hear;
+mod receive;
 mod reply;
 mod request;
 mod schedule;
@@ -110,7 +110,7 @@ pub struct Relay {
     control_call: Option<CallKind>,
     /// The same for a poll.
     must_drop_control: bool,
-    /// Events may have been missed, so only a snapshot can bring the task to rest.
+    /// Events may have been missed, so only a snapshot can end the task or have it wait for its caller.
     gap: bool,
     /// The stream has brought an event since the control call was sent, so the reply to that may be out of date.
     overtaken: bool,

@@ -12,9 +12,9 @@ use crate::tasks::{Draft, Observation, Remote};
 use crate::units::Timestamp;
 
 /// How long a stream that stays open after one Message is read on, until the agent's habit is known.
-const PATIENCE: Duration = Duration::from_secs(3);
+const STREAM_END_TIMEOUT: Duration = Duration::from_secs(3);
 /// The same, at an agent that leaves such streams open and has never said more in one.
-const SHORT_PATIENCE: Duration = Duration::from_millis(250);
+const SHORT_STREAM_END_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// The Messages that a stream has begun with.
 pub(super) struct BareReply {
@@ -35,15 +35,15 @@ impl BareReply {
 impl Relay {
     /// Holds a Message that a stream has begun with, or one that follows such.
     pub(super) fn hold_reply(&mut self, draft: &mut Draft, message: Message, extensions: Vec<Text>, now: Timestamp) {
-        let patience = match self.habits.closes_after_reply() {
+        let time_limit = match self.habits.closes_after_reply() {
             _ if self.bare_reply.is_some() => SILENCE,
             Some(true) => SILENCE,
-            Some(false) if !self.habits.has_partial_streams() => SHORT_PATIENCE,
-            Some(false) | None => PATIENCE,
+            Some(false) if !self.habits.has_partial_streams() => SHORT_STREAM_END_TIMEOUT,
+            Some(false) | None => STREAM_END_TIMEOUT,
         };
         let reply =
             self.bare_reply.get_or_insert_with(|| Box::new(BareReply { messages: Vec::new(), extensions, until: now }));
-        reply.until = now + patience;
+        reply.until = now + time_limit;
         let size = match reply.messages.last_mut().filter(|last| *last.id() == message.message_id) {
             Some(last) => held_size(&last.push(message)),
             None => {

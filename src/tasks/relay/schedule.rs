@@ -10,7 +10,7 @@ use crate::units::{Span, Timestamp};
 /// How long a task that ended here is watched, to learn its id or how it ended at the agent.
 const AFTERMATH: Duration = Duration::from_secs(60);
 /// How long the cancel of such a task is tried against an agent that is down.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+const RETRY_CANCEL_FOR: Duration = Duration::from_secs(24 * 3600);
 
 impl Relay {
     /// When to advance again if nothing else happens.
@@ -85,7 +85,7 @@ impl Relay {
             Some(since) => since + self.policy.input_timeout,
             None if !summary.state.is_terminal() => now + self.policy.deadline.saturating_sub(record.worked(now)),
             None if is_named(record) => {
-                self.cancel_answered_at.map_or(summary.status_at + CANCEL_PATIENCE, |at| at + AFTERMATH)
+                self.cancel_answered_at.map_or(summary.status_at + RETRY_CANCEL_FOR, |at| at + AFTERMATH)
             }
             None if self.is_sending() => summary.status_at + AFTERMATH,
             None => now,

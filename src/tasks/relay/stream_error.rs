@@ -20,7 +20,7 @@ pub(super) struct StreamError {
     since: Timestamp,
     /// When it fails the task.
     pub until: Timestamp,
-    /// One read has brought news, which may have been older than the error.
+    /// One read has shown a change, which may have been older than the error.
     saw_change: bool,
 }
 

@@ -14,7 +14,7 @@ use super::cluster::Cluster;
 use crate::support::{IntoMessage, TaskExt};
 
 /// How long a task may take, through any number of takeovers, before it counts as stuck.
-pub const PATIENCE: Duration = Duration::from_secs(240);
+pub const TIMEOUT: Duration = Duration::from_secs(240);
 
 /// How long a caller waits for one gateway before it tries another.
 const ATTEMPT: Duration = Duration::from_secs(20);
@@ -104,7 +104,7 @@ impl<'a> Caller<'a> {
 
     /// Until the task ends. Whatever gets no answer is sent again, unchanged.
     pub async fn work(mut self) -> Job {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         let mut pause = Duration::from_millis(20);
         while !self.job.state().is_terminal() && !self.job.denied && Instant::now() < deadline {
             let (request, before) = (self.next_request(), self.job.state());
@@ -118,7 +118,7 @@ impl<'a> Caller<'a> {
     }
 
     pub async fn read_again(mut self) -> Job {
-        let (told, deadline) = (self.job.told.len(), Instant::now() + PATIENCE);
+        let (told, deadline) = (self.job.told.len(), Instant::now() + TIMEOUT);
         while self.job.told.len() == told && !self.job.denied && !self.job.id.is_empty() && Instant::now() < deadline {
             self.attempt(&self.get()).await;
         }

@@ -69,7 +69,7 @@ impl Run {
 
     /// Waits for the cluster to come to rest, and reads every task once more.
     async fn history(&self) -> History {
-        let deadline = Instant::now() + callers::PATIENCE;
+        let deadline = Instant::now() + callers::TIMEOUT;
         let at_rest = async || {
             let owed = |job: &Job| job.style == callers::Style::Webhook && self.partners.pushed(&job.name).is_none();
             self.cluster.live_tasks().await.is_empty() && !self.jobs.iter().any(owed)

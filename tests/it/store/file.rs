@@ -46,7 +46,7 @@ async fn erasing_leaves_none_of_the_bytes_in_the_files() {
     let mut rng = fastrand::Rng::with_seed(3);
     let secret = |number: usize| format!("secret-{number:04}-");
     let mut tasks = join_all((0..400).map(|number| Script::new(&secret(number)).commit(&store))).await;
-    store.census().await.unwrap();
+    store.count_by_state().await.unwrap();
     let finish = |(number, task): (usize, Script)| {
         let task = task.delivered(&secret(number)).artifact(&secret(number).repeat(1 << rng.u8(..11)));
         task.state(a2a_gateway::a2a::TaskState::Completed).commit(&store)
@@ -105,7 +105,7 @@ async fn a_backup_of_a_running_store_restores_all_that_was_committed() {
     let store = open(&setup).await;
     let done = Script::new("done").idempotency_key("done").finished().commit(&store).await;
     let ending = Script::new("ending").commit(&store).await;
-    store.census().await.unwrap();
+    store.count_by_state().await.unwrap();
     let ending = ending.finished().commit(&store).await;
     let live =
         Script::new("live").idempotency_key("live").commit(&store).await.delivered("theirs").commit(&store).await;

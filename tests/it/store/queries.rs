@@ -114,8 +114,8 @@ async fn lists_and_counts_agree_with_a_plain_scan_as_tasks_move_on() {
             assert_eq!(all_pages(&store, &filter, rng.usize(2..40)).await, expected, "{filter:?}");
             assert_eq!(store.count(&filter).await, Ok(expected.len() as u64), "{filter:?}");
         }
-        let census = TaskState::ALL.map(|state| (state, all.iter().filter(|task| task.state == state).count() as u64));
-        assert_eq!(store.census().await.unwrap(), census);
+        let counts = TaskState::ALL.map(|state| (state, all.iter().filter(|task| task.state == state).count() as u64));
+        assert_eq!(store.count_by_state().await.unwrap(), counts);
     }
 }
 
@@ -225,7 +225,7 @@ async fn finished_tasks_are_totalled_once_by_agent_caller_and_time() {
     let quick = (1..=99).map(|step| end("a", Kind::Remote, Duration::from_millis(step * 10), TaskState::Completed));
     join_all(quick).await;
     let slow = end("a", Kind::Remote, 2 * minute, TaskState::Failed).await;
-    store.census().await.unwrap();
+    store.count_by_state().await.unwrap();
     slow.then(Change::Note("afterwards".into())).commit(&store).await;
     end("vote", Kind::Flow, minute, TaskState::Canceled).await;
     Script::new("live").commit(&store).await;

@@ -29,11 +29,11 @@ pub use self::process::{Output, Process, command, run};
 pub use self::setup::{ADMIN_TOKEN, API_KEY, Setup};
 
 /// How long a test waits for anything. It bounds a failure, and is never the reason for a pass.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Awaits `future`, and fails the test if it takes longer than [`PATIENCE`].
+/// Awaits `future`, and fails the test if it takes longer than [`TIMEOUT`].
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+    tokio::time::timeout(TIMEOUT, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
 /// Asks again and again until `probe` gives a value: `eventually("x", async || find().await).await`.

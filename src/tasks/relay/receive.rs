@@ -95,7 +95,7 @@ impl Relay {
             self.delivered(draft, remote, extensions, false, now);
             leading.into_iter().for_each(|message| self.recorder.message(draft, message, now));
         }
-        let Some(event) = self.hear_tail(draft, event, now) else { return };
+        let Some(event) = self.on_trailing_event(draft, event, now) else { return };
         if !(first && call_kind == CallKind::Subscription) {
             self.stream_error = None;
         }
@@ -205,7 +205,7 @@ impl Relay {
         if self.doubt {
             self.resolve_doubt(draft, &task, now);
         }
-        // An open stream brings the same news in order; a snapshot beside it would repeat chunks.
+        // An open stream brings the same changes in order; a snapshot beside it would repeat chunks.
         let needed = self.primary_call.is_none() || state.is_interrupted() && !self.is_sending();
         if !draft.state().is_terminal() && (state.is_terminal() || needed && !self.overtaken) {
             let version = draft.record().summary().version;
