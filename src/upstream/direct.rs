@@ -151,7 +151,7 @@ impl DirectTask {
                     if matches!(call_kind, CallKind::Send | CallKind::SendStream) {
                         watch(call_kind, None);
                     }
-                    let request = self.relay.request(self.record(), call_kind, &self.context_id);
+                    let request = self.relay.request(self.draft.record(), call_kind, &self.context_id);
                     self.calls.start(
                         call_kind,
                         self.context.clone(),

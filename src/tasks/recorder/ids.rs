@@ -21,15 +21,21 @@ pub(super) struct PrivateIds {
     task_and_context: Vec<(Text, Text)>,
     /// One for each turn.
     messages: Vec<(Text, Text)>,
+    /// How many turns the task had, and how many were pending, when it was last looked at. Ids change only with those.
+    followed: (usize, usize),
 }
 
 impl PrivateIds {
     pub fn new(are_hidden: bool) -> Self {
-        Self { are_hidden, task_and_context: Vec::new(), messages: Vec::new() }
+        Self { are_hidden, task_and_context: Vec::new(), messages: Vec::new(), followed: (0, 0) }
     }
 
     /// Catches up with the record.
     pub fn follow(&mut self, record: &TaskRecord) {
+        let turns = (record.turns().len(), record.pending_turns().len());
+        if std::mem::replace(&mut self.followed, turns) == turns {
+            return;
+        }
         let summary = record.summary();
         for remote in [&summary.remote, record.remote()] {
             if self.is_new(&remote.task_id) {
@@ -53,6 +59,12 @@ impl PrivateIds {
         !id.is_empty() && self.task_and_context.iter().all(|(known, _)| known != id)
     }
 
+    /// The id under which the agent sees the oldest pending turn.
+    pub fn of_next_turn(&mut self, record: &TaskRecord) -> Text {
+        self.follow(record);
+        self.messages[record.turns().len() - record.pending_turns().len()].0.clone()
+    }
+
     /// The number of the turn that the agent knows by this message id.
     pub fn turn_of(&self, message_id: &str) -> Option<usize> {
         self.messages.iter().position(|(theirs, _)| theirs == message_id)
@@ -65,7 +77,7 @@ impl PrivateIds {
     }
 
     fn replace(&self, text: &str, shortest: usize) -> Option<String> {
-        if !self.are_hidden {
+        if !self.are_hidden || text.len() < shortest {
             return None;
         }
         let mut replaced: Option<String> = None;

@@ -133,6 +133,11 @@ impl OutputRecorder {
         new_artifacts || new_messages
     }
 
+    /// The id under which the agent sees the message that is next to leave.
+    pub fn next_message_id(&mut self, record: &TaskRecord) -> Text {
+        self.ids.of_next_turn(record)
+    }
+
     /// An event of the task named this context.
     pub fn saw_context(&mut self, record: &TaskRecord, id: &Text) {
         self.ids.add_context(record, id);
