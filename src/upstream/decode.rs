@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use http::{HeaderValue, StatusCode};
 use serde::Deserialize;
-use serde::de::{Error as _, IgnoredAny};
 use serde_json::value::RawValue;
 use tonic::Code;
 
@@ -21,9 +20,7 @@ use crate::a2a::{
 const EXTRA_DEPTH: usize = 2;
 
 #[derive(Deserialize)]
-#[serde(expecting = "a JSON-RPC response")]
-struct Envelope<T> {
-    result: Option<T>,
+struct ErrorResponse {
     error: Option<Json>,
 }
 
@@ -171,7 +168,7 @@ impl Decoder {
     /// The error in a body, if it holds one in this binding's form.
     pub fn error_in(&self, body: &[u8], http_status: StatusCode) -> Option<Failure> {
         if self.binding() == Binding::JsonRpc {
-            let Envelope::<IgnoredAny> { error, .. } = serde_json::from_slice(body).ok()?;
+            let ErrorResponse { error } = serde_json::from_slice(body).ok()?;
             let error = match error? {
                 json if json.is_object() => json.parse().ok()?,
                 json => RpcError { code: None, message: Some(json.parse().ok()?), data: None },
@@ -208,17 +205,12 @@ impl Decoder {
 fn read_other(operation: Operation, text: &str, place: Place, version: Version) -> serde_json::Result<Response> {
     let result = match place {
         Place::Top => Some(text),
-        Place::Result => match serde_json::from_str::<Envelope<&RawValue>>(text)? {
-            Envelope { result, error: None } => result.map(RawValue::get),
-            Envelope { error: Some(_), .. } => {
-                return Err(serde_json::Error::custom("its error is not a JSON-RPC error"));
-            }
-        },
+        Place::Result => tolerant::read_rpc_result::<&RawValue>(text)?.map(RawValue::get),
     };
     if operation == Operation::DeletePushConfig {
         return Ok(Response::Empty);
     }
-    let result = result.ok_or_else(|| serde_json::Error::custom("it has neither a result nor an error"))?;
+    let result = result.ok_or_else(tolerant::no_result)?;
     if version == Version::V03 {
         return v03::read_result(operation, result);
     }

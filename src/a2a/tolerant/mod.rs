@@ -66,6 +66,14 @@ fn read(json: &str, place: Place, version: Version, expect_wrapper: bool) -> ser
 }
 
 fn parse<T: DeserializeOwned>(json: &str, place: Place) -> serde_json::Result<T> {
+    counted(|| match place {
+        Place::Top => serde_json::from_str(json),
+        Place::Result => read_rpc_result(json)?.ok_or_else(no_result),
+    })
+}
+
+/// Reads the `result` of a JSON-RPC response, which may be `null` or absent. A response with an `error` fails.
+pub fn read_rpc_result<'a, T: Deserialize<'a>>(json: &'a str) -> serde_json::Result<Option<T>> {
     #[derive(Deserialize)]
     #[serde(expecting = "a JSON-RPC response")]
     struct Envelope<T> {
@@ -73,16 +81,15 @@ fn parse<T: DeserializeOwned>(json: &str, place: Place) -> serde_json::Result<T>
         error: Option<IgnoredAny>,
     }
 
-    counted(|| match place {
-        Place::Top => serde_json::from_str(json),
-        Place::Result => match serde_json::from_str(json)? {
-            Envelope { result: Some(result), error: None } => Ok(result),
-            Envelope { result: None, error: None } => {
-                Err(serde_json::Error::custom("it has neither a result nor an error"))
-            }
-            Envelope { error: Some(_), .. } => Err(serde_json::Error::custom("its error is not a JSON-RPC error")),
-        },
-    })
+    match serde_json::from_str(json)? {
+        Envelope { result, error: None } => Ok(result),
+        Envelope { error: Some(_), .. } => Err(serde_json::Error::custom("its error is not a JSON-RPC error")),
+    }
+}
+
+/// The complaint about a response that lacks the result which its operation has.
+pub fn no_result() -> serde_json::Error {
+    serde_json::Error::custom("it has neither a result nor an error")
 }
 
 /// Turns what was written into the model, or says what is wrong with it.

@@ -101,6 +101,7 @@ impl Driver {
             while let Some(action) = self.relay.advance(&mut journal.draft, now, &clearance) {
                 actions.push(action);
             }
+            self.report_behaviour();
             self.release_and_record_usage(&mut journal.draft, now);
             self.meter.update_budgets(journal.runtime(), journal.record().summary()).await;
             tokio::select! {
@@ -232,12 +233,16 @@ impl Driver {
         call_event.pass_to(&mut self.relay, draft, call_kind, now);
     }
 
-    /// Releases the permit of a task that has ended or asks a question, and records an ended task's usage.
-    fn release_and_record_usage(&mut self, draft: &mut Draft, now: Timestamp) {
+    /// Tells the verifier what the task has shown of the agent's departures and habits.
+    fn report_behaviour(&mut self) {
         if let Some(observer) = &mut self.observer {
             observer.departed(self.relay.departures());
             self.relay.take_observations().into_iter().for_each(|observation| observer.learn(observation));
         }
+    }
+
+    /// Releases the permit of a task that has ended or asks a question, and records an ended task's usage.
+    fn release_and_record_usage(&mut self, draft: &mut Draft, now: Timestamp) {
         let summary = draft.record().summary();
         if let Some(agent_permit) = self.agent_permit.take_if(|_| summary.state.is_settled()) {
             agent_permit.release(summary.reason);

@@ -58,7 +58,7 @@ impl OutputRecorder {
         }
     }
 
-    /// Takes in the history of a snapshot, but for the message of its status. Says whether it held anything new.
+    /// Takes in the history of a snapshot, but for the message of its status.
     pub(super) fn take_history(
         &mut self,
         draft: &mut Draft,
@@ -66,10 +66,9 @@ impl OutputRecorder {
         status_message: Option<&Message>,
         snapshot: Snapshot,
         now: Timestamp,
-    ) -> bool {
+    ) {
         let (theirs, ends_with_agent) = self.agents_own(draft.record(), history, status_message);
-        let Some(last) = theirs.len().checked_sub(1) else { return false };
-        let version = draft.record().summary().version;
+        let Some(last) = theirs.len().checked_sub(1) else { return };
         let listed: HashSet<_> = theirs.iter().map(|message| message.message_id.clone()).collect();
         let mut unlisted = None;
         for (index, message) in theirs.into_iter().enumerate() {
@@ -113,7 +112,6 @@ impl OutputRecorder {
                 self.last_words = None;
             }
         }
-        draft.record().summary().version != version
     }
 
     /// What the agent said in this task, with the ids that callers see, and whether it had the last word.

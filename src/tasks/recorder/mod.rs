@@ -117,7 +117,8 @@ impl OutputRecorder {
         has_more || draft.record().summary().version != version
     }
 
-    /// Takes all but the status out of `task`, and says whether its artifacts or its history held anything new.
+    /// Takes all but the status out of `task`, and says whether its artifacts held anything new. Under an output
+    /// filter, the log does not show that yet.
     fn take_content(&mut self, draft: &mut Draft, task: &mut Task, snapshot: Snapshot, now: Timestamp) -> bool {
         self.ids.follow(draft.record());
         if self.delayed.as_ref().is_some_and(|delayed| matches!(delayed.1, Delayed::Status(_))) {
@@ -125,12 +126,12 @@ impl OutputRecorder {
         }
         let (artifacts, history) = (std::mem::take(&mut task.artifacts), std::mem::take(&mut task.history));
         let new_artifacts = self.take_artifacts(draft, artifacts, snapshot, now);
-        let new_messages = self.take_history(draft, history, task.status.message.as_ref(), snapshot, now);
+        self.take_history(draft, history, task.status.message.as_ref(), snapshot, now);
         let (metadata, extra) = (self.metadata(task.metadata.take()), self.unknown(std::mem::take(&mut task.extra)));
         if !draft.record().is_described_by(metadata.as_ref(), &extra) {
             self.write(draft, Change::Described { metadata, extra }, now);
         }
-        new_artifacts || new_messages
+        new_artifacts
     }
 
     /// The id under which the agent sees the message that is next to leave.

@@ -47,7 +47,7 @@ impl Relay {
         // A stream may bring in chunks what is too large as one snapshot.
         let dispensable = call_kind == CallKind::Poll && self.primary_call.is_some();
         if let (Failure::TooLarge(cause), false) = (&failure, dispensable) {
-            draft.end(Reason::TooLarge, format!("The agent's answer is too large: {cause}."), now);
+            end_too_large(draft, cause, now);
         }
         match call_kind {
             CallKind::Poll => self.poll_failed(draft, failure, now),
@@ -85,7 +85,7 @@ impl Relay {
                 self.drop_primary_call(draft.record(), now);
             }
             (_, Failure::TooLarge(cause)) => {
-                draft.end(Reason::TooLarge, format!("The agent's answer is too large: {cause}."), now);
+                end_too_large(draft, cause, now);
             }
             _ => self.drop_primary_call(draft.record(), now),
         }
@@ -259,12 +259,11 @@ impl Relay {
     }
 
     fn cancel_failed(&mut self, draft: &mut Draft, failure: Failure, now: Timestamp) {
-        let unknown = failure.is_not_found() && self.cancel_failures + 1 >= MISSES;
         let unsent = draft.record().pending_turns().first().is_some_and(|turn| turn.delivery == Delivery::Queued);
         let idle = self.keeps_no_tasks() && (draft.state().is_interrupted() || unsent);
         // An agent without GetTask may have no CancelTask either, and say so in no A2A words.
-        let is_unheard = matches!(failure, Failure::Invalid(_)) && self.habits.keeps_tasks() != Some(true);
-        let unknown = unknown || is_unheard && self.cancel_failures + 1 >= MISSES;
+        let has_no_cancel = matches!(failure, Failure::Invalid(_)) && self.habits.keeps_tasks() != Some(true);
+        let unknown = (failure.is_not_found() || has_no_cancel) && self.cancel_failures + 1 >= MISSES;
         let refusal = match failure {
             // The task is between turns and the agent keeps none, so there is no work to stop.
             _ if unknown && idle => {
@@ -292,6 +291,10 @@ impl Relay {
         // The usual cause is that the task has just ended.
         self.watch_at = now;
     }
+}
+
+fn end_too_large(draft: &mut Draft, cause: &str, now: Timestamp) {
+    draft.end(Reason::TooLarge, format!("The agent's answer is too large: {cause}."), now);
 }
 
 /// Whether a failed read shows that the agent has no record to show, as opposed to an outage or a refusal of us.

@@ -112,13 +112,13 @@ impl Relay {
                 self.answering = false;
                 return self.drop_primary_call(draft.record(), now);
             }
-            Event::StatusUpdate(update) if self.is_conclusive(draft.record(), &update) => {
-                self.question_confirmed = false;
-                self.take_status(draft, update, now);
-            }
             Event::StatusUpdate(update) => {
                 self.question_confirmed = false;
-                self.close_stream(update, now);
+                if self.is_conclusive(draft.record(), &update) {
+                    self.take_status(draft, update, now);
+                } else {
+                    self.close_stream(update, now);
+                }
             }
             Event::ArtifactUpdate(update) => {
                 if !self.recorder.chunk(draft, update, !self.gap, now) {
