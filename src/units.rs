@@ -58,6 +58,25 @@ impl FromStr for Timestamp {
     }
 }
 
+/// Pauses between attempts, which double from `first` up to `longest`.
+#[derive(Clone, Copy, Debug)]
+pub struct Backoff {
+    pub first: Duration,
+    pub longest: Duration,
+}
+
+impl Backoff {
+    /// The pause after `retries` earlier pauses.
+    pub fn pause(self, retries: u32) -> Duration {
+        self.first.saturating_mul(2u32.saturating_pow(retries)).min(self.longest)
+    }
+
+    /// The same, shortened by up to a quarter, so that those with different values of `spread` do not retry together.
+    pub fn spread_pause(self, retries: u32, spread: u8) -> Duration {
+        self.pause(retries).mul_f64(0.75 + f64::from(spread) / 1024.0)
+    }
+}
+
 /// A duration as configs write it: `"30s"`, `"1h 30m"`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span(pub Duration);

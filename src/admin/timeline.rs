@@ -97,25 +97,27 @@ fn describe(change: &Change) -> Option<(&'static str, String)> {
         }
         Change::LateOutcome(Some(state)) => ("late-outcome", format!("At the agent, the task ended as {state}")),
         Change::LateOutcome(None) => ("late-outcome", "How the task ended at the agent is not known".into()),
-        Change::Webhook(id, change) => webhook(id, change),
+        Change::Webhook(id, change) => webhook(id, change)?,
         Change::Step(step) => ("step", self::step(&step.parse().ok()?)?),
         Change::Note(note) => ("note", note.to_string()),
         Change::Withdrawn(_) | Change::Joined(_) | Change::Described { .. } | Change::Usage(_) => return None,
+        Change::Reserved(_) | Change::CostReported(_) | Change::CommandDone(..) => return None,
     })
 }
 
-fn webhook(id: &str, change: &WebhookChange) -> (&'static str, String) {
+fn webhook(id: &str, change: &WebhookChange) -> Option<(&'static str, String)> {
     let (kind, what) = match change {
         WebhookChange::Set { .. } => ("webhook-set", "is set".into()),
         WebhookChange::SnapshotDue => ("webhook-set", "came with a repeated send, and is owed the task".into()),
         WebhookChange::Deleted => ("webhook-deleted", "is deleted".into()),
         WebhookChange::Delivered { .. } => ("webhook-delivered", "took a delivery".into()),
         WebhookChange::Failed { cause } => ("webhook-failed", format!("failed, and will be tried again: {cause}")),
+        WebhookChange::Retrying => return None,
         WebhookChange::GaveUp { through } => {
             ("webhook-gave-up", format!("failed for too long; events up to {through} are dropped"))
         }
     };
-    (kind, format!("Webhook {id} {what}"))
+    Some((kind, format!("Webhook {id} {what}")))
 }
 
 fn step(step: &Step) -> Option<String> {

@@ -144,7 +144,10 @@ impl Draft {
             | Change::Webhook(..)
             | Change::Step(_)
             | Change::Usage(_)
-            | Change::Note(_) => true,
+            | Change::Note(_)
+            | Change::Reserved(_)
+            | Change::CostReported(_)
+            | Change::CommandDone(..) => true,
         };
         if !allowed {
             return false;

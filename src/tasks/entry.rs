@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{IdempotencyKey, Reason, TaskId, Trace};
+use super::{CommandId, IdempotencyKey, Reason, Revision, TaskId, Trace};
 use crate::a2a::{ArtifactUpdate, Error, Extra, Json, Message, SendRequest, StatusUpdate, TaskState, Text, Version};
 use crate::units::{Amount, Timestamp};
 
@@ -88,6 +88,23 @@ pub enum Change {
     Usage(Usage),
     /// A line for operators, with no payload in it.
     Note(Text),
+    /// The task's budgets now hold this much for it.
+    Reserved(Amount),
+    /// What the agent says that the task has cost so far.
+    CostReported(Amount),
+    /// The command with this id has been dealt with. Its entries, if any, come just before.
+    CommandDone(CommandId, CommandOutcome),
+}
+
+/// What came of a command.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CommandOutcome {
+    /// The task is as the command asked.
+    Done,
+    /// The message is the turn with this number, counted from 0.
+    Turn(usize),
+    Refused(Error),
 }
 
 /// What is fixed when a task is made.
@@ -97,6 +114,9 @@ pub struct TaskHeader {
     pub owner: Owner,
     pub agent: Text,
     pub kind: Kind,
+    /// The agent's settings when the task began. A flow has none, nor has a task from store format 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revision: Option<Revision>,
     pub context_id: Text,
     /// The gateway made the context for this task.
     pub opens_context: bool,
@@ -187,6 +207,8 @@ pub enum WebhookChange {
     Failed {
         cause: Text,
     },
+    /// The next attempt is about to be made. Only the replica that holds the task can store this.
+    Retrying,
     /// Attempts failed for too long; events up to this entry are dropped.
     GaveUp {
         through: u64,
@@ -201,21 +223,6 @@ pub struct Usage {
     /// The bytes that went into the view; 0 without one.
     pub bytes_before: u64,
     pub bytes_after: u64,
-}
-
-/// Which call to an agent brought an event or a failure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CallKind {
-    /// SendMessage.
-    Send,
-    /// SendStreamingMessage.
-    SendStream,
-    /// SubscribeToTask.
-    Subscription,
-    /// GetTask.
-    Poll,
-    /// CancelTask.
-    Cancel,
 }
 
 impl Change {

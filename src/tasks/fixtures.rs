@@ -10,6 +10,7 @@ pub fn header(id: TaskId, agent: &str) -> TaskHeader {
         owner: Owner { caller: "acme".into(), principal: "acme".into(), anonymous: false },
         agent: agent.into(),
         kind: Kind::Remote,
+        revision: None,
         context_id: "context".into(),
         opens_context: true,
         lineage: None,

@@ -97,6 +97,14 @@ impl IdempotencyKey {
     }
 }
 
+/// Identifies one command, however many copies of it are posted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommandId(pub u64);
+
+/// Identifies one version of an agent's settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Revision(pub u64);
+
 /// A SHA-256 hash of a list of fields, cut to the form of a UUID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Digest(pub Uuid);

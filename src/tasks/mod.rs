@@ -4,6 +4,7 @@
 //! A [`Draft`] decides what may be appended, and a [`Relay`] what to ask of a remote agent.
 
 mod answer;
+mod call_kind;
 mod chunks;
 mod draft;
 mod entry;
@@ -23,10 +24,11 @@ mod turn;
 pub use answer::{
     BRANCHES_ARTIFACT, DATA_WITHHELD, FILE_WITHHELD, RESULT_ARTIFACT, TEXT_WITHHELD, TaskAnswer, is_notice,
 };
+pub use call_kind::CallKind;
 pub use draft::{Command, Draft, MAX_PENDING_TURNS, MAX_WEBHOOKS, PostedCommand, REPEAT_WINDOW};
-pub use entry::{CallKind, Change, Entry, Kind, Lineage, Owner, Remote, TaskHeader, Turn, Usage, WebhookChange};
+pub use entry::{Change, CommandOutcome, Entry, Kind, Lineage, Owner, Remote, TaskHeader, Turn, Usage, WebhookChange};
 pub use habits::{Habits, Observation};
-pub use ids::{Digest, IdempotencyKey, TaskId, is_usable_id};
+pub use ids::{CommandId, Digest, IdempotencyKey, Revision, TaskId, is_usable_id};
 pub use output_filter::OutputFilter;
 pub use reason::Reason;
 pub use record::{Cancel, TaskRecord, Webhook};

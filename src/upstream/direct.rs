@@ -37,6 +37,7 @@ impl DirectTask {
             owner: Owner { caller: Text::default(), principal: Text::default(), anonymous: true },
             agent: Text::default(),
             kind: Kind::Remote,
+            revision: None,
             context_id: id.new_context(),
             opens_context: true,
             lineage: None,

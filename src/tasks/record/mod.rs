@@ -181,7 +181,8 @@ impl TaskRecord {
             Change::CancelRefused(_) | Change::LateOutcome(_) => self.cancel = Cancel::No,
             Change::Webhook(id, change) => self.change_webhook(entry.seq, id, change),
             Change::Usage(usage) => self.summary.usage = *usage,
-            Change::Created(_) | Change::Step(_) | Change::Note(_) => {}
+            Change::Created(_) | Change::Step(_) | Change::Note(_) | Change::CommandDone(..) => {}
+            Change::Reserved(_) | Change::CostReported(_) => {}
         }
         if entry.change.is_event() {
             self.last_event = entry.seq;
@@ -245,7 +246,7 @@ impl TaskRecord {
                     webhook.cursor = webhook.cursor.max(*through);
                 }
             }
-            WebhookChange::Failed { .. } => {}
+            WebhookChange::Failed { .. } | WebhookChange::Retrying => {}
         }
     }
 
