@@ -18,6 +18,9 @@ pub enum Failure {
     /// No work started: every interface refused the method or the version.
     #[error("{0}")]
     Unsupported(String),
+    /// No work started: a 404 with no A2A error. The agent lacks the method, or a proxy has no route to it for now.
+    #[error("{0}")]
+    NoRoute(String),
     /// The agent answered with an A2A error.
     #[error(transparent)]
     Refused(Error),
@@ -38,11 +41,11 @@ impl Failure {
         Self::NotSent { cause: cause.into(), retry_after: None }
     }
 
-    /// Whether the agent says that it does not offer the operation, in either of the ways to say so.
+    /// Whether the answer says that the operation is not offered, in any of the ways to say so.
     pub fn is_unsupported(&self) -> bool {
         match self {
             Self::Refused(error) => matches!(error.kind, ErrorKind::UnsupportedOperation | ErrorKind::MethodNotFound),
-            other => matches!(other, Self::Unsupported(_)),
+            other => matches!(other, Self::Unsupported(_) | Self::NoRoute(_)),
         }
     }
 

@@ -244,7 +244,9 @@ impl Directory {
             Ok(Response::Card(json)) => json,
             Ok(_) => return Err(invalid("it is not a card".into())),
             // The agent's own words could hold an address, or what a view hides.
-            Err(Failure::Refused(_) | Failure::Unsupported(_) | Failure::Denied(_)) => return Err(missing()),
+            Err(Failure::Refused(_) | Failure::Unsupported(_) | Failure::NoRoute(_) | Failure::Denied(_)) => {
+                return Err(missing());
+            }
             Err(Failure::Invalid(cause) | Failure::TooLarge(cause)) => return Err(invalid(cause)),
             Err(failure) => return Err(unavailable(&failure.to_string())),
         };

@@ -15,12 +15,12 @@ use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 
 use super::job::{Job, Parts};
+use super::list::list;
 use super::sample_task::{SampleTask, frame};
 use super::{Agent, Dialect};
 use crate::a2a::ErrorKind::{self, UnsupportedOperation};
 use crate::a2a::{
-    Answer, Error, Event, Json, PushConfig, PushConfigPage, Request, Response, SendRequest, Task, TaskPage, TaskState,
-    Text,
+    Answer, Error, Event, Json, PushConfig, PushConfigPage, Request, Response, SendRequest, Task, TaskState, Text,
 };
 use crate::access::Peer;
 use crate::config::Limits;
@@ -38,7 +38,7 @@ pub struct Received {
     pub request: Request,
 }
 
-type SharedTask = Arc<Mutex<SampleTask>>;
+pub(super) type SharedTask = Arc<Mutex<SampleTask>>;
 
 /// A started agent's state.
 pub(super) struct AgentState {
@@ -146,12 +146,7 @@ impl AgentState {
                 sample_task.abandon();
                 Response::Task(sample_task.snapshot())
             })?,
-            Request::ListTasks(params) => {
-                let mut tasks = self.snapshots();
-                tasks.retain(|task| params.context_id.is_empty() || task.context_id == params.context_id);
-                let count = i32::try_from(tasks.len()).unwrap_or(i32::MAX);
-                Response::Tasks(TaskPage { tasks, page_size: count, total_size: count, ..TaskPage::default() })
-            }
+            Request::ListTasks(params) => Response::Tasks(list(self.sample_tasks(), &params)?),
             Request::CreatePushConfig(config) => {
                 let config = PushConfig { id: or_fresh(&config.id), ..config };
                 self.with_push_configs(&config.task_id, |all| all.insert(config.id.clone(), config.clone()))?;

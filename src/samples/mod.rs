@@ -21,6 +21,7 @@ mod agent;
 mod backend;
 mod card;
 mod job;
+mod list;
 pub mod partners;
 mod running;
 mod sample_task;

@@ -59,6 +59,15 @@ impl SampleTask {
         self.task.status.state
     }
 
+    pub fn context_id(&self) -> &Text {
+        &self.task.context_id
+    }
+
+    /// When the status was set, in a form that sorts.
+    pub fn status_time(&self) -> &Text {
+        &self.task.status.timestamp
+    }
+
     pub fn is_announced(&self) -> bool {
         self.announced
     }

@@ -11,6 +11,15 @@ pub enum CallKind {
     Subscription,
     /// GetTask.
     Poll,
+    /// ListTasks, to find a task whose first message is in doubt.
+    List,
     /// CancelTask.
     Cancel,
+}
+
+impl CallKind {
+    /// Whether it is a control call, rather than a primary call.
+    pub fn is_control(self) -> bool {
+        matches!(self, Self::Poll | Self::List | Self::Cancel)
+    }
 }

@@ -1,9 +1,15 @@
 //! What an agent's earlier tasks have shown about how to read its later ones.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
+
+use crate::units::Timestamp;
 
 /// After this many streams in a row that left nothing out, only a sample is checked.
 const STREAMS_TO_TRUST: u8 = 5;
+/// Reads that miss for less than this may have met a rollout.
+const MISSES_TO_LAST: Duration = Duration::from_secs(15);
 
 /// One thing that a task showed about its agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,8 +26,16 @@ pub enum Observation {
     OpenAfterReply,
     /// The agent showed a task that it was asked for.
     TaskKept,
-    /// It did not know, or could not show, a task that it had just reported.
-    TaskNotKept,
+    /// It said, at this time, that it does not know or cannot show a task that it had just reported.
+    TaskNotKept(Timestamp),
+    /// Such a read got an answer that was not A2A, which may have been a proxy's.
+    ReadUnanswered(Timestamp),
+    /// The agent took a message.
+    MessageTaken,
+    /// It answered ListTasks.
+    TasksListed,
+    /// It said that it has no ListTasks.
+    ListingRefused,
     /// The task went on after the stream that began it was closed.
     OutlivedStream,
     /// The task was canceled or lost with the stream that began it.
@@ -38,7 +52,11 @@ pub struct Habits {
     unstreamed_output: bool,
     closes_after_reply: Option<bool>,
     keeps_tasks: Option<bool>,
+    /// Since when reads have gone against `keeps_tasks`, without yet changing it.
+    misses_since: Option<Timestamp>,
     outlives_stream: Option<bool>,
+    takes_messages: bool,
+    lists_tasks: Option<bool>,
 }
 
 impl Habits {
@@ -51,12 +69,37 @@ impl Habits {
             Observation::RecordHeldOutput => self.unstreamed_output = true,
             Observation::ClosedAfterReply => self.closes_after_reply = Some(true),
             Observation::OpenAfterReply => self.closes_after_reply = Some(false),
-            Observation::TaskKept => self.keeps_tasks = Some(true),
-            Observation::TaskNotKept => self.keeps_tasks = Some(false),
+            Observation::TaskKept => {
+                self.keeps_tasks = Some(true);
+                self.misses_since = None;
+            }
+            Observation::TaskNotKept(at) if self.keeps_tasks == Some(true) => self.count_miss(at),
+            Observation::TaskNotKept(_) => self.keeps_tasks = Some(false),
+            Observation::ReadUnanswered(at) if self.keeps_tasks.is_none() => self.count_miss(at),
+            Observation::ReadUnanswered(_) => {}
+            Observation::MessageTaken => self.takes_messages = true,
+            Observation::TasksListed => self.lists_tasks = Some(true),
+            Observation::ListingRefused => self.lists_tasks = Some(false),
             Observation::OutlivedStream => self.outlives_stream = Some(true),
             Observation::StoppedWithStream => self.outlives_stream = Some(false),
         }
         *self != before
+    }
+
+    fn count_miss(&mut self, at: Timestamp) {
+        if at.since(*self.misses_since.get_or_insert(at)) >= MISSES_TO_LAST {
+            self.keeps_tasks = Some(false);
+        }
+    }
+
+    /// Whether it has ever taken a message.
+    pub fn takes_messages(&self) -> bool {
+        self.takes_messages
+    }
+
+    /// Whether it has ListTasks, if that is known.
+    pub fn lists_tasks(&self) -> Option<bool> {
+        self.lists_tasks
     }
 
     /// Whether the final status of a stream that brought an answer can be taken as the end.

@@ -1,6 +1,7 @@
 //! The caller's messages in a task, and what became of each.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use uuid::Uuid;
 
@@ -13,6 +14,7 @@ use crate::units::Timestamp;
 pub struct TurnRecord {
     pub(super) entry: Arc<Entry>,
     pub delivery: Delivery,
+    pub(super) first_sent_at: Option<Timestamp>,
     /// The entry that delivered or refused it.
     pub(super) outcome: Option<Arc<Entry>>,
     /// The entry with the agent's bare reply.
@@ -31,6 +33,11 @@ impl TurnRecord {
     /// When it was queued.
     pub fn at(&self) -> Timestamp {
         self.entry.at
+    }
+
+    /// When the first attempt at it left, if one has.
+    pub fn first_sent_at(&self) -> Option<Timestamp> {
+        self.first_sent_at
     }
 
     /// Whether the agent has had its say on it.
@@ -78,6 +85,11 @@ pub enum Delivery {
 }
 
 impl TaskRecord {
+    /// How long the task had run when it last began to wait for its caller; zero if it never has.
+    pub fn worked_before_last_wait(&self) -> Duration {
+        self.worked(self.summary().created_at)
+    }
+
     /// The id under which the agent sees a turn's message: the same on every attempt, and different
     /// for every principal and branch. A UUID stays a UUID, and any other id keeps its beginning.
     pub fn upstream_message_id(&self, turn: &Turn) -> Text {

@@ -1,6 +1,7 @@
 //! The calls that one task has in flight to its agent.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -8,11 +9,11 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt};
 
 use super::{Client, Context, Events};
-use crate::a2a::{Departures, Event, Failure, Request, Response, Text};
+use crate::a2a::{Departures, Event, Failure, Request, Response, TaskPage, Text};
 use crate::tasks::{CallKind, Draft, Relay};
 use crate::units::Timestamp;
 
-/// How long a poll or a cancel may take. Sends and streams are bounded by the task's deadline.
+/// How long a control call may take. Sends and streams are bounded by the task's deadline.
 const CONTROL_CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a call brought.
@@ -25,6 +26,8 @@ pub enum CallEvent {
         departures: Departures,
         plain: bool,
     },
+    /// A page of the agent's tasks.
+    Listed(Arc<TaskPage>),
     Failure(Failure),
     Closed,
 }
@@ -34,6 +37,7 @@ impl CallEvent {
     pub fn pass_to(self, relay: &mut Relay, draft: &mut Draft, call_kind: CallKind, now: Timestamp) {
         match self {
             Self::Event { event, extensions, .. } => relay.event(draft, call_kind, event, extensions, now),
+            Self::Listed(page) => relay.listed(draft, &page, now),
             Self::Failure(failure) => relay.failure(draft, call_kind, failure, now),
             Self::Closed => relay.closed(draft, now),
         }
@@ -59,8 +63,7 @@ pub struct Calls {
 }
 
 impl Calls {
-    /// Makes the call that `prepare` gives. A poll or a cancel replaces the control call, and any other the primary
-    /// call.
+    /// Makes the call that `prepare` gives. It replaces the primary call or the control call, as its kind says.
     pub fn start(
         &mut self,
         call_kind: CallKind,
@@ -72,7 +75,13 @@ impl Calls {
             if request.operation().streams() {
                 return Ok(Answered::Stream(Box::new(client.stream(&request, &context).await?)));
             }
-            let answer = client.call(&request, &context).await?;
+            let answer = match call_kind {
+                CallKind::List => {
+                    return Ok(Answered::Once(CallEvent::Listed(Box::pin(client.list(request, context)).await?)));
+                }
+                CallKind::Cancel => Box::pin(client.call_optional(&request, &context)).await?,
+                _ => client.call(&request, &context).await?,
+            };
             let event = match answer.response {
                 Response::Event(event) => event,
                 Response::Task(task) => Event::Task(task),
@@ -85,7 +94,7 @@ impl Calls {
                 plain: true,
             }))
         };
-        if matches!(call_kind, CallKind::Poll | CallKind::Cancel) {
+        if call_kind.is_control() {
             let late = |_| Err(Failure::Interrupted("the agent did not answer in time".into()));
             let call = tokio::time::timeout(CONTROL_CALL_TIMEOUT, call).map(move |answer| answer.unwrap_or_else(late));
             self.control_call = Some((call_kind, Call::Dialling(call.boxed())));

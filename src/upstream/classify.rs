@@ -1,6 +1,6 @@
 //! What each way of failing proves about whether the agent started work. No I/O.
 //!
-//! A send is repeated only after `NotSent`, `Denied` or `Unsupported`, so each of those needs proof.
+//! A send is repeated only after `NotSent`, `Denied`, `Unsupported` or `NoRoute`, so each of those needs proof.
 
 use std::time::{Duration, SystemTime};
 
@@ -40,7 +40,8 @@ pub(super) fn http(status: StatusCode, headers: &HeaderMap) -> Failure {
     match status.as_u16() {
         401 | 403 => Failure::Denied(cause),
         429 => Failure::NotSent { cause, retry_after: retry_after(headers).or(Some(PAUSE)) },
-        404 | 405 | 415 | 501 => Failure::Unsupported(cause),
+        404 => Failure::NoRoute(cause),
+        405 | 415 | 501 => Failure::Unsupported(cause),
         408 | 500.. => Failure::Interrupted(cause),
         _ if has_media_type(headers, "text/html") => Failure::Invalid(format!("{cause} with an HTML page")),
         _ => Failure::Invalid(format!("{cause} with no A2A message")),
@@ -72,7 +73,7 @@ pub(super) fn status(status: Status, operation: Operation, names_task: bool) -> 
             };
         }
         (None, Code::NotFound) if names_task && status.reason.is_empty() => ErrorKind::TaskNotFound,
-        (None, Code::NotFound | Code::Unimplemented) => return Failure::Unsupported(cause()),
+        (None, Code::NotFound | Code::Unimplemented) => return Failure::NoRoute(cause()),
         (None, Code::InvalidArgument | Code::OutOfRange) => ErrorKind::InvalidParams,
         (None, Code::FailedPrecondition) if operation == Operation::CancelTask => ErrorKind::TaskNotCancelable,
         (None, Code::FailedPrecondition) => ErrorKind::UnsupportedOperation,
@@ -84,9 +85,10 @@ pub(super) fn status(status: Status, operation: Operation, names_task: bool) -> 
 /// A failure that came after the agent had begun to answer, when nothing proves that no work started.
 pub(super) fn after_start(failure: Failure) -> Failure {
     match failure {
-        Failure::NotSent { cause, .. } | Failure::Denied(cause) | Failure::Unsupported(cause) => {
-            Failure::Interrupted(cause)
-        }
+        Failure::NotSent { cause, .. }
+        | Failure::Denied(cause)
+        | Failure::Unsupported(cause)
+        | Failure::NoRoute(cause) => Failure::Interrupted(cause),
         other => other,
     }
 }
@@ -121,7 +123,7 @@ mod tests {
             status(busy, Operation::Send, false),
             Failure::NotSent { retry_after: Some(MAX_RETRY_AFTER), .. }
         ));
-        assert!(matches!(status(bare(Code::NotFound), Operation::Send, false), Failure::Unsupported(_)));
+        assert!(matches!(status(bare(Code::NotFound), Operation::Send, false), Failure::NoRoute(_)));
         let lost = status(bare(Code::NotFound), Operation::GetTask, true);
         assert!(matches!(lost, Failure::Refused(Error { kind: ErrorKind::TaskNotFound, .. })));
     }

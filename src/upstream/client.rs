@@ -1,15 +1,17 @@
 //! Chooses among an agent's interfaces, falls back where that is safe, and remembers what worked.
 
 mod dialect;
+mod listing;
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use indexmap::IndexSet;
 
+use self::listing::Listings;
 use super::endpoint::Endpoint;
 use super::{Answer, Connector, Context, Events};
 use crate::a2a::{Binding, Error, ErrorKind, Failure, Interface, Operation, Request, Version, v03};
@@ -34,6 +36,9 @@ struct Choices {
     review_at: AtomicI64,
     /// See [`Client::checking_versions`].
     checks_versions: bool,
+    listings: Listings,
+    /// See [`Client::verbatim`].
+    verbatim: OnceLock<Option<Client>>,
 }
 
 impl Choices {
@@ -97,13 +102,32 @@ impl Client {
             last_check: tokio::sync::Mutex::default(),
         };
         let routes = interfaces.into_iter().map(route).collect();
-        let (preferred, review_at) = (AtomicUsize::new(0), AtomicI64::new(0));
-        Self(Arc::new(Choices { connector, routes, preferred, review_at, checks_versions }))
+        Self(Arc::new(Choices {
+            connector,
+            routes,
+            preferred: AtomicUsize::new(0),
+            review_at: AtomicI64::new(0),
+            checks_versions,
+            listings: Listings::default(),
+            verbatim: OnceLock::new(),
+        }))
     }
 
     /// A client for exactly this interface, declared or not. It teaches this one nothing.
     pub fn only(&self, interface: &Interface) -> Self {
         Self::over(self.0.connector.clone(), [(interface.clone(), true)], false)
+    }
+
+    /// A client for the declared interfaces that speak 1.0 as JSON, if there are any. gRPC and 0.3 rewrite a
+    /// message, so an agent that detects repeats would not recognise one that fell back to them.
+    pub fn verbatim(&self) -> Option<Self> {
+        let make = || {
+            let is_json =
+                |interface: &Interface| interface.version == Version::V1 && interface.binding != Binding::Grpc;
+            let routes: Vec<_> = self.0.interfaces().filter(|(it, declared)| *declared && is_json(it)).collect();
+            (!routes.is_empty()).then(|| Self::over(self.0.connector.clone(), routes, false))
+        };
+        self.0.verbatim.get_or_init(make).clone()
     }
 
     /// A client for the same interfaces that shows no token, key or client certificate.
@@ -300,7 +324,7 @@ fn may_fall_back(route: &Route, failure: &Failure) -> bool {
     match failure {
         // An agent that asks us to wait means all of its interfaces.
         Failure::NotSent { retry_after, .. } => retry_after.is_none(),
-        Failure::Unsupported(_) => true,
+        Failure::Unsupported(_) | Failure::NoRoute(_) => true,
         // Some servers, early 0.x ones above all, call a method that they do not know an invalid request.
         Failure::Refused(Error { kind: ErrorKind::InvalidRequest, .. }) => {
             let Interface { binding, version, .. } = route.endpoint.interface;

@@ -12,8 +12,8 @@ use super::{classify, redact};
 use crate::a2a::rest::Status;
 use crate::a2a::tolerant::{self, Place, Reading};
 use crate::a2a::{
-    Binding, Departure, Departures, Error, ErrorKind, Event, Failure, Json, Operation, Request, Response, Text,
-    Version, json, pb, v03,
+    Binding, Departure, Departures, Error, ErrorKind, Event, Failure, Json, MAX_ITEMS, Operation, Request, Response,
+    TaskPage, Text, Version, json, pb, v03,
 };
 
 /// A reply wraps a message in this many more levels than the request did, and may echo it.
@@ -129,6 +129,7 @@ impl Decoder {
                 let (task, departures) = tolerant::read_task(text, place, version)?;
                 (Response::Task(task), false, departures)
             }
+            Operation::ListTasks => return Ok((Response::Tasks(read_page(text, place, version)?), false)),
             _ if self.is_about_task() => {
                 let Reading { event, is_final, departures } = tolerant::read_event(text, place, version)?;
                 (Response::Event(event), is_final, departures)
@@ -201,12 +202,43 @@ impl Decoder {
     }
 }
 
-/// Reads the result of an operation on webhooks, lists or cards.
-fn read_other(operation: Operation, text: &str, place: Place, version: Version) -> serde_json::Result<Response> {
-    let result = match place {
+fn result_in(text: &str, place: Place) -> serde_json::Result<Option<&str>> {
+    Ok(match place {
         Place::Top => Some(text),
         Place::Result => tolerant::read_rpc_result::<&RawValue>(text)?.map(RawValue::get),
-    };
+    })
+}
+
+/// Reads the result of ListTasks. A task that cannot be read is left out, so that it hides no other.
+fn read_page(text: &str, place: Place, version: Version) -> serde_json::Result<TaskPage> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Page<'a> {
+        #[serde(borrow)]
+        tasks: Option<Vec<&'a RawValue>>,
+        #[serde(alias = "next_page_token")]
+        next_page_token: Option<Text>,
+        #[serde(alias = "page_size")]
+        page_size: Option<i32>,
+        #[serde(alias = "total_size")]
+        total_size: Option<i32>,
+    }
+
+    let page: Page<'_> = serde_json::from_str(result_in(text, place)?.ok_or_else(tolerant::no_result)?)?;
+    let tasks = page.tasks.into_iter().flatten().take(MAX_ITEMS);
+    let tasks = tasks.filter_map(|task| tolerant::read_task(task.get(), Place::Top, version).ok());
+    Ok(TaskPage {
+        tasks: tasks.map(|(task, _)| task).collect(),
+        next_page_token: page.next_page_token.unwrap_or_default(),
+        page_size: page.page_size.unwrap_or_default(),
+        total_size: page.total_size.unwrap_or_default(),
+        ..TaskPage::default()
+    })
+}
+
+/// Reads the result of an operation on webhooks or cards.
+fn read_other(operation: Operation, text: &str, place: Place, version: Version) -> serde_json::Result<Response> {
+    let result = result_in(text, place)?;
     if operation == Operation::DeletePushConfig {
         return Ok(Response::Empty);
     }

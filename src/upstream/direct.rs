@@ -56,6 +56,7 @@ impl DirectTask {
             deadline: NO_LIMIT,
             input_timeout: NO_LIMIT,
             idempotent: false,
+            repeat_window: None,
             max_size: MAX_SIZE,
             hides_ids: false,
         };

@@ -65,7 +65,7 @@ fn taken<T>(result: Result<T, Failure>) -> Reply {
             UnsupportedOperation | PushNotSupported | ExtendedCardNotConfigured => Taken::Declined,
             _ => Taken::Unclear,
         },
-        Failure::Unsupported(_) => Taken::Unknown,
+        Failure::Unsupported(_) | Failure::NoRoute(_) => Taken::Unknown,
         Failure::Denied(_) => Taken::Denied,
         Failure::Invalid(_) | Failure::TooLarge(_) => Taken::Unclear,
         Failure::Interrupted(_) => Taken::Broken,

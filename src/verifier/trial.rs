@@ -136,6 +136,6 @@ fn show(watch: &mut Watch, call_kind: CallKind, call_event: Option<&CallEvent>) 
                 watch.streaming_refused();
             }
         }
-        Some(CallEvent::Closed) => {}
+        Some(CallEvent::Listed(_) | CallEvent::Closed) => {}
     }
 }

@@ -71,6 +71,7 @@ impl Driver {
             deadline: settings.deadline,
             input_timeout: settings.input_timeout,
             idempotent: settings.idempotent,
+            repeat_window: None,
             max_size: runtime.config().limits.task,
             hides_ids: true,
         };
@@ -215,7 +216,7 @@ impl Driver {
         let observer = self.observer.as_mut().filter(|_| !self.relay.is_closing_read(call_kind));
         match (&call_event, observer) {
             (CallEvent::Event { event, departures, plain, .. }, observer) => {
-                let refused_to_stream = std::mem::take(&mut self.tried_streaming) && *plain;
+                let refused_to_stream = std::mem::take(&mut self.tried_streaming) && *plain && !call_kind.is_control();
                 if let Some(observer) = observer {
                     observer.departed(*departures);
                     if refused_to_stream {
@@ -228,7 +229,7 @@ impl Driver {
                 }
             }
             (CallEvent::Failure(failure), Some(observer)) => observer.failure(call_kind, failure),
-            (CallEvent::Failure(_) | CallEvent::Closed, _) => {}
+            (CallEvent::Failure(_) | CallEvent::Listed(_) | CallEvent::Closed, _) => {}
         }
         call_event.pass_to(&mut self.relay, draft, call_kind, now);
     }

@@ -137,6 +137,7 @@ impl TaskRecord {
                 self.turns.push(TurnRecord {
                     entry: entry.clone(),
                     delivery: Delivery::Queued,
+                    first_sent_at: None,
                     outcome: None,
                     reply: None,
                 });
@@ -198,6 +199,9 @@ impl TaskRecord {
     fn deliver(&mut self, entry: &Arc<Entry>, delivery: Delivery) {
         let Some(turn) = self.turns.get_mut(self.turns_done) else { return };
         turn.delivery = delivery;
+        if delivery == Delivery::Sending {
+            turn.first_sent_at.get_or_insert(entry.at);
+        }
         if matches!(delivery, Delivery::Delivered | Delivery::Refused) {
             turn.outcome = Some(entry.clone());
             self.turns_done += 1;

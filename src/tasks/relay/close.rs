@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use super::failure::Miss;
+use super::send::TurnDelivery;
 use super::{Mode, NEVER, Relay};
 use crate::a2a::{Departure, Error, Event, Failure, Message, Part, Role, StatusUpdate, Task, TaskState};
 use crate::tasks::{CallKind, Cancel, Draft, Observation, TaskAnswer, TaskRecord};
@@ -20,7 +22,7 @@ const LONG_TAIL: Duration = Duration::from_secs(2);
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
 /// The same, where the task has its answer and is only one of a sample.
 const SHORT_READ_TIMEOUT: Duration = Duration::from_millis(250);
-/// The same, at an agent whose record is known to hold output that its stream leaves out.
+/// The same, where only the record may hold the output: by the agent's habit, or since the stream brought none.
 const LONG_READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// The pauses before reading again a record that lags behind the stream.
 const LAG_PAUSES: [Duration; 3] = [Duration::from_millis(20), Duration::from_millis(100), Duration::from_millis(400)];
@@ -38,6 +40,8 @@ pub(super) struct Closing {
     has_record: bool,
     /// That record had no history, which some agents give only when asked for it.
     wants_history: bool,
+    /// A read has failed in a way that may pass.
+    met_outage: bool,
     /// Something came that the stream had left out.
     was_partial: bool,
     /// The status came in a stream, so this shows something about the agent's streams.
@@ -52,7 +56,8 @@ impl Relay {
 
     /// Whether the next poll should ask for the history in so many words.
     pub(super) fn wants_history(&self) -> bool {
-        self.closing.as_ref().is_some_and(|closing| closing.wants_history)
+        matches!(self.delivery, TurnDelivery::Checking { .. })
+            || self.closing.as_ref().is_some_and(|closing| closing.wants_history)
     }
 
     /// Whether a streamed status can be taken at its word.
@@ -78,7 +83,7 @@ impl Relay {
     pub(super) fn close_stream(&mut self, update: StatusUpdate, now: Timestamp) {
         let read_at = if update.status.state.is_terminal() { now + BEFORE_READING } else { now };
         self.closing = Some(Box::new(Closing { read_at, streamed: true, ..Closing::new(update, now) }));
-        self.forget_poll();
+        self.control_call.abandon_poll();
     }
 
     /// Holds back the status of a snapshot that completes the task with nothing to show, or gives the snapshot back.
@@ -103,13 +108,8 @@ impl Relay {
         self.recorder.complete_stream(draft, &mut task, TaskState::Completed, now);
         let update = StatusUpdate { status: task.status, ..StatusUpdate::default() };
         self.closing = Some(Box::new(Closing { wants_history, ..Closing::new(update, now) }));
-        self.forget_poll();
+        self.control_call.abandon_poll();
         None
-    }
-
-    /// A poll from before the status would show the task as it was.
-    fn forget_poll(&mut self) {
-        self.must_drop_control |= self.control_call.take_if(|call| *call == CallKind::Poll).is_some();
     }
 
     /// Takes in an event that follows the status in its stream, or gives it back if the task goes on.
@@ -130,7 +130,9 @@ impl Relay {
             Event::Task(task) => {
                 self.take_record(draft, task, now);
                 // One read shows whether later tasks could be found again without their streams.
-                if let Some(closing) = self.closing.as_mut().filter(|_| self.habits.keeps_tasks().is_none()) {
+                if let Some(closing) = &mut self.closing
+                    && self.habits.keeps_tasks().is_none()
+                {
                     closing.read_at = now;
                 }
             }
@@ -166,28 +168,33 @@ impl Relay {
             closing.read_at = NEVER;
         } else if task.status.state == state {
             closing.was_partial |= self.recorder.complete_stream(draft, &mut task, state, now);
-            (closing.has_record, closing.read_at) = (true, NEVER);
-            self.question_confirmed = true;
+            closing.has_record = true;
+            closing.read_at = NEVER;
+            self.question.is_confirmed = true;
             let has_output = self.recorder.has_output(draft.record(), None);
             let theirs = task.status.message.filter(|message| {
                 state != TaskState::Completed || !has_output || TaskAnswer::Message(message).is_substantial()
             });
             if closing.update.status.message.is_none() && theirs.is_some() {
-                (closing.update.status.message, closing.was_partial) = (theirs, true);
+                closing.update.status.message = theirs;
+                closing.was_partial = true;
             }
             if !had_history
                 && !closing.wants_history
                 && self.lacks_words(draft.record(), &closing)
                 && state == TaskState::Completed
             {
-                (closing.wants_history, closing.read_at) = (true, now);
+                closing.wants_history = true;
+                closing.read_at = now;
             }
         } else {
             let is_wanted = self.lacks_words(draft.record(), &closing) || self.habits.keeps_unstreamed_output();
-            let pause = LAG_PAUSES.get(closing.reads - 1).filter(|_| is_wanted && state.is_terminal());
-            closing.read_at = pause.map_or(NEVER, |pause| now + *pause);
-            if is_wanted && state.is_terminal() && pause.is_none() {
-                self.recorder.departures.insert(Departure::StaleRecord);
+            closing.read_at = NEVER;
+            if is_wanted && state.is_terminal() {
+                match LAG_PAUSES.get(closing.reads - 1) {
+                    Some(pause) => closing.read_at = now + *pause,
+                    None => self.recorder.departures.insert(Departure::StaleRecord),
+                }
             }
         }
         self.closing = Some(closing);
@@ -198,16 +205,26 @@ impl Relay {
         let Some(mut closing) = self.closing.take() else { return };
         let is_wanted = self.lacks_words(record, &closing) || self.habits.keeps_unstreamed_output();
         closing.reads += 1;
-        closing.read_at = match failure {
-            Failure::NotSent { .. } | Failure::Interrupted(_) if is_wanted => now + RETRY_PAUSE,
+        let miss = self.miss(failure);
+        closing.read_at = match miss {
+            None if is_wanted && !matches!(failure, Failure::Refused(_) | Failure::TooLarge(_)) => {
+                closing.met_outage = true;
+                now + RETRY_PAUSE
+            }
             // An agent may store a task late.
-            _ if is_wanted && failure.is_not_found() && self.habits.keeps_tasks() != Some(false) => {
+            Some(Miss::NotFound) if is_wanted && self.habits.keeps_tasks() != Some(false) => {
                 LAG_PAUSES.get(closing.reads - 1).map_or(NEVER, |pause| now + *pause)
             }
             _ => NEVER,
         };
-        if closing.read_at == NEVER && !closing.wants_history && super::fail::shows_no_record(failure) {
-            self.observe(Observation::TaskNotKept);
+        if closing.read_at == NEVER && !closing.wants_history {
+            self.watch.closing_read_missed = miss.is_some();
+            match miss {
+                Some(Miss::Unclear) => self.observe(Observation::ReadUnanswered(now)),
+                Some(_) => self.observe(Observation::TaskNotKept(now)),
+                None if matches!(failure, Failure::Unsupported(_)) => self.observe(Observation::TaskNotKept(now)),
+                None => {}
+            }
         }
         self.closing = Some(closing);
     }
@@ -226,7 +243,7 @@ impl Relay {
 
     /// When to read the task.
     pub(super) fn next_closing_read(&self, closing: &Closing) -> Timestamp {
-        match (self.control_call, self.primary_call) {
+        match (self.control_call.kind(), self.primary_call.kind()) {
             (Some(_), _) => NEVER,
             (None, None) if closing.reads == 0 && closing.read_at != NEVER => closing.since,
             (None, _) => closing.read_at,
@@ -237,12 +254,11 @@ impl Relay {
     pub(super) fn closing_ends(&self, record: &TaskRecord, closing: &Closing) -> Timestamp {
         let lacks_words = self.lacks_words(record, closing);
         let is_sample = self.habits.streams_everything() && !lacks_words;
-        let is_reading = self.control_call.is_some() || closing.read_at != NEVER;
-        let is_listening = self.primary_call.is_some() && closing.update.status.state.is_terminal();
+        let is_reading = self.control_call.is_open() || closing.read_at != NEVER;
+        let is_listening = self.primary_call.is_open() && closing.update.status.state.is_terminal();
+        let record_has_output = self.habits.keeps_unstreamed_output() || lacks_words && closing.met_outage;
         let wait = match (is_reading, is_listening) {
-            (true, _) if self.habits.keeps_unstreamed_output() && self.habits.keeps_tasks() == Some(true) => {
-                LONG_READ_TIMEOUT
-            }
+            (true, _) if record_has_output && self.habits.keeps_tasks() == Some(true) => LONG_READ_TIMEOUT,
             (true, _) if is_sample && *record.cancel() == Cancel::No => SHORT_READ_TIMEOUT,
             (true, _) => READ_TIMEOUT,
             (false, true) if lacks_words => LONG_TAIL,
@@ -259,7 +275,7 @@ impl Relay {
         if closing.streamed && state != TaskState::Failed {
             // A record that is too slow to wait for has to count as a match, or every task would wait for it.
             let is_checked =
-                closing.has_record || self.control_call.is_some() || self.habits.keeps_tasks() == Some(false);
+                closing.has_record || self.control_call.is_open() || self.habits.keeps_tasks() == Some(false);
             if closing.was_partial {
                 self.observe(Observation::StreamWasPartial);
             } else if is_checked && state == TaskState::Completed {
@@ -269,11 +285,11 @@ impl Relay {
                 self.observe(Observation::RecordHeldOutput);
             }
         }
-        self.forget_poll();
+        self.control_call.abandon_poll();
         self.take_status(draft, closing.update, now);
         Self::note_outcome(draft, Some(state), now);
-        if self.primary_call.is_none() {
-            self.watch_at = now + self.poll_pause(draft.record(), now);
+        if !self.primary_call.is_open() {
+            self.watch.at = now + self.poll_pause(draft.record(), now);
         }
     }
 }
@@ -287,6 +303,7 @@ impl Closing {
             reads: 0,
             has_record: false,
             wants_history: false,
+            met_outage: false,
             was_partial: false,
             streamed: false,
         }

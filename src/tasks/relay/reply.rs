@@ -5,10 +5,11 @@
 
 use std::time::Duration;
 
+use super::calls::PrimaryCall;
 use super::{Relay, SILENCE, is_named};
 use crate::a2a::{Departure, Message, Part, TaskState, Text};
 use crate::tasks::chunks::{ChunkedMessage, held_size};
-use crate::tasks::{Draft, Observation, Remote};
+use crate::tasks::{CallKind, Draft, Observation, Remote};
 use crate::units::Timestamp;
 
 /// How long a stream that stays open after one Message is read on, until the agent's habit is known.
@@ -35,14 +36,10 @@ impl BareReply {
 impl Relay {
     /// Holds a Message that a stream has begun with, or one that follows such.
     pub(super) fn hold_reply(&mut self, draft: &mut Draft, message: Message, extensions: Vec<Text>, now: Timestamp) {
-        let time_limit = match self.habits.closes_after_reply() {
-            _ if self.bare_reply.is_some() => SILENCE,
-            Some(true) => SILENCE,
-            Some(false) if !self.habits.has_partial_streams() => SHORT_STREAM_END_TIMEOUT,
-            Some(false) | None => STREAM_END_TIMEOUT,
+        let (mut reply, time_limit) = match self.take_reply() {
+            Some(reply) => (reply, SILENCE),
+            None => (Box::new(BareReply { messages: Vec::new(), extensions, until: now }), self.first_reply_wait()),
         };
-        let reply =
-            self.bare_reply.get_or_insert_with(|| Box::new(BareReply { messages: Vec::new(), extensions, until: now }));
         reply.until = now + time_limit;
         let size = match reply.messages.last_mut().filter(|last| *last.id() == message.message_id) {
             Some(last) => held_size(&last.push(message)),
@@ -52,22 +49,42 @@ impl Relay {
                 size
             }
         };
+        self.primary_call = PrimaryCall::Replying(reply);
         if !self.recorder.may_hold(draft, size, now) {
-            self.bare_reply = None;
-            self.drop_primary_call(draft.record(), now);
+            self.abandon_primary_call(draft.record(), now);
         }
     }
 
-    /// The stream went on to begin a task, so the Messages were said inside it. Gives them, and the extensions.
-    pub(super) fn take_leading_messages(&mut self) -> Option<(Vec<Message>, Vec<Text>)> {
-        let reply = self.bare_reply.take()?;
+    fn first_reply_wait(&self) -> Duration {
+        match self.habits.closes_after_reply() {
+            Some(true) => SILENCE,
+            Some(false) if !self.habits.has_partial_streams() => SHORT_STREAM_END_TIMEOUT,
+            Some(false) | None => STREAM_END_TIMEOUT,
+        }
+    }
+
+    fn take_reply(&mut self) -> Option<Box<BareReply>> {
+        match std::mem::replace(&mut self.primary_call, PrimaryCall::Sending(CallKind::SendStream)) {
+            PrimaryCall::Replying(reply) => Some(reply),
+            other => {
+                self.primary_call = other;
+                None
+            }
+        }
+    }
+
+    /// The stream went on to begin a task, so the Messages were said inside it.
+    pub(super) fn begin_task_after(&mut self, draft: &mut Draft, reply: BareReply, remote: Remote, now: Timestamp) {
         self.observe(Observation::StreamWasPartial);
-        Some((reply.messages.into_iter().map(ChunkedMessage::whole).collect(), reply.extensions))
+        self.delivered(draft, remote, reply.extensions, false, now);
+        for message in reply.messages {
+            self.recorder.message(draft, message.whole(), now);
+        }
     }
 
     /// Takes the held Messages for the agent's reply.
     pub(super) fn finish_reply(&mut self, draft: &mut Draft, now: Timestamp) {
-        let Some(reply) = self.bare_reply.take() else { return };
+        let Some(reply) = self.take_reply() else { return };
         let is_single = reply.is_single();
         let BareReply { messages, extensions, .. } = *reply;
         let mut messages: Vec<_> = messages.into_iter().map(ChunkedMessage::whole).collect();
@@ -98,16 +115,16 @@ impl Relay {
         let remote = Remote { task_id: Text::default(), context_id: message.context_id.clone() };
         self.delivered(draft, remote, extensions, shown, now);
         // The reply ends the agent's turn, so a question that it still shows is still open.
-        self.answering = false;
+        self.question.may_still_show = false;
         if follow_up {
-            self.last_word = self.keeps_no_tasks().then(|| Box::new(message.clone()));
+            self.follow_up_reply = self.keeps_no_tasks().then(|| Box::new(message.clone()));
             if shown {
                 self.recorder.say(draft, message, now);
             }
         } else {
             self.complete(draft, message, now);
         }
-        self.drop_primary_call(draft.record(), now);
+        self.abandon_primary_call(draft.record(), now);
     }
 
     /// Ends the task with a bare reply, since the agent has no task that could go on.

@@ -1,7 +1,8 @@
 //! The request for each call that a relay asks for, in the agent's ids.
 
+use super::send::TurnDelivery;
 use super::{Mode, Relay};
-use crate::a2a::{CancelTask, GetTask, Request, SendRequest, Subscribe, Text};
+use crate::a2a::{CancelTask, GetTask, ListTasks, Request, SendRequest, Subscribe, Text};
 use crate::tasks::{CallKind, Cancel, TaskRecord};
 
 /// How much history is asked for by name. Some agents refuse a larger number.
@@ -20,6 +21,10 @@ impl Relay {
                 let history_length = self.wants_history().then_some(LAST_MESSAGES);
                 Request::GetTask(GetTask { id, history_length, ..GetTask::default() })
             }
+            CallKind::List => match &mut self.delivery {
+                TurnDelivery::Searching(search) => Request::ListTasks(search.request(context_id)),
+                _ => Request::ListTasks(ListTasks::default()),
+            },
             CallKind::Cancel => {
                 let metadata = match record.cancel() {
                     Cancel::Requested(metadata) => metadata.clone(),
@@ -36,11 +41,11 @@ impl Relay {
         request.configuration.return_immediately = return_immediately;
         request.message.message_id = self.recorder.next_message_id(record);
         request.message.task_id.clone_from(&remote.task_id);
-        request.message.context_id.clone_from(if remote.context_id.is_empty() {
-            context_id
-        } else {
-            &remote.context_id
-        });
+        request.message.context_id = match &mut self.delivery {
+            _ if !remote.context_id.is_empty() => remote.context_id.clone(),
+            TurnDelivery::Sending(attempts) => attempts.context_id.get_or_insert_with(|| context_id.clone()).clone(),
+            _ => context_id.clone(),
+        };
         request
     }
 }

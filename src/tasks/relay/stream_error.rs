@@ -29,6 +29,11 @@ impl StreamError {
         Self { error, since: now, until: now + WITHOUT_RECORD, saw_change: false }
     }
 
+    pub fn postpone(&mut self, time: Duration) {
+        self.since = self.since + time;
+        self.until = self.until + time;
+    }
+
     /// The agent answered a read, and showed nothing new.
     pub fn saw_no_progress(&mut self) {
         self.until = self.since + WITHOUT_PROGRESS;
@@ -51,14 +56,17 @@ impl Relay {
             return;
         }
         if saw_change {
-            (failed.saw_change, failed.since) = (true, now);
+            failed.saw_change = true;
+            failed.since = now;
         }
         failed.saw_no_progress();
     }
 
     /// Ends the task with the error that ended its stream, if there was one.
     pub(super) fn fail_by_stream_error(&mut self, draft: &mut Draft, now: Timestamp) {
-        if let Some(failed) = self.stream_error.take().filter(|_| !draft.state().is_settled()) {
+        if let Some(failed) = self.stream_error.take()
+            && !draft.state().is_settled()
+        {
             self.recorder.departures.insert(Departure::ErrorInTask);
             self.recorder.write_delayed(draft, now);
             draft.end(Reason::AgentError, format!("The agent answered with an error: {}", failed.error), now);

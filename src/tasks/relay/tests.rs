@@ -1,6 +1,8 @@
 //! A relay against a simulated agent, over a network and a process that fail at any moment.
 
 mod cases;
+mod doubts;
+mod outages;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,11 +13,11 @@ use proptest::test_runner::{Config, RngSeed};
 use super::*;
 use crate::a2a::{
     Artifact, ArtifactUpdate, Error, ErrorKind, Event, Failure, Json, Message, Part, Role, StatusUpdate, Task,
-    TaskStatus,
+    TaskPage, TaskState, TaskStatus,
 };
 use crate::tasks::fixtures::{header, turn};
 use crate::tasks::record::Map;
-use crate::tasks::{Command, Entry, Reason, TaskId};
+use crate::tasks::{Change, Command, Entry, REPEAT_WINDOW, Reason, TaskId};
 
 const REMOTE: &str = "remote-task";
 
@@ -54,6 +56,9 @@ struct Habits {
     /// A subscription, and a streamed follow-up, start with a snapshot.
     snapshots: bool,
     filtered: bool,
+    lists: bool,
+    /// It takes a message that comes again for a repeat, and its card says so.
+    detects_repeats: bool,
     /// Earlier tasks have shown that the agent keeps its tasks, and streams all of each.
     trusted: bool,
 }
@@ -113,6 +118,7 @@ fn relay(draft: &mut Draft, habits: Habits, now: Timestamp) -> Relay {
         deadline,
         input_timeout,
         idempotent: false,
+        repeat_window: habits.detects_repeats.then_some(REPEAT_WINDOW),
         max_size: 1 << 20,
         hides_ids: true,
     };
@@ -143,7 +149,7 @@ impl World {
             match action {
                 Action::DropPrimaryCall => self.primary_call = None,
                 Action::DropControlCall => self.control_call = None,
-                Action::Call(call_kind @ (CallKind::Poll | CallKind::Cancel)) => self.control_call = call(call_kind),
+                Action::Call(call_kind) if call_kind.is_control() => self.control_call = call(call_kind),
                 Action::Call(call_kind) => self.primary_call = call(call_kind),
             }
         }
@@ -192,6 +198,12 @@ impl World {
         }
     }
 
+    fn is_repeat(&self) -> bool {
+        let record = self.draft.record();
+        let message_id = record.upstream_message_id(record.pending_turns()[0].turn());
+        self.received.iter().any(|seen| seen.message_id == message_id)
+    }
+
     fn arrive(&mut self, lane: Lane) {
         let Some(call_kind) = self.lane(lane).as_ref().filter(|call| !call.arrived).map(|call| call.kind) else {
             return;
@@ -202,13 +214,20 @@ impl World {
             CallKind::SendStream | CallKind::Subscription if !self.habits.streams => {
                 refuse(ErrorKind::UnsupportedOperation)
             }
+            CallKind::Send | CallKind::SendStream if self.habits.detects_repeats && self.is_repeat() => {
+                let is_settled = self.agent_state().is_some_and(TaskState::is_settled);
+                let waits = !is_settled && call_kind == CallKind::Send && self.relay.mode() == Mode::Blocking;
+                ((!waits).then(|| self.snapshot()), waits || !is_settled && call_kind == CallKind::SendStream)
+            }
+            CallKind::List if !self.habits.lists => refuse(ErrorKind::MethodNotFound),
+            CallKind::List => (self.status.is_some().then(|| self.snapshot()), false),
             CallKind::Send | CallKind::SendStream | CallKind::Subscription if over => {
                 refuse(ErrorKind::UnsupportedOperation)
             }
             CallKind::Send | CallKind::SendStream => {
                 let record = self.draft.record();
                 let message_id = record.upstream_message_id(record.pending_turns()[0].turn());
-                assert!(self.received.iter().all(|seen| seen.message_id != message_id), "a message was sent twice");
+                assert!(!self.is_repeat(), "a message was sent twice");
                 self.received.push(Message { message_id, role: Role::User, ..Message::default() });
                 let bare = call_kind == CallKind::SendStream && self.status.is_some() && !self.habits.snapshots;
                 // As with the official SDKs, the answer to a follow-up still shows the question.
@@ -239,10 +258,17 @@ impl World {
             *self.lane(lane) = None;
         }
         match next {
+            Some(Ok(Event::Task(task))) if call_kind == CallKind::List => self.list(vec![task], ""),
+            None if call_kind == CallKind::List => self.list(Vec::new(), ""),
             Some(Ok(event)) => self.relay.event(&mut self.draft, call_kind, event, Vec::new(), self.now),
             Some(Err(failure)) => self.relay.failure(&mut self.draft, call_kind, failure, self.now),
             None => self.relay.closed(&mut self.draft, self.now),
         }
+    }
+
+    fn list(&mut self, tasks: Vec<Task>, next_page_token: &str) {
+        let page = TaskPage { tasks, next_page_token: next_page_token.into(), ..TaskPage::default() };
+        self.relay.listed(&mut self.draft, &page, self.now);
     }
 
     fn play(&mut self, step: &Move) {
@@ -250,7 +276,7 @@ impl World {
         match *step {
             Move::Chunk { artifact, append, last } if at_work => {
                 self.counter += 1;
-                let parts = vec![Part::text(self.counter.to_string())];
+                let parts = vec![Part::text(format!("<{}>", self.counter))];
                 let artifact = Artifact { artifact_id: artifact.to_string().into(), parts, ..Artifact::default() };
                 let update = ArtifactUpdate {
                     task_id: REMOTE.into(),
@@ -345,14 +371,17 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
 
 fn habits() -> impl Strategy<Value = Habits> {
     let mode = prop::sample::select(vec![Mode::Stream, Mode::Stream, Mode::Poll, Mode::Blocking]);
+    let seldom = || prop::bool::weighted(0.3);
     let mostly = || prop::bool::weighted(0.8);
-    (mode, mostly(), mostly(), prop::bool::ANY, prop::bool::weighted(0.3), prop::bool::ANY).prop_map(
-        |(mode, streams, cancels, snapshots, filtered, trusted)| Habits {
+    (mode, mostly(), mostly(), prop::bool::ANY, seldom(), prop::bool::ANY, mostly(), seldom()).prop_map(
+        |(mode, streams, cancels, snapshots, filtered, trusted, lists, detects_repeats)| Habits {
             mode,
             streams,
             cancels,
             snapshots,
             filtered,
+            lists,
+            detects_repeats,
             trusted,
         },
     )
@@ -376,6 +405,9 @@ proptest! {
         prop_assert_eq!(end, Some(events.len() - 1), "terminal is final");
         prop_assert!(!serde_json::to_string(&(&events, record.task(None))).unwrap().contains(REMOTE));
 
+        if habits.lists && record.summary().reason == Some(Reason::OutcomeUnknown) {
+            prop_assert_eq!(world.agent_state(), None, "the agent lists the task");
+        }
         if record.summary().undelivered {
             prop_assert_eq!(world.agent_state(), None);
         } else if record.summary().reason.is_none() {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
-use super::{Choices, Client, Context, REVIEW, Route};
+use super::{Answer, Choices, Client, Context, REVIEW, Route};
 use crate::a2a::{Binding, Failure, GetTask, Interface, Operation, Request};
 use crate::units::Timestamp;
 
@@ -31,6 +31,25 @@ impl Client {
     pub async fn read_unknown_task(&self, interface: &Interface, context: &Context) -> Result<(), Failure> {
         let index = self.0.position(interface).ok_or_else(|| Failure::not_sent("there is no such interface"))?;
         self.0.read_unknown_task(index, context).await
+    }
+
+    /// Calls an operation that an agent may lack, and that is safe to repeat. A bare 404 may be a
+    /// proxy's, so it counts as [`Failure::Unsupported`] only if it comes again after the agent has served a read.
+    pub(in crate::upstream) async fn call_optional(
+        &self,
+        request: &Request,
+        context: &Context,
+    ) -> Result<Answer, Failure> {
+        let outcome = self.call(request, context).await;
+        if !matches!(outcome, Err(Failure::NoRoute(_)))
+            || !is_served(&self.0.read_unknown_task(self.0.preferred.load(Relaxed), context).await)
+        {
+            return outcome;
+        }
+        match self.call(request, context).await {
+            Err(Failure::NoRoute(cause)) => Err(Failure::Unsupported(cause)),
+            other => other,
+        }
     }
 
     /// Whether the URL of `interface`, where that read has just failed like this, speaks the other version

@@ -2,39 +2,47 @@
 
 use super::*;
 
-const POLLED: Habits =
-    Habits { mode: Mode::Poll, streams: false, cancels: true, snapshots: true, filtered: false, trusted: false };
-const STREAMED: Habits = Habits { mode: Mode::Stream, streams: true, trusted: true, ..POLLED };
-const BLOCKING: Habits = Habits { mode: Mode::Blocking, ..POLLED };
+pub const POLLED: Habits = Habits {
+    mode: Mode::Poll,
+    streams: false,
+    cancels: true,
+    snapshots: true,
+    filtered: false,
+    lists: false,
+    detects_repeats: false,
+    trusted: false,
+};
+pub const STREAMED: Habits = Habits { mode: Mode::Stream, streams: true, trusted: true, ..POLLED };
+pub const BLOCKING: Habits = Habits { mode: Mode::Blocking, ..POLLED };
 
-fn after(habits: Habits, moves: &[Move]) -> World {
+pub fn after(habits: Habits, moves: &[Move]) -> World {
     let mut world = World::new(habits);
     moves.iter().for_each(|step| world.play(step));
     world
 }
 
-const SENT: [Move; 2] = [Move::Arrive(Lane::Primary), Move::Deliver(Lane::Primary)];
-const POLL: [Move; 3] = [Move::Wait(3000), Move::Arrive(Lane::Control), Move::Deliver(Lane::Control)];
+pub const SENT: [Move; 2] = [Move::Arrive(Lane::Primary), Move::Deliver(Lane::Primary)];
+pub const POLL: [Move; 3] = [Move::Wait(3000), Move::Arrive(Lane::Control), Move::Deliver(Lane::Control)];
 
-fn asked() -> World {
+pub fn asked() -> World {
     after(POLLED, &[&SENT[..], &[Move::Status(TaskState::InputRequired)], &POLL].concat())
 }
 
 impl World {
     /// Answers the call in flight in the agent's place.
-    fn answer(&mut self, lane: Lane, answer: Result<Event, Failure>) {
+    pub fn answer(&mut self, lane: Lane, answer: Result<Event, Failure>) {
         let call = self.lane(lane).as_mut().expect("a call is in flight");
         (call.arrived, call.sent) = (true, [answer].into());
         self.play(&Move::Deliver(lane));
     }
 
-    fn refuse(&mut self, lane: Lane, kind: ErrorKind) {
+    pub fn refuse(&mut self, lane: Lane, kind: ErrorKind) {
         self.answer(lane, Err(Failure::Refused(Error::new(kind, "no"))));
     }
 
     /// Lets time pass at an agent that keeps no tasks, and so refuses every poll and cancel.
     fn refuse_control_calls(&mut self, kind: ErrorKind) {
-        for _ in 0..10 {
+        for _ in 0..20 {
             if self.control_call.is_some() {
                 self.refuse(Lane::Control, kind);
             }
@@ -70,8 +78,9 @@ fn an_unreachable_agent_is_tried_until_the_start_timeout() {
 }
 
 #[test]
-fn a_crash_during_a_send_leaves_its_outcome_unknown() {
-    let world = after(POLLED, &[Move::Arrive(Lane::Primary), Move::Crash]);
+fn a_crash_during_a_send_to_an_agent_without_a_list_leaves_its_outcome_unknown_at_once() {
+    let mut world = after(POLLED, &[Move::Arrive(Lane::Primary), Move::Crash]);
+    world.refuse(Lane::Control, ErrorKind::MethodNotFound);
     assert_eq!(world.outcome(), (TaskState::Failed, Some(Reason::OutcomeUnknown)));
     assert!(world.primary_call.is_none());
 }

@@ -1,0 +1,218 @@
+//! Gets the oldest queued turn to the agent.
+
+use std::time::Duration;
+
+use super::calls::PrimaryCall;
+use super::failure::retry_at;
+use super::search::Search;
+use super::watch::SendStream;
+use super::{Action, Clearance, Mode, NEVER, Relay, SHORT_OUTAGE, is_named};
+use crate::a2a::{Departure, Error, ErrorKind, Failure, TaskState, Text};
+use crate::tasks::{CallKind, Change, Draft, Observation, Reason, Remote, TaskRecord};
+use crate::units::{Span, Timestamp};
+
+/// The longest pause between attempts at a message.
+const SLOWEST_SEND: Duration = Duration::from_secs(60);
+
+/// What is being done to deliver the oldest queued turn.
+pub(super) enum TurnDelivery {
+    /// It is sent, and sent again for as long as that is safe.
+    Sending(Attempts),
+    /// It is a follow-up that may have arrived. Reading the task will tell.
+    Checking {
+        /// When a read first showed the task without it.
+        missing_since: Option<Timestamp>,
+    },
+    /// It is a first message that may have arrived. Listing the agent's tasks will tell.
+    Searching(Box<Search>),
+}
+
+/// The attempts at one message.
+#[derive(Default)]
+pub(super) struct Attempts {
+    next_at: Timestamp,
+    failures: u32,
+    pub failing_since: Option<Timestamp>,
+    /// One of them may have started work.
+    pub may_have_arrived: bool,
+    /// The context that they name, which a repeat has to name too.
+    pub context_id: Option<Text>,
+    /// A stream met a bare 404. If a plain send fails too, that was an outage and not a lack of streaming.
+    stream_had_no_route: bool,
+}
+
+impl TurnDelivery {
+    pub fn new(may_have_arrived: bool, now: Timestamp) -> Self {
+        Self::Sending(Attempts { next_at: now, may_have_arrived, ..Attempts::default() })
+    }
+
+    /// Whether the agent may have the message without having said so.
+    pub fn is_in_doubt(&self) -> bool {
+        !matches!(self, Self::Sending(Attempts { may_have_arrived: false, .. }))
+    }
+}
+
+impl Relay {
+    pub(super) fn next_send(&self, record: &TaskRecord) -> Timestamp {
+        let is_queued = !record.pending_turns().is_empty() && !self.is_sending();
+        let is_wanted = !self.is_cancelling(record) && !record.summary().state.is_terminal();
+        match &self.delivery {
+            TurnDelivery::Sending(attempts) if is_queued && is_wanted => attempts.next_at,
+            _ => NEVER,
+        }
+    }
+
+    /// Sends the turn that is due, if it may leave.
+    pub(super) fn try_send(&mut self, draft: &mut Draft, clearance: &Clearance, now: Timestamp) -> Option<Action> {
+        if self.delivery.is_in_doubt() {
+            if !self.may_repeat(draft.record(), now) {
+                let cause = self.last_failure.take().unwrap_or_else(|| "an earlier attempt got no answer".into());
+                self.ask_whether_it_arrived(draft, cause, None, now);
+                return None;
+            }
+        } else if now >= self.time_limit(draft.record(), now) {
+            return None;
+        }
+        match clearance {
+            Clearance::Go if self.control_call.finish(CallKind::Poll) => return Some(Action::DropControlCall),
+            Clearance::Go => return Some(self.send(draft, now)),
+            Clearance::Blocked(cause) => self.retry_send(draft, cause.clone(), None, now),
+            Clearance::Wait => {}
+        }
+        None
+    }
+
+    fn send(&mut self, draft: &mut Draft, now: Timestamp) -> Action {
+        draft.write(Change::Sending, now);
+        let record = draft.record();
+        // Only a task that waits for input is sure to have said nothing since its last event.
+        let waited_for_input = record.question().is_some_and(|asked| asked.state == TaskState::InputRequired);
+        self.watch.needs_snapshot |= is_named(record) && !waited_for_input;
+        // Without a record to ask, the stream is all there is.
+        self.watch.needs_snapshot &= !self.has_no_record();
+        self.watch.send_stream = SendStream::NotCut;
+        self.stream_error = None;
+        self.question.may_still_show = record.question().is_some();
+        self.question.turn_at = now;
+        let call_kind = if self.policy.mode == Mode::Stream { CallKind::SendStream } else { CallKind::Send };
+        self.primary_call = PrimaryCall::Sending(call_kind);
+        Action::Call(call_kind)
+    }
+
+    /// The agent has the turn. `bare` if it answered with a Message, which the next entry will hold.
+    pub(super) fn delivered(
+        &mut self,
+        draft: &mut Draft,
+        mut remote: Remote,
+        extensions: Vec<Text>,
+        bare: bool,
+        now: Timestamp,
+    ) {
+        let known = draft.record().remote();
+        if !known.task_id.is_empty() {
+            if remote.task_id.is_empty() || remote.task_id == known.task_id {
+                // The names need not be stored again.
+                remote = Remote::default();
+            } else {
+                self.recorder.departures.insert(Departure::NewTaskId);
+                if remote.context_id.is_empty() {
+                    remote.context_id.clone_from(&known.context_id);
+                }
+            }
+        }
+        draft.write(Change::Delivered { remote, extensions, bare }, now);
+        self.observe(Observation::MessageTaken);
+        self.question.is_answered = true;
+        self.delivery = TurnDelivery::new(false, now);
+    }
+
+    /// Refuses a follow-up. The question that it was to answer stands, unless another turn answers it.
+    pub(super) fn refuse(&mut self, draft: &mut Draft, error: Error, now: Timestamp) {
+        let question = if self.question.is_answered { None } else { draft.record().question().cloned() };
+        if draft.write(Change::Refused(error), now)
+            && draft.record().pending_turns().is_empty()
+            && let Some(question) = question
+        {
+            draft.set_status(question.state, question.message, now);
+        }
+        self.delivery = TurnDelivery::new(false, now);
+    }
+
+    pub(super) fn send_failed(&mut self, draft: &mut Draft, call_kind: CallKind, failure: Failure, now: Timestamp) {
+        let TurnDelivery::Sending(attempts) = &mut self.delivery else { return };
+        if call_kind == CallKind::SendStream && failure.is_unsupported() {
+            attempts.stream_had_no_route = matches!(failure, Failure::NoRoute(_));
+            self.policy.mode = Mode::Poll;
+            return self.requeue(draft, "the agent refused to stream", now);
+        }
+        if std::mem::take(&mut attempts.stream_had_no_route) {
+            self.policy.mode = Mode::Stream;
+        }
+        let is_follow_up = is_named(draft.record());
+        // An agent that has taken messages before is more likely in a rollout than gone.
+        let failing_for = attempts.failing_since.map_or(Duration::ZERO, |since| now.since(since));
+        let may_pass =
+            (is_follow_up || self.habits.takes_messages()) && failing_for < SHORT_OUTAGE.min(self.policy.start_timeout);
+        match failure {
+            Failure::NotSent { cause, retry_after } => {
+                self.requeue(draft, &cause, now);
+                self.retry_send(draft, cause, retry_after, now);
+            }
+            Failure::Denied(cause) | Failure::NoRoute(cause) if may_pass => {
+                self.requeue(draft, &cause, now);
+                self.retry_send(draft, cause, Some(Duration::from_secs(1)), now);
+            }
+            Failure::Denied(cause) | Failure::NoRoute(cause) | Failure::Unsupported(cause) => {
+                self.turned_away(draft, cause, now);
+            }
+            Failure::Refused(error) if is_follow_up => self.refuse(draft, error, now),
+            Failure::Refused(error) => {
+                let text = format!("The agent answered with an error: {error}");
+                draft.write(Change::Refused(error), now);
+                draft.end(Reason::AgentError, text, now);
+            }
+            Failure::Invalid(cause) if !is_follow_up => {
+                draft.end(Reason::InvalidResponse, format!("The agent's answer is not A2A: {cause}."), now);
+            }
+            Failure::Interrupted(cause) | Failure::Invalid(cause) => self.in_doubt(draft, cause, now),
+            Failure::TooLarge(_) => {}
+        }
+    }
+
+    pub(super) fn requeue(&self, draft: &mut Draft, cause: &str, now: Timestamp) {
+        draft.write(Change::Unsent { cause: cause.into(), doubtful: self.delivery.is_in_doubt() }, now);
+    }
+
+    fn turned_away(&mut self, draft: &mut Draft, cause: String, now: Timestamp) {
+        if self.delivery.is_in_doubt() {
+            self.ask_whether_it_arrived(draft, cause, None, now);
+        } else if is_named(draft.record()) {
+            let error = Error::new(ErrorKind::Internal, format!("The agent turned the message away: {cause}"));
+            self.refuse(draft, error, now);
+        } else {
+            self.requeue(draft, &cause, now);
+            draft.end(Reason::Unreachable, format!("The agent turned the gateway away: {cause}."), now);
+        }
+    }
+
+    /// A first message is tried until `start_timeout`, a follow-up until the deadline.
+    pub(super) fn retry_send(&mut self, draft: &mut Draft, cause: String, after: Option<Duration>, now: Timestamp) {
+        let TurnDelivery::Sending(attempts) = &mut self.delivery else { return };
+        let since = *attempts.failing_since.get_or_insert(now);
+        let last_try = if is_named(draft.record()) { NEVER } else { since + self.policy.start_timeout };
+        let earliest = now + after.unwrap_or_default();
+        if earliest < last_try {
+            // Each attempt costs two entries, so they thin out as an outage lasts.
+            let thinned = now + (now.since(since) / 12).min(SLOWEST_SEND);
+            let backed_off = retry_at(draft.record(), attempts.failures, now);
+            attempts.next_at = backed_off.max(earliest).max(thinned).min(last_try);
+            attempts.failures = attempts.failures.saturating_add(1);
+            self.last_failure = Some(cause);
+        } else if attempts.may_have_arrived {
+            self.ask_whether_it_arrived(draft, cause, Some(since), now);
+        } else {
+            let text = format!("The agent could not be reached within {}: {cause}.", Span(self.policy.start_timeout));
+            draft.end(Reason::Unreachable, text, now);
+        }
+    }
+}
