@@ -25,8 +25,9 @@ pub use self::principal::{Peer, Principal};
 use self::suspension::Suspensions;
 use crate::a2a::{Error, ErrorKind, Text};
 use crate::config::{Caller, Config};
+use crate::directory::Directory;
 use crate::store::{Store, StoreError};
-use crate::tasks::Owner;
+use crate::tasks::{Owner, Revision, TaskHeader};
 use crate::units::Timestamp;
 
 /// Decides who is calling and what they may do, and audits each refusal. Cheap to clone.
@@ -36,6 +37,8 @@ pub struct Access(Arc<Inner>);
 struct Inner {
     policy: ArcSwap<Policy>,
     suspensions: Arc<Suspensions>,
+    /// Knows what became of the names that have left the config.
+    directory: Directory,
     /// Signalled whenever someone may have lost access.
     changes: watch::Sender<()>,
 }
@@ -57,19 +60,20 @@ pub struct CallerStatus {
 
 impl Access {
     /// Reads the suspensions, and starts to fetch the keys of identity providers.
-    pub async fn start(config: &Config, store: Store) -> anyhow::Result<Self> {
+    pub async fn start(config: &Config, store: Store, directory: Directory) -> anyhow::Result<Self> {
         let changes = watch::Sender::new(());
         let suspensions = Suspensions::start(store, changes.clone()).await?;
         let policy = ArcSwap::from_pointee(Policy::new(config, None, &changes)?);
-        Ok(Self(Arc::new(Inner { policy, suspensions, changes })))
+        Ok(Self(Arc::new(Inner { policy, suspensions, directory, changes })))
     }
 
-    /// Applies the callers of `config`, to open streams too. After an error nothing has changed.
-    pub async fn reload(&self, config: &Config) -> anyhow::Result<()> {
+    /// Reads the callers of `config`, and gives the step that applies them, to open streams too.
+    pub fn prepare_reload(&self, config: &Config) -> anyhow::Result<impl FnOnce() + use<'_>> {
         let policy = Policy::new(config, Some(&self.0.policy.load()), &self.0.changes)?;
-        self.0.policy.store(policy.into());
-        self.0.changes.send_replace(());
-        Ok(())
+        Ok(move || {
+            self.0.policy.store(policy.into());
+            self.0.changes.send_replace(());
+        })
     }
 
     /// Who sent a request with these headers. A suspended caller is refused.
@@ -89,12 +93,45 @@ impl Access {
     }
 
     /// Whether the caller's current grants reach `agent`, which need not exist.
+    ///
+    /// After a rename, only a grant for the new name counts. A removed agent stays internal if it was.
     pub fn may_call(&self, principal: &Principal, agent: &str) -> bool {
-        let policy = self.0.policy.load();
+        let (policy, directory) = (self.0.policy.load(), &self.0.directory);
         let Some(CallerState { settings, .. }) = policy.caller_states.get(&principal.owner().caller) else {
             return false;
         };
-        !self.is_suspended(principal) && settings.reaches(agent, policy.internal.get(agent) == Some(&true))
+        let granted = match policy.internal.get(agent) {
+            Some(internal) => settings.reaches(agent, *internal),
+            None => {
+                let name = directory.renamed_to(agent).unwrap_or_else(|| agent.into());
+                let internal = policy.internal.get(&name).copied().unwrap_or_else(|| directory.was_internal(&name));
+                settings.reaches(&name, internal)
+            }
+        };
+        granted && !self.is_suspended(principal)
+    }
+
+    /// Whether the caller's current grants reach the agent of `task`, whatever that is called by now.
+    pub fn may_use_task(&self, principal: &Principal, task: &TaskHeader) -> bool {
+        self.may_call(principal, self.renamed_agent(&task.agent, task.revision).as_ref().unwrap_or(&task.agent))
+    }
+
+    /// Whether a caller that is [authorized](Self::authorize) for `agent` finds its own `task` under that name:
+    /// the one that the task began with, or one that its agent was given since.
+    pub fn finds_task(&self, principal: &Principal, agent: &str, task: &TaskHeader) -> bool {
+        let Some(renamed) = self.renamed_agent(&task.agent, task.revision) else { return agent == task.agent };
+        let is_named = agent == task.agent
+            || agent == renamed
+            || self.0.directory.renamed_to(agent).is_some_and(|latest| latest == renamed);
+        is_named && self.may_call(principal, &renamed)
+    }
+
+    fn renamed_agent(&self, agent: &str, revision: Option<Revision>) -> Option<Text> {
+        let renamed = self.0.directory.task_agent_renamed_to(agent, revision)?;
+        // A reload reaches the directory a moment before the grants for the new name are in force.
+        let is_reloading =
+            self.0.policy.load().internal.contains_key(agent) && self.0.directory.target(agent).is_none();
+        (!is_reloading).then_some(renamed)
     }
 
     /// [`Self::may_call`] with the error to answer, in which an internal agent looks like none.
@@ -138,15 +175,18 @@ impl Access {
     }
 
     /// Resolves, with the error to end a stream with, once the principal's credential has expired
-    /// or been withdrawn, its caller is suspended, or its grant for `agent` is gone.
-    pub async fn revoked(&self, principal: &Principal, agent: &str) -> Error {
+    /// or been withdrawn, its caller is suspended, or its grant is gone for a task that began at `agent`
+    /// with `revision`.
+    pub async fn revoked(&self, principal: &Principal, agent: &str, revision: Option<Revision>) -> Error {
         let mut changes = self.0.changes.subscribe();
         loop {
             if !self.0.policy.load().vouches_for(principal) {
                 let error = Error::new(ErrorKind::Unauthenticated, "the credential has expired or was withdrawn");
                 return self.deny(principal, Some(agent), error);
             }
-            if let Err(error) = self.authorize(principal, agent) {
+            if let Err(error) =
+                self.authorize(principal, self.renamed_agent(agent, revision).as_deref().unwrap_or(agent))
+            {
                 return error;
             }
             match principal.expires() {

@@ -40,15 +40,8 @@ impl Suspensions {
 
     pub async fn set(&self, caller: &str, suspended: bool) -> Result<(), StoreError> {
         let store = self.store.lock().await.clone();
-        loop {
-            let documents = store.documents(KIND).await?;
-            let version = documents.iter().find(|document| document.name == caller).map_or(0, |found| found.version);
-            match store.put_document(KIND, caller, version, Json::of(&suspended)).await {
-                Err(StoreError::Conflict) => {}
-                Err(error) => return Err(error),
-                Ok(_) => return self.read().await,
-            }
-        }
+        store.update_document(KIND, caller, |_| Ok::<_, StoreError>(Some(Json::of(&suspended)))).await?;
+        self.read().await
     }
 
     async fn read(&self) -> Result<(), StoreError> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::HeaderName;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use url::Url;
 
 use super::field::{As, Spelled};
@@ -252,7 +252,7 @@ pub enum CardChanges {
 }
 
 /// How an agent's tasks are followed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     /// By stream where that works, else by polling.

@@ -8,18 +8,22 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use super::history::Sealed;
 use super::pin::Pin;
 use super::publish::{Publication, Published, Publisher};
 use super::redact::Redactor;
+use super::revision::{self, SettingsIds};
 use super::source::{Admitted, CardSource};
-use super::{Listing, own};
+use super::{Listing, own, repeats};
 use crate::a2a::card::{Finding, Shape};
 use crate::a2a::{AgentCard, Json, Text};
 use crate::config;
+use crate::keys::GatewayKey;
 
 /// An agent under one set of settings. New settings make a new entry, which inherits from the old.
 pub(super) struct Entry {
     pub name: Text,
+    pub ids: SettingsIds,
     pub source: CardSource,
     /// Asks for an early fetch.
     pub wanted: Notify,
@@ -63,18 +67,11 @@ impl Entry {
             source.admit_callable(&document)?;
             state.pin = Arc::new(Pin { pinned: Some(Json::of(&document)), ..Pin::empty(&source) });
         }
-        let (name, settings) = (name.clone(), settings.clone());
-        let listing = Listing {
-            name: name.clone(),
-            settings,
-            card: None,
-            client: None,
-            findings: Vec::new(),
-            held: None,
-            problem: None,
-        };
+        let ids = SettingsIds::of(name, &source, publisher.key());
+        let listing = source.listing(name, ids.revision, None);
         let entry = Self {
-            name,
+            name: name.clone(),
+            ids,
             source,
             wanted: Notify::new(),
             retired: stop.child_token(),
@@ -92,6 +89,11 @@ impl Entry {
         self.withdraw(withdrawn);
         let (pin, version) = before.pin();
         self.adopt(version, || Some(Pin::clone(&pin)));
+    }
+
+    /// Its settings, ready to be stored.
+    pub fn seal(&self, key: &GatewayKey) -> Sealed {
+        revision::seal(&self.name, &self.source, self.ids, key)
     }
 
     pub fn listing(&self) -> Arc<Listing> {
@@ -176,6 +178,7 @@ impl Entry {
             client: None,
             findings: Vec::new(),
             held: state.pin.held(&self.source),
+            repeat_window: None,
             ..Listing::clone(&old)
         };
         match state.pin.admit(&self.source) {
@@ -184,6 +187,10 @@ impl Entry {
                 let same =
                     old.card.as_ref().is_some_and(|old| old.supported_interfaces == reading.card.supported_interfaces);
                 listing.client = if same { old.client.clone() } else { Some(self.source.client(&reading.card)) };
+                // An agent that no longer promises it is believed at once, whatever else awaits approval.
+                let held = state.pin.admit_held(&self.source);
+                let cards = held.iter().map(|held| &held.reading.card).chain([&reading.card]);
+                listing.repeat_window = cards.map(|card| repeats::window(card, &self.source)).min().flatten();
                 listing.findings = reading.findings;
                 listing.findings.extend(self.redactor(&hosts).unavoidable(&reading.card));
                 listing.card =

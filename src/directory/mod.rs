@@ -1,39 +1,49 @@
 //! The cards of all agents: fetched, verified and pinned, then published under the gateway's own address and key.
 
+mod earlier;
 mod entry;
+mod histories;
+mod history;
 mod locate;
+mod names;
 mod own;
 mod pin;
 mod publish;
 mod redact;
+mod reload;
+mod repeats;
+mod revision;
 mod schemes;
 mod signature;
 mod source;
 mod watch;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::Context as _;
 use arc_swap::ArcSwap;
 use indexmap::IndexMap;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
-use url::Url;
 
+use self::earlier::Earlier;
 use self::entry::Entry;
+use self::histories::Histories;
+pub use self::names::Target;
 pub use self::pin::Held;
 pub use self::publish::Published;
 use self::publish::{Publication, Publisher};
 pub(crate) use self::redact::is_private;
+use self::revision::{AddressId, SettingsIds};
 pub use self::source::{fetch, read};
 use crate::a2a::card::{Finding, Reading, Shape};
-use crate::a2a::{self, AgentCard, ErrorKind, Failure, Json, Request, Response, Tenant, Text, Version};
-use crate::config::{self, BUILT_IN, Config};
-use crate::keys::GatewayKey;
+use crate::a2a::{self, AgentCard, ErrorKind, Failure, Json, Message, Request, Response, Tenant, Text, Version};
+use crate::config;
 use crate::store::{Store, StoreError};
+use crate::tasks::Revision;
+use crate::trust::{Contract, Profile, Tolerance};
 use crate::upstream;
 
 const EXTENDED_CARD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -42,6 +52,9 @@ const EXTENDED_CARD_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub struct Listing {
     pub name: Text,
+    /// What a task stores to get these `settings` back. See [`Directory::listing_for`].
+    pub revision: Revision,
+    address: AddressId,
     pub settings: Arc<config::Agent>,
     /// The card in use, with the addresses that calls go to. `None` until a good one has been seen.
     pub card: Option<Arc<AgentCard>>,
@@ -53,9 +66,28 @@ pub struct Listing {
     pub held: Option<Held>,
     /// Why the last fetch gave no good card. It names no address, but may quote the card: show it to operators only.
     pub problem: Option<String>,
+    repeat_window: Option<Duration>,
 }
 
 impl Listing {
+    /// Whether both reach the same agent, whatever their names and credentials.
+    pub fn is_at_same_address(&self, other: &Self) -> bool {
+        self.address == other.address
+    }
+
+    /// For how long after a message was first sent the agent takes the identical one from us for a repeat, if its
+    /// card says so.
+    pub fn repeat_window(&self) -> Option<Duration> {
+        self.repeat_window
+    }
+
+    /// The contract, among these settings, that binds the task which `message` opens. It is slow: for the revision in
+    /// force, the verifier has the answer ready.
+    pub fn contract_for(&self, message: &Message) -> Option<Arc<Contract>> {
+        let card = self.card.clone().unwrap_or_default();
+        Profile::new("", &card, &self.settings.skills, Tolerance::new(self.settings.tolerance)).contract_for(message)
+    }
+
     /// The card in use, with no secret from the config in it.
     pub fn card_for_operators(&self) -> Option<AgentCard> {
         self.card.as_ref().map(|card| source::for_operators(card, &self.settings))
@@ -82,6 +114,14 @@ pub struct Directory(Arc<Shared>);
 struct Shared {
     catalog: ArcSwap<Catalog>,
     store: Store,
+    histories: Histories,
+    earlier: parking_lot::RwLock<Earlier>,
+    /// Asks for the cards that earlier addresses lack.
+    earlier_card_wanted: Notify,
+    /// Every name that has been in one of this process's configs.
+    configured: parking_lot::RwLock<HashSet<Text>>,
+    /// Held for the length of a reload.
+    reloading: Mutex<()>,
     /// When the last complete reading of the stored pins began.
     synced: Mutex<Option<Instant>>,
     fetch_slots: Semaphore,
@@ -100,87 +140,24 @@ struct Catalog {
     own: HashMap<Text, parking_lot::Mutex<Publication>>,
 }
 
+impl Catalog {
+    fn address_of(&self, name: &str) -> Option<AddressId> {
+        self.agents.get(name).map(|entry| entry.ids.address)
+    }
+
+    /// The agent `name`, if it is at `address`.
+    fn agent_at(&self, name: &str, address: AddressId) -> Option<&Arc<Entry>> {
+        self.agents.get(name).filter(|entry| entry.ids.address == address)
+    }
+
+    /// What a name's history takes from this config: an agent's settings, and whether it is internal.
+    fn recorded_settings(&self, name: &str) -> Option<(Option<SettingsIds>, bool)> {
+        let config = self.publisher.config();
+        config.is_callable(name).then(|| (self.agents.get(name).map(|entry| entry.ids), config.is_internal(name)))
+    }
+}
+
 impl Directory {
-    /// Loads the pinned cards and starts to fetch. It waits for no agent: see [`Self::ready`].
-    ///
-    /// Cards name `public_url` unless the config has one.
-    pub async fn start(config: Arc<Config>, public_url: Url, store: Store, key: GatewayKey) -> anyhow::Result<Self> {
-        let publisher = Arc::new(Publisher::new(config.clone(), public_url, key));
-        let directory = Self(Arc::new(Shared {
-            catalog: ArcSwap::from_pointee(Catalog { publisher, agents: Entries::default(), own: HashMap::new() }),
-            store,
-            synced: Mutex::default(),
-            fetch_slots: Semaphore::new(watch::FETCH_SLOTS),
-            changes: tokio::sync::watch::Sender::new(()),
-            ready: AtomicBool::new(false),
-            stop: CancellationToken::new(),
-        }));
-        let hints = directory.0.store.hints(pin::KIND);
-        directory.reload(config).await?;
-        if directory.0.store.is_shared() {
-            tokio::spawn(
-                directory.0.stop.clone().run_until_cancelled_owned(watch::replicas(directory.0.clone(), hints)),
-            );
-        }
-        Ok(directory)
-    }
-
-    /// Follows a new config. An agent whose settings are the same keeps its listing and its connections, and one
-    /// whose `url` is the same keeps its pin. On an error nothing changes.
-    pub async fn reload(&self, config: Arc<Config>) -> anyhow::Result<()> {
-        let old = self.0.catalog.load_full();
-        let publisher = Arc::new(old.publisher.with(config.clone()));
-        let previous = old.publisher.config();
-        let same_reach = (&previous.egress, &previous.limits) == (&config.egress, &config.limits)
-            && previous.server.public_url == config.server.public_url;
-
-        let (mut agents, mut fresh) = (Entries::default(), Vec::new());
-        for (name, settings) in &config.agents {
-            let entry = match old.agents.get(name) {
-                Some(entry) if same_reach && entry.source.settings == *settings => entry.clone(),
-                before => {
-                    let entry = Entry::new(name, settings, &publisher, before.map(Arc::as_ref), &self.0.stop);
-                    let entry = Arc::new(entry.map_err(anyhow::Error::msg).with_context(|| format!("agents.{name}"))?);
-                    fresh.push(entry.clone());
-                    entry
-                }
-            };
-            agents.insert(name.clone(), entry);
-            // A thousand cards take a while, and calls go on meanwhile.
-            tokio::task::consume_budget().await;
-        }
-        if fresh.iter().any(|entry| !old.agents.contains_key(&entry.name)) {
-            let stored = self.0.store.documents(pin::KIND).await.context("cannot read the pinned cards")?;
-            watch::adopt(&agents, &stored);
-        }
-
-        let own = config.flows.keys().cloned().chain([BUILT_IN.into()]).map(|name| {
-            let before = old.own.get(&name).map(|publication| publication.lock().clone());
-            let mut publication = before.unwrap_or_else(|| Publication::new(publisher.clone()));
-            publication.follow(&publisher);
-            (name, publication.into())
-        });
-        let own = own.collect();
-        let catalog = Arc::new(Catalog { publisher, agents, own });
-        self.0.catalog.store(catalog.clone());
-
-        for (name, entry) in &old.agents {
-            match catalog.agents.get(name) {
-                Some(kept) if Arc::ptr_eq(kept, entry) => continue,
-                // The old entry was still at work while its successor was being made.
-                Some(successor) => successor.succeed(entry),
-                None => {}
-            }
-            entry.retired.cancel();
-        }
-        catalog.agents.values().for_each(|entry| entry.publish_with(&catalog.publisher));
-        for entry in fresh.into_iter().filter(|entry| entry.source.is_remote()) {
-            tokio::spawn(entry.retired.clone().run_until_cancelled_owned(watch::agent(self.0.clone(), entry)));
-        }
-        self.0.changes.send_replace(());
-        Ok(())
-    }
-
     /// Stops fetching.
     pub fn stop(&self) {
         self.0.stop.cancel();
@@ -258,6 +235,9 @@ impl Directory {
     pub fn refresh_soon(&self, name: &str) {
         if let Some(entry) = self.entry(name) {
             entry.wanted.notify_one();
+        }
+        if self.0.earlier.read().lacks_card(name) {
+            self.0.earlier_card_wanted.notify_one();
         }
     }
 

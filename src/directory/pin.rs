@@ -1,5 +1,6 @@
 //! The stored record of an agent's card, and the rule for which changes wait for an operator. No I/O.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
@@ -9,8 +10,8 @@ use serde_json::{Value, json};
 use similar::algorithms::{Capture, Replace, myers};
 use similar::udiff::UnifiedHunkHeader;
 
-use super::ApproveError;
 use super::source::{Admitted, CardSource, for_operators};
+use super::{ApproveError, repeats};
 use crate::a2a::{Json, Text};
 use crate::config::CardChanges;
 use crate::keys::sha256;
@@ -42,13 +43,22 @@ pub(super) struct Pin {
     pub origin: Text,
     pub pinned: Option<Json>,
     pub held: Option<Json>,
+    /// The cards that were pinned from other origins, where tasks may still be live.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub earlier: BTreeMap<Text, Json>,
 }
 
 impl Pin {
     /// Nothing is pinned yet.
     pub fn empty(source: &CardSource) -> Self {
         let url = source.settings.url.as_ref().map_or("", url::Url::as_str);
-        Self { origin: digest(url.as_bytes()), pinned: None, held: None }
+        Self { origin: digest(url.as_bytes()), ..Self::default() }
+    }
+
+    /// Every pinned card, by its origin.
+    pub fn into_cards(mut self) -> BTreeMap<Text, Json> {
+        self.earlier.extend(self.pinned.map(|card| (self.origin, card)));
+        self.earlier
     }
 
     /// The pinned card, or why today's settings refuse it.
@@ -60,7 +70,7 @@ impl Pin {
     pub fn observe(&self, source: &CardSource, document: &Value, seen: &Admitted) -> Option<Self> {
         let is_seen = |known: &Admitted| (&known.reading.card, &known.signers) == (&seen.reading.card, &seen.signers);
         let holds_seen = |slot| parsed(slot).is_some_and(|it| source.admit_callable(&it).is_ok_and(|it| is_seen(&it)));
-        let with = |pinned, held| Some(Self { origin: self.origin.clone(), pinned, held });
+        let with = |pinned, held| Some(Self { origin: self.origin.clone(), pinned, held, ..Self::default() });
 
         if holds_seen(&self.pinned) {
             return self.held.as_ref().and_then(|_| with(self.pinned.clone(), None));
@@ -76,9 +86,14 @@ impl Pin {
         }
     }
 
+    /// The held card, if there is one and today's settings admit it.
+    pub fn admit_held(&self, source: &CardSource) -> Option<Admitted> {
+        source.admit_callable(&parsed(&self.held)?).ok()
+    }
+
     /// What awaits approval.
     pub fn held(&self, source: &CardSource) -> Option<Held> {
-        let held = source.admit_callable(&parsed(&self.held)?).ok()?;
+        let held = self.admit_held(source)?;
         let before = self.baseline(source, &held).map(|pinned| significant(source, &pinned)).unwrap_or_default();
         let after = significant(source, &held);
         let diff = unified_diff(&before, &after);
@@ -92,7 +107,7 @@ impl Pin {
         if digest.is_some_and(|digest| digest != held.digest) {
             return Err(ApproveError::Superseded(held.digest));
         }
-        Ok(Self { origin: self.origin.clone(), pinned: self.held.clone(), held: None })
+        Ok(Self { origin: self.origin.clone(), pinned: self.held.clone(), ..Self::default() })
     }
 
     /// The pinned card, to compare `next` with.
@@ -123,13 +138,14 @@ fn parsed(card: &Option<Json>) -> Option<Value> {
 }
 
 /// All of a card whose change needs approval, one value to a line: everything but the flags for streaming and push,
-/// and a plain version number.
+/// what it says of repeats, which no caller is shown, and a plain version number.
 fn significant(source: &CardSource, admitted: &Admitted) -> String {
     let card = for_operators(&admitted.reading.card, &source.settings);
     let mut json = json!(card);
     // An extended card is not pinned, so offering one would be a way around the pin.
     let claims = &card.capabilities;
-    json["capabilities"] = json!({"extendedAgentCard": claims.extended_agent_card, "extensions": claims.extensions});
+    let extensions = Vec::from_iter(claims.extensions.iter().filter(|it| !repeats::is_announcement(it)));
+    json["capabilities"] = json!({"extendedAgentCard": claims.extended_agent_card, "extensions": extensions});
     json["signedBy"] = json!(admitted.signers);
     for (index, interface) in card.supported_interfaces.iter().enumerate() {
         // With its scheme, which a card leaves out for gRPC.

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use url::Url;
 
-use super::{pin, schemes, signature};
+use super::{pin, repeats, schemes, signature};
 use crate::a2a::card::Shape;
 use crate::a2a::{AgentCard, Binding, Interface, Json, Text, Version};
 use crate::config::{CardForm, Config};
@@ -123,6 +123,7 @@ impl Publisher {
         // Both are served from the gateway's record, whatever the agent can do.
         (card.capabilities.streaming, card.capabilities.push_notifications) = (true, true);
         (card.security_schemes, card.security_requirements) = schemes::accepted(&self.config, name);
+        repeats::announce(&mut card, &self.config, name);
 
         // Strict clients refuse a card whose required fields are empty.
         fill(&mut card.description, &card.name);

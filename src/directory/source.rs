@@ -6,11 +6,13 @@ use serde_json::Value;
 use url::{Host, Url};
 
 use super::locate::{self, Freshness, Located};
+use super::revision::AddressId;
 use super::{Listing, signature};
 use crate::a2a::card::{Finding, Reading};
 use crate::a2a::{AgentCard, Binding, Interface, Text};
 use crate::config::{self, Config};
 use crate::keys::{GatewayKey, KeySet};
+use crate::tasks::Revision;
 use crate::upstream::{Client, Connector};
 
 /// Reads one card as its agent wrote it, callable or not, and contacts nothing in it.
@@ -24,10 +26,8 @@ pub async fn read(settings: config::Agent, config: &Config) -> Result<Reading, S
 /// Reads one card and prepares to call its agent, for use outside a gateway. The listing has a card and a client.
 pub async fn fetch(name: &str, settings: config::Agent, config: &Config) -> Result<Listing, String> {
     let source = CardSource::new(name, Arc::new(settings), config, None)?;
-    let Reading { card, findings } = source.admit_callable(&source.document().await?)?.reading;
-    let client = Some(source.client(&card));
-    let card = Some(Arc::new(card));
-    Ok(Listing { name: name.into(), settings: source.settings, card, client, findings, held: None, problem: None })
+    let admitted = source.admit_callable(&source.document().await?)?;
+    Ok(source.listing(name, Revision(0), Some(admitted.reading)))
 }
 
 /// The interfaces that a client may choose from.
@@ -63,6 +63,23 @@ pub(super) struct Admitted {
 }
 
 impl CardSource {
+    /// A listing with these settings, and with a client if there is a card.
+    pub fn listing(&self, name: &str, revision: Revision, reading: Option<Reading>) -> Listing {
+        let (card, findings) = reading.map(|reading| (Arc::new(reading.card), reading.findings)).unzip();
+        Listing {
+            name: name.into(),
+            revision,
+            address: AddressId::of(self),
+            settings: self.settings.clone(),
+            client: card.as_ref().map(|card| self.client(card)),
+            card,
+            findings: findings.unwrap_or_default(),
+            held: None,
+            problem: None,
+            repeat_window: None,
+        }
+    }
+
     /// A client for the agent that this card describes.
     pub fn client(&self, card: &AgentCard) -> Client {
         let client = self.connector.client(&spoken(card));
@@ -101,7 +118,8 @@ impl CardSource {
         }
     }
 
-    async fn document(&self) -> Result<Value, String> {
+    /// Fetches the card.
+    pub async fn document(&self) -> Result<Value, String> {
         self.locate(None).await?.document.ok_or_else(|| "the agent sent no card".into())
     }
 

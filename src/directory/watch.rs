@@ -12,13 +12,13 @@ use super::pin::{KIND, Pin};
 use super::{Entries, Shared};
 use crate::a2a::Json;
 use crate::store::{Document, DocumentHints, StoreError};
+use crate::units::Backoff;
 
 /// How many fetches may start together, and how long one may keep the next waiting.
 pub(super) const FETCH_SLOTS: usize = 64;
 const SLOT_TIME: Duration = Duration::from_millis(500);
 
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LAST_RETRY: Duration = Duration::from_secs(10);
+const RETRY: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(10) };
 /// However often it is asked for, a card is not fetched more often than this.
 const MIN_GAP: Duration = Duration::from_millis(250);
 /// An agent's `max-age` can bring the next fetch forward, but not below this.
@@ -27,12 +27,11 @@ const MIN_MAX_AGE: Duration = Duration::from_secs(30);
 /// Hints from other replicas can be lost, so the pins are read this often anyway.
 const SYNC_EVERY: Duration = Duration::from_secs(15);
 const SYNC_GAP: Duration = Duration::from_millis(200);
-const WRITE_ATTEMPTS: usize = 5;
 
 /// Fetches one agent's card on its schedule, for ever.
 pub(super) async fn agent(shared: Arc<Shared>, entry: Arc<Entry>) {
     let refresh = entry.source.settings.refresh;
-    let mut retry = FIRST_RETRY;
+    let mut failures = 0;
     let mut known: Option<(Freshness, u64)> = None;
     loop {
         // "Not modified" says nothing about a pin that has changed since, here or on another replica.
@@ -42,14 +41,13 @@ pub(super) async fn agent(shared: Arc<Shared>, entry: Arc<Entry>) {
         let outcome = Box::pin(shared.refresh(&entry, freshness.as_ref(), slot)).await;
         let wait = match &outcome {
             Ok(freshness) => {
-                retry = FIRST_RETRY;
+                failures = 0;
                 known = freshness.clone().map(|freshness| (freshness, entry.pin().1));
                 freshness.as_ref().and_then(|it| it.max_age).map_or(refresh, |max_age| max_age.max(MIN_MAX_AGE))
             }
             Err(_) => {
-                let wait = retry;
-                retry = LAST_RETRY.min(retry * 2);
-                wait
+                failures += 1;
+                RETRY.pause(failures - 1)
             }
         };
         if entry.report(outcome.err()) {
@@ -115,23 +113,31 @@ impl Shared {
         entry: &Entry,
         change: impl Fn(&Pin) -> Result<Option<Pin>, E>,
     ) -> Result<(), E> {
-        for _ in 0..WRITE_ATTEMPTS {
-            let (pin, version) = entry.pin();
-            let Some(next) = change(&pin)? else { return Ok(()) };
-            match self.store.put_document(KIND, &entry.name, version, Json::of(&next)).await {
-                Ok(version) => {
-                    // A reload may have replaced the entry meanwhile.
-                    let successor = self.catalog.load().agents.get(&entry.name).cloned();
-                    entry.adopt(version, || Some(next.clone()));
-                    successor.inspect(|successor| _ = successor.adopt(version, || Some(next)));
-                    self.changes.send_replace(());
-                    return Ok(());
-                }
-                Err(StoreError::Conflict) => self.sync().await?,
-                Err(error) => return Err(error.into()),
-            }
+        if change(&entry.pin().0)?.is_none() {
+            return Ok(());
         }
-        Err(StoreError::Conflict.into())
+        let on_stored = |document: Option<&Document>| {
+            let stored = document.and_then(|document| document.body.parse::<Pin>().ok());
+            if document.is_some_and(|document| entry.adopt(document.version, || stored.clone())) {
+                self.changes.send_replace(());
+            }
+            let Some(mut next) = change(&entry.pin().0)? else { return Ok(None) };
+            next.earlier = stored.map(Pin::into_cards).unwrap_or_default();
+            next.earlier.retain(|origin, _| *origin != next.origin && self.is_in_use(&entry.name, origin));
+            Ok::<_, E>(Some(Json::of(&next)))
+        };
+        if let Some(document) = self.store.update_document(KIND, &entry.name, on_stored).await? {
+            entry.adopt(document.version, || document.body.parse().ok());
+            // A reload may have replaced the entry meanwhile.
+            adopt(&self.catalog.load().agents, &[document]);
+            self.changes.send_replace(());
+        }
+        Ok(())
+    }
+
+    /// Whether tasks of the agent may still need its card from `origin`.
+    fn is_in_use(&self, name: &str, origin: &str) -> bool {
+        self.histories.get(name).is_some_and(|history| history.addresses_in_use().any(|it| it.origin == origin))
     }
 
     /// Catches up with the store. One reading serves all who were waiting when it began.

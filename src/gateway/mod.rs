@@ -61,7 +61,7 @@ impl Gateway {
 
         let bound = local_url(addr, config.server.tls.as_ref())?;
         let directory = Directory::start(config.clone(), bound, store.clone(), key.clone()).await?;
-        let access = Access::start(&config, store.clone()).await?;
+        let access = Access::start(&config, store.clone(), directory.clone()).await?;
         let verifier = Verifier::start(directory.clone(), store.clone()).await?;
         let runtime = Runtime::start(config, Services { store, key, directory, access, verifier });
 
@@ -100,11 +100,9 @@ impl Gateway {
         for (_, tls) in certificates.clone() {
             Acceptor::new(tls)?;
         }
-        self.runtime.access().reload(&config).await?;
-        if let Err(error) = self.runtime.directory().reload(config.clone()).await {
-            self.runtime.access().reload(&old).await?;
-            return Err(error);
-        }
+        let apply_callers = self.runtime.access().prepare_reload(&config)?;
+        self.runtime.directory().reload(config.clone()).await?;
+        apply_callers();
         self.runtime.reload(config.clone());
         for (acceptor, tls) in certificates {
             acceptor.reload(tls)?;

@@ -8,6 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::Gateway;
 use super::watcher::Watcher;
+use crate::store::StoreError;
 use crate::telemetry;
 
 /// How often the config's files are read.
@@ -27,6 +28,7 @@ pub async fn serve(path: &Path) -> Result<()> {
     let _telemetry = telemetry::init(&config.telemetry)?;
     watcher.warn_of_blind_spots();
     let gateway = Gateway::start(config).await?;
+    let mut awaiting_store = None;
     loop {
         tokio::select! {
             _ = terminate.recv() => break,
@@ -37,11 +39,20 @@ pub async fn serve(path: &Path) -> Result<()> {
         let in_force = gateway.runtime.config();
         let loaded;
         (loaded, watcher) = tokio::task::spawn_blocking(move || (watcher.load_if_due(&in_force), watcher)).await?;
-        let Some(loaded) = loaded else { continue };
+        let is_retry = loaded.is_none();
+        let Some(loaded) = loaded.or(awaiting_store.take().map(Ok)) else { continue };
+        let config = loaded.as_ref().ok().cloned();
         match async { gateway.reload(loaded?).await }.await {
             Ok(()) => {
                 watcher.applied(&gateway.runtime.config());
                 tracing::info!("config reloaded");
+            }
+            Err(error) if error.is::<StoreError>() => {
+                if !is_retry {
+                    let cause = format!("{error:#}");
+                    tracing::warn!(cause, "the reload waits for the store; the old config stays in force");
+                }
+                awaiting_store = config;
             }
             Err(error) => {
                 tracing::error!(cause = format!("{error:#}"), "config not reloaded; the old one stays in force");

@@ -124,8 +124,8 @@ impl Watcher {
     pub fn applied(&mut self, config: &Config) {
         let files: BTreeSet<_> = config.files.iter().collect();
         self.seen.retain(|file, _| files.contains(file));
-        self.tried = self.seen.clone();
-        self.in_force = self.seen.clone();
+        self.tried.retain(|file, _| files.contains(file));
+        self.in_force = self.tried.clone();
         self.writers.forget_replacements();
     }
 

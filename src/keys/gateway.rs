@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use aws_lc_rs::encoding::AsBigEndian;
 use aws_lc_rs::hkdf::{HKDF_SHA256, Salt};
+use aws_lc_rs::hmac;
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, KeyPair};
 use base64::Engine;
@@ -16,7 +17,7 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 use serde_json::{Value, json};
 
-use super::sha256;
+use super::{Sha256, sha256};
 use crate::a2a::Text;
 
 /// A P-256 key pair. Cheap to clone.
@@ -26,6 +27,7 @@ pub struct GatewayKey(Arc<Inner>);
 struct Inner {
     pair: EcdsaKeyPair,
     sealing: RandomizedNonceKey,
+    fingerprinting: hmac::Key,
     kid: String,
     jwks: Value,
 }
@@ -49,10 +51,9 @@ impl GatewayKey {
             .context("expected an unencrypted P-256 private key in PEM form")?;
 
         let mut sealing = [0; 32];
-        Salt::new(HKDF_SHA256, b"a2a-gateway")
-            .extract(pair.private_key().as_be_bytes()?.as_ref())
-            .expand(&[b"seal"], &AES_256_GCM)?
-            .fill(&mut sealing)?;
+        let secret = Salt::new(HKDF_SHA256, b"a2a-gateway").extract(pair.private_key().as_be_bytes()?.as_ref());
+        secret.expand(&[b"seal"], &AES_256_GCM)?.fill(&mut sealing)?;
+        let fingerprinting = secret.expand(&[b"fingerprint"], hmac::HMAC_SHA256)?.into();
 
         // An uncompressed point: a tag byte, then x and y.
         let (x, y) = pair.public_key().as_ref()[1..].split_at(32);
@@ -64,7 +65,7 @@ impl GatewayKey {
             {"kty": "EC", "crv": "P-256", "x": x, "y": y, "kid": kid, "use": "sig", "alg": "ES256"}
         ]});
         let sealing = RandomizedNonceKey::new(&AES_256_GCM, &sealing)?;
-        Ok(Self(Arc::new(Inner { pair, sealing, kid, jwks })))
+        Ok(Self(Arc::new(Inner { pair, sealing, fingerprinting, kid, jwks })))
     }
 
     /// The public key as a JSON Web Key Set.
@@ -90,6 +91,11 @@ impl GatewayKey {
         let input = format!("{header}.{claims}");
         let signature = URL_SAFE_NO_PAD.encode(self.sign(input.as_bytes()));
         format!("{input}.{signature}")
+    }
+
+    /// A digest of `bytes` against which nobody without this key can test a guess.
+    pub(crate) fn fingerprint(&self, bytes: &[u8]) -> Sha256 {
+        sha256(hmac::sign(&self.0.fingerprinting, bytes).as_ref())
     }
 
     /// Encrypts `plain` with AES-256-GCM under a key derived from this one.

@@ -1,5 +1,6 @@
 //! Whether a message may become a task or a turn, and the start of either.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -11,6 +12,7 @@ use super::reader::{Reader, stopping};
 use super::{Call, Runtime, driver, headers, validity};
 use crate::a2a::{Error, ErrorKind, Message, PushConfig, SendRequest, Text};
 use crate::access::{Permit, Principal};
+use crate::directory::{Listing, Target};
 use crate::store::{Committed, Filter};
 use crate::tasks::{
     Command, Draft, IdempotencyKey, Kind, Lineage, MAX_PENDING_TURNS, TaskHeader, TaskId, TaskRecord, Turn,
@@ -57,16 +59,16 @@ impl Runtime {
         let admitting = self.acquire_admission(request.message.size()).await?;
 
         let repeat = self.idempotency_key(call, &request);
-        let kind = self.kind_of(&call.agent);
+        let (kind, listing) = self.resolve(&call.agent)?;
         let turn =
-            self.turn(&call.agent, kind, repeat.unwrap_or_else(IdempotencyKey::unique), request, &call.headers)?;
+            self.turn(listing.as_deref(), repeat.unwrap_or_else(IdempotencyKey::unique), request, &call.headers)?;
         let opens_context = context_id.is_empty();
         let header = TaskHeader {
             id,
             owner: owner.clone(),
             agent: call.agent.clone(),
             kind,
-            revision: None,
+            revision: listing.map(|listing| listing.revision),
             context_id: if opens_context { id.new_context() } else { context_id },
             opens_context,
             lineage: None,
@@ -106,7 +108,9 @@ impl Runtime {
         // A repeat sends nothing, so it is answered whatever has become of the agent.
         let turn = match record.turn_with(idempotency_key, Timestamp::now()) {
             Some(first) => record.turns()[first].turn().clone(),
-            None => self.turn(&call.agent, record.header().kind, idempotency_key, request, &call.headers)?,
+            None => {
+                self.turn(self.listing_of(record.header()).await?.as_deref(), idempotency_key, request, &call.headers)?
+            }
         };
         if let Some(config) = webhook {
             let webhook = self.set_webhook(&mut reader, *config, call.version).await?;
@@ -128,14 +132,14 @@ impl Runtime {
         request: SendRequest,
         headers: &http::HeaderMap,
     ) -> Result<Box<Reader>, Error> {
-        let kind = self.kind_of(agent);
-        let turn = self.turn(agent, kind, IdempotencyKey::unique(), request, headers)?;
+        let (kind, listing) = self.resolve(agent)?;
+        let turn = self.turn(listing.as_deref(), IdempotencyKey::unique(), request, headers)?;
         let header = TaskHeader {
             id,
             owner: flow.owner.clone(),
             agent: agent.into(),
             kind,
-            revision: None,
+            revision: listing.map(|listing| listing.revision),
             context_id: id.new_context(),
             opens_context: true,
             lineage: Some(lineage),
@@ -160,8 +164,12 @@ impl Runtime {
         Ok(hops)
     }
 
-    fn kind_of(&self, agent: &str) -> Kind {
-        if self.limiter(agent).is_some() { Kind::Remote } else { Kind::Flow }
+    fn resolve(&self, agent: &str) -> Result<(Kind, Option<Arc<Listing>>), Error> {
+        match self.directory().target(agent) {
+            Some(Target::Agent(listing)) => Ok((Kind::Remote, Some(listing))),
+            Some(Target::Flow(_) | Target::BuiltIn) => Ok((Kind::Flow, None)),
+            None => Err(Error::new(ErrorKind::AgentNotFound, "Agent not found")),
+        }
     }
 
     /// Hands a new task to a driver and waits for its first commit.

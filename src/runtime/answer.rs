@@ -21,7 +21,7 @@ impl Runtime {
             reader.catch_up();
             return Ok(Reply::Ready(Response::Event(Event::Task(reader.record().task(history))).into()));
         }
-        let revoked = self.revocation(call);
+        let revoked = self.revocation(call, reader.record());
         let answer = async move {
             let at_rest = |record: &TaskRecord| {
                 let state = record.summary().state;
@@ -43,13 +43,14 @@ impl Runtime {
         let history = history_length(request.configuration.history_length)?;
         let permit = self.access().stream_permit(&call.principal)?;
         let Admitted { mut reader, turn } = self.admit(&call, request).await?;
+        let revoked = self.revocation(call, reader.record());
         let opening = async move {
             ignore_stop(until_answered(&mut reader, turn).await)?;
             let (event, extensions) = first_event(reader.record(), turn, |record| record.task(history))?;
             Ok((reader, event, extensions))
         };
         let viewer = Viewer { _permit: permit, ends: TaskState::is_settled, opens_settled: true };
-        Ok(Reply::Events(viewer.frames(opening.boxed(), self.revocation(call).boxed())))
+        Ok(Reply::Events(viewer.frames(opening.boxed(), revoked.boxed())))
     }
 
     pub(super) async fn subscribe(&self, call: Call, request: Subscribe) -> Result<Reply, Error> {
@@ -73,15 +74,17 @@ impl Runtime {
         // A 0.3 client stops reading at `final`, which the next question carries.
         let ends = if call.version == Version::V03 { TaskState::is_settled } else { TaskState::is_terminal };
         let event = Event::Task(reader.record().task(None));
+        let revoked = self.revocation(call, reader.record());
         let opening = std::future::ready(Ok((reader, event, Vec::new())));
         let viewer = Viewer { _permit: permit, ends, opens_settled: false };
-        Ok(Reply::Events(viewer.frames(opening.boxed(), self.revocation(call).boxed())))
+        Ok(Reply::Events(viewer.frames(opening.boxed(), revoked.boxed())))
     }
 
     /// Resolves once the caller may no longer hear from this agent.
-    fn revocation(&self, call: Call) -> impl Future<Output = Error> + use<> {
-        let (runtime, Call { principal, agent, .. }) = (self.clone(), call);
-        async move { runtime.access().revoked(&principal, &agent).await }
+    fn revocation(&self, call: Call, task: &TaskRecord) -> impl Future<Output = Error> + use<> {
+        let (runtime, principal) = (self.clone(), call.principal);
+        let (agent, revision) = (task.header().agent.clone(), task.header().revision);
+        async move { runtime.access().revoked(&principal, &agent, revision).await }
     }
 }
 

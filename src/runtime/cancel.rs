@@ -15,13 +15,13 @@ impl Runtime {
         validity::check_metadata(&request.metadata, format_args!("metadata"))?;
         let mut reader = self.own_reader(call, &request.id).await?;
         // What the operator keeps from a partner in a message does not leave with a cancel either.
-        let metadata = match self.directory().agent(&call.agent) {
-            Some(listing) => match &listing.settings.request_view {
-                Some(view) => view.metadata(request.metadata),
-                None => request.metadata,
-            },
-            // A flow passes none on, and the view of an agent that has left the config is not known.
-            None => None,
+        let header = reader.record().header().clone();
+        let metadata = match self.listing_of(&header).await {
+            Ok(Some(listing)) => {
+                self.request_views(&listing).fold(request.metadata, |metadata, view| view.metadata(metadata))
+            }
+            // A flow passes none on.
+            Ok(None) | Err(_) => None,
         };
         self.cancel_and_wait(&mut reader, metadata).await?;
         Ok(reader.record().task(None))

@@ -1,8 +1,12 @@
 //! What is made of a caller's message before it is recorded: its idempotency key and its stored form.
 
+use std::sync::Arc;
+
 use super::{Call, Runtime, headers};
 use crate::a2a::{Content, Error, ErrorKind, Extra, Json, SendConfiguration, SendRequest, Text, extensions};
-use crate::tasks::{IdempotencyKey, Kind, Turn};
+use crate::directory::Listing;
+use crate::tasks::{IdempotencyKey, Kind, TaskHeader, Turn};
+use crate::views::View;
 
 impl Runtime {
     /// The idempotency key by which a repeat of this send is known, unless the caller's are not looked for.
@@ -13,25 +17,38 @@ impl Runtime {
             .then(|| idempotency_key(&principal.owner().principal, &call.agent, request))
     }
 
-    /// A message as it is stored for a task of this `kind` at `agent`: cut by its `request_view`, and
+    /// The listing of a task at a remote agent; `None` for a flow.
+    pub(super) async fn listing_of(&self, task: &TaskHeader) -> Result<Option<Arc<Listing>>, Error> {
+        if task.kind != Kind::Remote {
+            return Ok(None);
+        }
+        let listing = self.directory().load_revision(&task.agent, task.revision).await?;
+        listing.map(Some).ok_or_else(|| {
+            let cause = format!("Agent {} is no longer in the gateway's config, and gets no more messages", task.agent);
+            Error::new(ErrorKind::UnsupportedOperation, cause)
+        })
+    }
+
+    /// The task's own `request_view`, and the one that its agent has now.
+    pub(super) fn request_views(&self, listing: &Listing) -> impl Iterator<Item = View> + use<> {
+        let own = listing.settings.request_view.clone();
+        let in_force = self.directory().in_force_for(listing).and_then(|it| it.settings.request_view.clone());
+        let in_force = in_force.filter(|view| Some(view) != own.as_ref());
+        own.into_iter().chain(in_force)
+    }
+
+    /// A message as it is stored for a task with this listing, or for a flow: cut by the `request_view`, and
     /// without ids or anything that only concerns how the caller is answered.
-    ///
-    /// The kind is the task's, because the name may since have left the config, or have gone to a flow.
     pub(super) fn turn(
         &self,
-        agent: &str,
-        kind: Kind,
+        listing: Option<&Listing>,
         idempotency_key: IdempotencyKey,
         mut request: SendRequest,
         headers: &http::HeaderMap,
     ) -> Result<Turn, Error> {
         let extensions: Vec<_> = extensions::listed(headers).collect();
         let sealed_headers;
-        if kind == Kind::Remote {
-            let listing = self.directory().agent(agent).ok_or_else(|| {
-                let cause = format!("Agent {agent} is no longer in the gateway's config, and gets no more messages");
-                Error::new(ErrorKind::UnsupportedOperation, cause)
-            })?;
+        if let Some(listing) = listing {
             let declared = listing.card.iter().flat_map(|card| &card.capabilities.extensions);
             if let Some(missing) =
                 declared.filter(|extension| extension.required).find(|extension| !extensions.contains(&extension.uri))
@@ -41,7 +58,7 @@ impl Runtime {
                     format!("The agent requires the extension {}", missing.uri),
                 ));
             }
-            if let Some(view) = &listing.settings.request_view {
+            for view in self.request_views(listing) {
                 request = view.request(request);
             }
             sealed_headers = headers::seal(self.key(), headers, &listing.settings.forward_headers);

@@ -9,7 +9,7 @@ use super::reader::Reader;
 use super::{Call, Runtime, is_unreadable};
 use crate::a2a::{Error, GetTask, ListTasks, Task, TaskPage, TaskState, Text};
 use crate::store::{Cursor, Filter};
-use crate::tasks::{Summary, TaskId, TaskRecord};
+use crate::tasks::{Summary, TaskHeader, TaskId, TaskRecord};
 use crate::units::Timestamp;
 
 /// A page ends early once its tasks add up to this.
@@ -80,21 +80,21 @@ impl Runtime {
         self.0.finished.clear();
     }
 
-    fn check_owner(&self, call: &Call, task: &Summary) -> Result<(), Error> {
+    fn check_owner(&self, call: &Call, task: &TaskHeader) -> Result<(), Error> {
         if task.owner != *call.principal.owner() {
             return Err(self.access().deny(&call.principal, Some(&call.agent), Error::task_not_found()));
         }
-        if task.agent == call.agent { Ok(()) } else { Err(Error::task_not_found()) }
+        if self.access().finds_task(&call.principal, &call.agent, task) { Ok(()) } else { Err(Error::task_not_found()) }
     }
 
     pub(super) async fn own_record(&self, call: &Call, id: &str) -> Result<Arc<TaskRecord>, Error> {
         let record = self.record(task_id(id)?).await?.ok_or_else(Error::task_not_found)?;
-        self.check_owner(call, record.summary()).map(|()| record)
+        self.check_owner(call, record.header()).map(|()| record)
     }
 
     pub(super) async fn own_reader(&self, call: &Call, id: &str) -> Result<Box<Reader>, Error> {
         let reader = self.follow(task_id(id)?).await?.ok_or_else(Error::task_not_found)?;
-        self.check_owner(call, reader.record().summary()).map(|()| reader)
+        self.check_owner(call, reader.record().header()).map(|()| reader)
     }
 
     pub(super) async fn get_task(&self, call: &Call, request: &GetTask) -> Result<Task, Error> {
@@ -132,6 +132,7 @@ impl Runtime {
         {
             read += 1;
             // A task may have been erased, or have left the state asked for, since it was listed.
+            let record = record.filter(|record| self.access().may_use_task(&call.principal, record.header()));
             if let Some(record) =
                 record.filter(|record| filter.state.is_none_or(|state| state == record.summary().state))
             {

@@ -101,7 +101,7 @@ impl WebhookWorker {
     /// delivery goes on if its access returns in time.
     async fn attempt(&self, config: &PushConfig, event: &Event, task: &TaskHeader) -> Result<(), String> {
         let access = self.runtime.access();
-        if !access.principal_of(&task.owner).is_some_and(|principal| access.may_call(&principal, &task.agent)) {
+        if !access.principal_of(&task.owner).is_some_and(|principal| access.may_use_task(&principal, task)) {
             return Err("the caller is suspended, or may no longer call the agent".into());
         }
         let sender = self.runtime.0.settings.load().sender.clone();

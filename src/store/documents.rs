@@ -8,7 +8,10 @@ use super::sql::{Row, sql};
 use super::{Document, Result, Store, StoreError, Wake, bounded};
 use crate::a2a::Json;
 
-/// Word from other replicas that documents of one kind have changed. Word can be lost.
+/// How often an update may lose to other writers before it gives up.
+const UPDATE_ATTEMPTS: usize = 16;
+
+/// Hints from other replicas that documents of one kind have changed. Hints can be lost.
 pub struct DocumentHints {
     kind: &'static str,
     wakes: Receiver<Wake>,
@@ -41,18 +44,49 @@ impl Store {
 
     /// Every document of a kind.
     pub async fn documents(&self, kind: &str) -> Result<Vec<Document>> {
-        self.read_documents(kind, Row::parse).await
+        self.read_documents(kind, None, Row::parse).await
     }
 
     /// The same, but a body that is not JSON is given as `null`, so that it does not hide the others.
     pub async fn documents_or_null(&self, kind: &str) -> Result<Vec<Document>> {
-        self.read_documents(kind, |row| Ok(row.parse().unwrap_or_else(|_| Json::of(&())))).await
+        self.read_documents(kind, None, body_or_null).await
     }
 
-    async fn read_documents(&self, kind: &str, body: fn(&mut Row) -> Result<Json>) -> Result<Vec<Document>> {
-        let rows = self.query(sql!("SELECT name, version, body FROM documents WHERE kind = ? ORDER BY name", kind));
+    /// One document. A body that is not JSON is given as `null`.
+    pub(crate) async fn document(&self, kind: &str, name: &str) -> Result<Option<Document>> {
+        Ok(self.read_documents(kind, Some(name), body_or_null).await?.pop())
+    }
+
+    async fn read_documents(
+        &self,
+        kind: &str,
+        name: Option<&str>,
+        body: fn(&mut Row) -> Result<Json>,
+    ) -> Result<Vec<Document>> {
+        let select = sql!("SELECT name, version, body FROM documents WHERE kind = ?", kind);
+        let rows = self.query(select.and("name = ?", name).then(sql!("ORDER BY name")));
         let read = |mut row: Row| Ok(Document { name: row.text()?, version: row.int()?, body: body(&mut row)? });
         rows.await?.into_iter().map(read).collect()
+    }
+
+    /// Reads a document, and stores the body that `change` gives for it, if any. If another writer came between,
+    /// `change` is asked again. Returns the document as it then stands.
+    pub(crate) async fn update_document<E: From<StoreError>>(
+        &self,
+        kind: &str,
+        name: &str,
+        mut change: impl FnMut(Option<&Document>) -> Result<Option<Json>, E>,
+    ) -> Result<Option<Document>, E> {
+        for _ in 0..UPDATE_ATTEMPTS {
+            let stored = self.document(kind, name).await?;
+            let Some(body) = change(stored.as_ref())? else { return Ok(stored) };
+            match self.put_document(kind, name, stored.map_or(0, |stored| stored.version), body.clone()).await {
+                Ok(version) => return Ok(Some(Document { name: name.into(), version, body })),
+                Err(StoreError::Conflict) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(StoreError::Conflict.into())
     }
 
     /// Writes a document that is at version `expected` (0 if new), and returns its new version.
@@ -74,4 +108,8 @@ impl Store {
         let _ = bounded(self.backend().announce(kind)).await;
         Ok(version)
     }
+}
+
+fn body_or_null(row: &mut Row) -> Result<Json> {
+    Ok(row.parse().unwrap_or_else(|_| Json::of(&())))
 }

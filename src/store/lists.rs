@@ -11,6 +11,7 @@ use super::sql::{Sql, scalar, sql};
 use super::{Cursor, Filter, Result, Store, bounded};
 use crate::a2a::TaskState;
 use crate::tasks::{Reason, Summary, TaskId};
+use crate::units::Timestamp;
 
 impl Store {
     /// A task's summary.
@@ -70,6 +71,18 @@ impl Store {
             count += scalar::<u64>(self.query(sql).await?)?;
         }
         Ok(count)
+    }
+
+    /// When the oldest open task of `agent` was made. Of those that have ended, only the ones since `ended_since` count.
+    pub(crate) async fn oldest_open_task(&self, agent: &str, ended_since: Timestamp) -> Result<Option<Timestamp>> {
+        self.flush_catalog_for(|task| task.agent == agent).await?;
+        let mut created = Vec::new();
+        for (states, since) in [(LIVE, Timestamp(0)), (TERMINAL, ended_since)] {
+            let select = format!("SELECT MIN(t.created_at) FROM {TASKS} AND {states}");
+            let open = sql!("AND c.agent = ? AND t.status_at >= ? AND t.open = 1", agent, since);
+            created.push(scalar::<i64>(self.query(sql!(select).then(open)).await?)?);
+        }
+        Ok(created.into_iter().filter(|at| *at != 0).min().map(Timestamp))
     }
 
     /// If the filter names an id: indexed conditions, of which each matching task meets exactly one.

@@ -57,6 +57,11 @@ impl Contract {
         Ok(())
     }
 
+    /// The JSON Schema, as it was read.
+    pub(crate) fn schema(&self) -> Option<&serde_json::Value> {
+        self.schema.as_ref().map(|schema| &schema.source)
+    }
+
     /// Whether output must be seen whole, and pass [`check`](Self::check), before anyone gets it.
     pub fn has_schema(&self) -> bool {
         self.schema.is_some()

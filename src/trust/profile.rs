@@ -103,6 +103,11 @@ impl Profile {
         self.probed.iter().map(|(id, contract)| (id, contract))
     }
 
+    /// The contract that binds the task which `message` opens.
+    pub(crate) fn contract_for(&self, message: &Message) -> Option<Arc<Contract>> {
+        self.rules(message).contract.clone()
+    }
+
     /// A task counts against the skill that its message names, or against the agent's only one.
     pub(super) fn rules(&self, message: &Message) -> &Arc<SkillRules> {
         #[derive(Deserialize)]

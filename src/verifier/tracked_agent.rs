@@ -11,13 +11,10 @@ use super::state::State;
 use crate::a2a::{Json, Text};
 use crate::directory::Listing;
 use crate::store::{self, Document, Store, StoreError};
-use crate::trust::{Finding, Profile, TrustRecord, Verdict};
+use crate::trust::{Backlog, Finding, Profile, TrustRecord, Verdict};
 
 /// The kind of the documents that hold trust records.
 pub const TRUST_RECORDS: &str = "ledger";
-
-/// Writes that may lose to other replicas before one gives up until next time.
-const ATTEMPTS: usize = 16;
 
 pub struct TrackedAgent {
     pub name: Text,
@@ -38,6 +35,14 @@ pub struct TrackedAgent {
 struct Stored {
     version: u64,
     trust_record: TrustRecord,
+}
+
+/// A trust record on its way to the store, and the backlog that went into it.
+struct Attempt<T> {
+    profile: Arc<Profile>,
+    backlog: Backlog,
+    trust_record: TrustRecord,
+    outcome: T,
 }
 
 impl TrackedAgent {
@@ -117,40 +122,42 @@ impl TrackedAgent {
     /// Stores the backlog and what `edit` does, on top of whatever other replicas have stored.
     pub async fn save<T>(&self, store: &Store, edit: impl Fn(&mut TrustRecord, &Profile) -> T) -> store::Result<T> {
         let stored = &mut *self.stored.lock().await;
-        for _ in 0..ATTEMPTS {
-            let (profile, mut backlog) = {
+        let mut attempt = None;
+        let change = |document: Option<&Document>| {
+            attempt.take().into_iter().for_each(|lost| self.restore_backlog(lost));
+            document.into_iter().for_each(|document| self.adopt(stored, document));
+            let (profile, backlog) = {
                 let mut state = self.state();
                 (state.profile.clone(), mem::take(&mut state.backlog))
             };
-            let mut next = stored.trust_record.clone();
-            next.align(&profile);
-            next.merge(&profile, &backlog);
-            let outcome = edit(&mut next, &profile);
-
-            let error = match store.put_document(TRUST_RECORDS, &self.name, stored.version, Json::of(&next)).await {
-                Ok(version) => {
-                    log_changes(&self.name, &stored.trust_record, &next);
-                    *stored = Stored { version, trust_record: next };
-                    self.rebuild(&stored.trust_record);
-                    return Ok(outcome);
-                }
-                Err(error) => error,
-            };
-            {
-                let mut state = self.state();
-                backlog.carry_over(&profile, &state.profile);
-                let later = mem::replace(&mut state.backlog, backlog);
-                state.backlog.append(later);
+            let mut trust_record = stored.trust_record.clone();
+            trust_record.align(&profile);
+            trust_record.merge(&profile, &backlog);
+            let outcome = edit(&mut trust_record, &profile);
+            let body = Json::of(&trust_record);
+            attempt = Some(Attempt { profile, backlog, trust_record, outcome });
+            Ok::<_, StoreError>(Some(body))
+        };
+        match (store.update_document(TRUST_RECORDS, &self.name, change).await, attempt) {
+            (Ok(Some(Document { version, .. })), Some(Attempt { trust_record, outcome, .. })) => {
+                log_changes(&self.name, &stored.trust_record, &trust_record);
+                *stored = Stored { version, trust_record };
+                self.rebuild(&stored.trust_record);
+                Ok(outcome)
             }
-            if error != StoreError::Conflict {
-                return Err(error);
-            }
-            let documents = store.documents_or_null(TRUST_RECORDS).await?;
-            if let Some(document) = documents.iter().find(|document| document.name == self.name) {
-                self.adopt(stored, document);
+            (written, attempt) => {
+                attempt.into_iter().for_each(|failed| self.restore_backlog(failed));
+                Err(written.err().unwrap_or(StoreError::Conflict))
             }
         }
-        Err(StoreError::Conflict)
+    }
+
+    /// Puts back the backlog of a write that did not happen, ahead of what was learned since.
+    fn restore_backlog<T>(&self, Attempt { profile, mut backlog, .. }: Attempt<T>) {
+        let mut state = self.state();
+        backlog.carry_over(&profile, &state.profile);
+        let later = mem::replace(&mut state.backlog, backlog);
+        state.backlog.append(later);
     }
 }
 

@@ -5,6 +5,7 @@ mod half_written;
 mod limits;
 mod reload;
 mod removed_agents;
+mod revisions;
 mod secrets;
 
 use serde_json::Value;

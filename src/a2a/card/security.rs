@@ -64,6 +64,12 @@ impl SecurityScheme {
         Self::new(SchemeKind::Http, [("scheme", json!("Bearer"))])
     }
 
+    /// The header that carries an API key, if it goes in one.
+    pub(crate) fn header(&self) -> Option<&str> {
+        let text = |key| self.details.get(key)?.as_str();
+        text("name").filter(|_| text("location") == Some("header"))
+    }
+
     /// A key in the named header.
     pub fn api_key(header: &str) -> Self {
         Self::new(SchemeKind::ApiKey, [("location", json!("header")), ("name", json!(header))])

@@ -217,13 +217,16 @@ impl BranchSupervisor {
         match desired_task {
             DesiredTask::HasTurns(follow_up, turns) if record.turns().len() < turns => {
                 let (FollowUp { idempotency_key, request, headers }, header) = (*follow_up, record.header());
-                let turn = match self.runtime.turn(&header.agent, header.kind, idempotency_key, request, &headers) {
-                    Ok(turn) => Box::new(turn),
-                    Err(error) => {
-                        self.runtime.command(reader, end(Reason::AgentUnavailable, &error.message), ended).await?;
-                        return Ok(true);
-                    }
-                };
+                let listing = self.runtime.listing_of(header).await;
+                let turn =
+                    match listing.and_then(|it| self.runtime.turn(it.as_deref(), idempotency_key, request, &headers)) {
+                        Err(error) if error.kind == crate::a2a::ErrorKind::Unavailable => return Err(error),
+                        Ok(turn) => Box::new(turn),
+                        Err(error) => {
+                            self.runtime.command(reader, end(Reason::AgentUnavailable, &error.message), ended).await?;
+                            return Ok(true);
+                        }
+                    };
                 if let Err(error) = self.runtime.check_room(record, turn.request.message.size()) {
                     self.runtime.command(reader, end(Reason::TooLarge, &error.message), ended).await?;
                 } else {

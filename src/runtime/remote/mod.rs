@@ -30,7 +30,14 @@ const CONTEXT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Returns once the task has ended and nothing is owed to its agent.
 pub(super) async fn drive(journal: &mut Journal, agent_permit: Option<AgentPermit>) -> Result<(), Halt> {
-    let Some(listing) = journal.runtime().directory().agent(&journal.record().header().agent) else {
+    let (directory, header) = (journal.runtime().directory(), journal.record().header());
+    let listing = loop {
+        match directory.load_revision(&header.agent, header.revision).await {
+            Ok(listing) => break listing,
+            Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+        }
+    };
+    let Some(listing) = listing else {
         let now = Timestamp::now();
         journal.draft.end(Reason::AgentUnavailable, "The agent is no longer in the gateway's config.", now);
         journal.draft.write(Change::LateOutcome(None), now);
@@ -74,9 +81,13 @@ impl Driver {
             max_size: runtime.config().limits.task,
             hides_ids: true,
         };
-        let output_filter = output_filter::of(settings, observer.contract());
+        let in_force = runtime.directory().agent(&listing.name).filter(|it| it.is_at_same_address(&listing));
+        let is_current = in_force.as_ref().is_some_and(|it| it.revision == listing.revision);
+        let contract =
+            if is_current { observer.contract() } else { listing.contract_for(&first.turn().request.message) };
+        let output_filter = output_filter::of(settings, contract);
         let experience = Experience { habits: observer.habits(), sampled: observer.is_sampled() };
-        let observer = Some(observer).filter(|_| !record.summary().state.is_terminal());
+        let observer = Some(observer).filter(|_| in_force.is_some() && !record.summary().state.is_terminal());
         let relay = Relay::new(&mut journal.draft, policy, experience, output_filter, Timestamp::now());
         Self {
             listing,
@@ -141,7 +152,7 @@ impl Driver {
         if journal.record().pending_turns().is_empty() && !self.relay.wants_agent(journal.record(), now) {
             return Clearance::Wait;
         }
-        if let Some(listing) = runtime.directory().agent(&self.listing.name) {
+        if let Some(listing) = runtime.directory().listing_for(&self.listing.name, Some(self.listing.revision)) {
             self.listing = listing;
         }
         if self.listing.client.is_none() {
@@ -181,7 +192,9 @@ impl Driver {
         let (runtime, record) = (journal.runtime(), journal.record());
         let turns = record.turns();
         let turn = record.pending_turns().first().unwrap_or(&turns[turns.len() - 1]).turn();
-        let context = headers::context(runtime.key(), record.header(), turn, &self.listing.settings.forward_headers);
+        let in_force = runtime.directory().in_force_for(&self.listing);
+        let allowed = &in_force.as_ref().unwrap_or(&self.listing).settings.forward_headers;
+        let context = headers::context(runtime.key(), record.header(), turn, allowed);
         let mut request = self.relay.request(record, call_kind, &self.context.id());
         let (client, references) = (self.listing.client.clone(), names::references(runtime, record, &request));
         self.calls.start(call_kind, context, async move {

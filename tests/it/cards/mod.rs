@@ -32,6 +32,15 @@ fn card(name: &str, url: &str) -> Value {
     })
 }
 
+/// The extension by which a card says that repeats are detected.
+fn repeat_detection(callers: &str, seconds: u32) -> Value {
+    json!({
+        "uri": "urn:a2a-gateway:extension:repeat-detection:v1",
+        "description": "A message that is sent again as it was, within the window, starts no new work.",
+        "params": {"callers": callers, "windowSeconds": seconds},
+    })
+}
+
 /// A web server of documents with ETags, which notes each request.
 struct Site {
     url: String,

@@ -32,7 +32,7 @@ async fn a_card_names_the_gateway_in_both_versions() {
         assert_eq!((&card["supportedInterfaces"], &card["url"]), (&expected, &json!(url)));
         assert_eq!(
             card["capabilities"],
-            json!({"streaming": true, "pushNotifications": true, "extendedAgentCard": false})
+            json!({"streaming": true, "pushNotifications": true, "extendedAgentCard": false, "extensions": [repeat_detection("all", 3600)]})
         );
         let bearer = json!({"httpAuthSecurityScheme": {"scheme": "Bearer"}, "type": "http", "scheme": "Bearer"});
         assert_eq!(card["securitySchemes"]["bearer"], bearer);
@@ -84,7 +84,7 @@ async fn no_address_of_the_agent_is_published() {
     assert_eq!(json["description"], "Call [address withheld], or see the manual.");
     assert_eq!((&json["name"], &json["iconUrl"]), (&json!("a"), &json!("https://cdn.example/icon.png")));
     let extension = json!({"uri": "urn:x", "required": true, "params": {"at": ["[address withheld]"], "n": 1}});
-    assert_eq!(json["capabilities"]["extensions"], json!([extension]));
+    assert_eq!(json["capabilities"]["extensions"], json!([extension, repeat_detection("all", 3600)]));
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! An agent that has left the config gets nothing that its settings would have kept from it.
 
-use a2a_gateway::a2a::{CancelTask, ErrorKind, Json, Operation, Part, Request, TaskState};
+use a2a_gateway::a2a::{CancelTask, Json, Operation, Part, Request, TaskState};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -45,25 +45,24 @@ fn assert_no_secret(agent: &Running) {
 }
 
 #[tokio::test]
-async fn a_follow_up_is_refused_until_the_agent_is_back() {
-    for depart in DEPARTURES {
+async fn a_follow_up_arrives_cut_and_is_stored_cut() {
+    for (depart, restart) in DEPARTURES.into_iter().flat_map(|depart| [(depart, false), (depart, true)]) {
         let (partner, _other, setup) = world().await;
-        let mut gateway = setup.clone().start().await;
+        let mut gateway = setup.start().await;
         let task = client(&gateway, "partner").send("hi").await;
         gateway.reload(|setup| depart(setup.without("flows.f"), &partner)).await;
-        let error = client(&gateway, "partner").try_send(task.follow_up(answer())).await.unwrap_err();
-        assert_eq!(error.kind, ErrorKind::UnsupportedOperation);
-        assert!(error.message.contains("no longer in the gateway's config"), "{error}");
-
-        gateway.reload(|_| setup).await;
+        if restart {
+            gateway = gateway.stop().await.start().await;
+        }
         let done = client(&gateway, "partner").send(task.follow_up(answer())).await;
         assert_eq!((done.data("result"), partner.messages().len()), (json!({"order": 1}), 2));
+        assert!(!format!("{done:?}").contains("SECRET"));
         assert_no_secret(&partner);
     }
 }
 
 #[tokio::test]
-async fn a_flow_passes_no_answer_on_to_it() {
+async fn a_flow_passes_an_answer_on_cut() {
     for depart in DEPARTURES {
         let (partner, _other, setup) = world().await;
         let mut gateway = setup.start().await;
@@ -71,22 +70,8 @@ async fn a_flow_passes_no_answer_on_to_it() {
         assert_eq!(task.state(), TaskState::InputRequired);
         gateway.reload(|setup| depart(setup.without("flows.f"), &partner)).await;
         let ended = client(&gateway, "f").send(task.follow_up(answer())).await;
-        assert_eq!((ended.state(), partner.messages().len()), (TaskState::Failed, 1), "{ended:#?}");
+        assert_eq!((ended.state(), partner.messages().len()), (TaskState::Completed, 2), "{ended:#?}");
         assert_no_secret(&partner);
-    }
-}
-
-#[tokio::test]
-async fn a_follow_up_after_a_restart_is_neither_sent_nor_stored() {
-    for depart in DEPARTURES {
-        let (partner, _other, setup) = world().await;
-        let gateway = setup.start().await;
-        let task = client(&gateway, "partner").send("hi").await;
-        let gateway = depart(gateway.stop().await.without("flows.f"), &partner).start().await;
-        let client = client(&gateway, "partner");
-        let error = client.try_send(task.follow_up(answer())).await.unwrap_err();
-        assert_eq!((error.kind, partner.messages().len()), (ErrorKind::UnsupportedOperation, 1));
-        assert!(!format!("{:?}", client.get(&task.id).await).contains("SECRET"));
     }
 }
 
@@ -127,7 +112,7 @@ async fn a_header_that_was_stored_for_one_agent_does_not_reach_the_next_of_that_
 }
 
 #[tokio::test]
-async fn a_cancel_arrives_without_its_metadata() {
+async fn a_cancel_arrives_with_its_metadata_cut() {
     for depart in DEPARTURES {
         let (partner, _other, setup) = world().await;
         let mut gateway = setup.start().await;
