@@ -17,6 +17,8 @@ pub mod push;
 pub mod runtime;
 pub mod samples;
 pub mod server;
+#[cfg(test)]
+mod simulation;
 pub mod store;
 pub mod tasks;
 pub mod telemetry;

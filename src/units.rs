@@ -17,12 +17,40 @@ pub struct Timestamp(pub i64);
 impl Timestamp {
     /// The wall clock. Pure modules take the time as an argument instead.
     pub fn now() -> Self {
+        #[cfg(test)]
+        if let Some(now) = simulated::now() {
+            return now;
+        }
         Self(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
     }
 
     /// The time since `earlier`, or zero if that is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+    }
+}
+
+/// The clock of a thread that runs a simulation. Other threads keep the wall clock.
+#[cfg(test)]
+pub(crate) mod simulated {
+    use std::cell::Cell;
+
+    use tokio::time::Instant;
+
+    use super::Timestamp;
+
+    thread_local! {
+        static START: Cell<Option<(Timestamp, Instant)>> = const { Cell::new(None) };
+    }
+
+    /// Sets this thread's clock to `time`. From then on it follows tokio's clock, which a test can pause.
+    pub fn start_clock(time: Timestamp) {
+        START.set(Some((time, Instant::now())));
+    }
+
+    /// The time, if this thread runs a simulation.
+    pub fn now() -> Option<Timestamp> {
+        START.get().map(|(time, instant)| time + instant.elapsed())
     }
 }
 

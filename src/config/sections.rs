@@ -137,6 +137,10 @@ pub struct Egress {
     /// The host names, `.suffixes`, addresses and ranges that are dialled without the proxy.
     #[serde(with = "As::<Vec<String>>")]
     pub no_proxy: Vec<String>,
+    /// In a simulation, the number of the process that makes the calls.
+    #[cfg(test)]
+    #[serde(skip)]
+    pub(crate) simulated_process: usize,
 }
 
 /// Limits that hold for every caller and agent.

@@ -1,10 +1,10 @@
 //! Keeps cards fresh: each from its agent, and all from the store that replicas share.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::sync::SemaphorePermit;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::entry::Entry;
 use super::locate::Freshness;

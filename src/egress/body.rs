@@ -36,7 +36,13 @@ type Next = Option<Result<Frame<Bytes>, Error>>;
 
 enum BodySource {
     Plain(Incoming),
-    Compressed { decoder: Pin<Box<DecompressionBody<Counted>>>, produced: usize },
+    Compressed {
+        decoder: Pin<Box<DecompressionBody<Counted>>>,
+        produced: usize,
+    },
+    /// The lock only makes the stream `Sync`, as the other sources are.
+    #[cfg(test)]
+    Simulated(parking_lot::Mutex<super::simulated::Pieces>),
 }
 
 impl Body {
@@ -49,6 +55,12 @@ impl Body {
             };
             Self { source, ahead: Vec::new(), end: None, _lane: lane }
         })
+    }
+
+    /// The body of a reply on a simulated network.
+    #[cfg(test)]
+    pub(crate) fn simulated(pieces: super::simulated::Pieces) -> Self {
+        Self { source: BodySource::Simulated(pieces.into()), ahead: Vec::new(), end: None, _lane: None }
     }
 
     /// The next piece of data, or the trailers.
@@ -74,6 +86,8 @@ impl Body {
     fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
         match &mut self.source {
             BodySource::Plain(body) => Pin::new(body).poll_frame(cx).map_err(|error| Error::from_body(&error)),
+            #[cfg(test)]
+            BodySource::Simulated(pieces) => pieces.get_mut().as_mut().poll_next(cx).map_ok(Frame::data),
             BodySource::Compressed { decoder, produced } => {
                 // A few bytes can keep the decoder ready for a long time: let other tasks run.
                 let turn = ready!(tokio::task::coop::poll_proceed(cx));

@@ -39,6 +39,8 @@ pub(super) struct Dialer {
     pub proxy: Result<Arc<Matcher>, Error>,
     pub tls: Option<Tls>,
     pub http2: bool,
+    #[cfg(test)]
+    pub simulated_process: usize,
 }
 
 impl Dialer {

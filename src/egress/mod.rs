@@ -10,6 +10,8 @@ mod error;
 mod fetch;
 pub mod guard;
 mod pool;
+#[cfg(test)]
+pub(crate) mod simulated;
 mod tls;
 
 use std::sync::Arc;
@@ -64,7 +66,16 @@ impl Client {
             rules = rules.all(url.expose());
         }
         let proxy = rules.build_strict().map(Arc::new).map_err(|_| Error::Unsent("egress.proxy is not a usable URL"));
-        let pool = |guard, tls| Arc::new(Pool::new(Dialer { guard, proxy: proxy.clone(), tls, http2: false }));
+        let pool = |guard, tls| {
+            Arc::new(Pool::new(Dialer {
+                guard,
+                proxy: proxy.clone(),
+                tls,
+                http2: false,
+                #[cfg(test)]
+                simulated_process: egress.simulated_process,
+            }))
+        };
         Self { named: pool(None, tls), guarded: pool(Some(allow.into()), None) }
     }
 
@@ -82,6 +93,10 @@ impl Client {
 
     /// Asks the guard about `url` as it resolves now, without dialling it.
     pub async fn check(&self, url: &Url) -> Result<(), Error> {
+        #[cfg(test)]
+        if simulated::network().is_some() {
+            return Ok(());
+        }
         self.guarded.dialer.resolve(&uri(url)?).await.map(drop)
     }
 }

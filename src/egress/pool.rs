@@ -41,6 +41,19 @@ impl Pool {
 
     /// Sends one request and waits for the head of its reply, for as long as that takes.
     pub fn send(&self, request: Request<Bytes>) -> impl Future<Output = Result<Response<Body>, Error>> + Send + use<> {
+        #[cfg(test)]
+        return match super::simulated::network() {
+            Some(network) => network(self.dialer.simulated_process, request).left_future(),
+            None => self.send_over_socket(request).right_future(),
+        };
+        #[cfg(not(test))]
+        self.send_over_socket(request)
+    }
+
+    fn send_over_socket(
+        &self,
+        request: Request<Bytes>,
+    ) -> impl Future<Output = Result<Response<Body>, Error>> + Send + use<> {
         let lane = (request.version() == Version::HTTP_2).then(|| self.lane());
         let client = lane.as_deref().unwrap_or(&self.http1);
         client.request(request.map(Full::new)).map(|outcome| match outcome {

@@ -1,9 +1,10 @@
 //! A driver's hold on its task: decide in the draft, commit, and only then let anyone see.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::Instant;
 
 use super::Runtime;
 use super::live_log::LiveLog;

@@ -1,11 +1,11 @@
 //! Keeps a slow or failing agent from affecting the others: a limit on its tasks, a bounded queue, and a breaker.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
 
 use crate::a2a::{Error, ErrorKind, Text};
 use crate::config::{self, Breaker};

@@ -238,6 +238,12 @@ impl Runtime {
         !self.is_stopping() && self.store().is_healthy() && self.directory().ready()
     }
 
+    /// How many tasks are in memory, for a driver or for readers.
+    #[cfg(test)]
+    pub(crate) fn resident_tasks(&self) -> usize {
+        self.0.driven.lock().len() + self.0.followed.lock().len()
+    }
+
     fn is_stopping(&self) -> bool {
         self.0.stopping.load(Ordering::SeqCst)
     }

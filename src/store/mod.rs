@@ -17,6 +17,8 @@ mod lists;
 mod log;
 mod postgres;
 mod removal;
+#[cfg(test)]
+pub(crate) mod simulated;
 mod sql;
 mod sqlite;
 mod writer;
@@ -74,6 +76,11 @@ pub async fn open(settings: &config::Store) -> Result<Store> {
             Box::new(postgres::Postgres::open(url.expose(), settings.ca.as_ref(), wakes.clone()).await?)
         }
     };
+    Ok(start(backend, wakes))
+}
+
+/// Starts the background tasks of a store on `backend`.
+fn start(backend: Box<dyn Backend>, wakes: broadcast::Sender<Wake>) -> Store {
     let stop = CancellationToken::new();
     let core = Arc::new(Core { backend, health: Health::default(), releases: Default::default(), wakes, stop });
     let (queue, jobs) = mpsc::unbounded_channel();
@@ -82,7 +89,7 @@ pub async fn open(settings: &config::Store) -> Result<Store> {
     workers.spawn(core.clone().maintain());
     workers.spawn(core.clone().release_leases());
     workers.close();
-    Ok(Store(Arc::new(Handle { _stop_on_drop: core.stop.clone().drop_guard(), core, queue, workers })))
+    Store(Arc::new(Handle { _stop_on_drop: core.stop.clone().drop_guard(), core, queue, workers }))
 }
 
 impl Store {

@@ -18,6 +18,29 @@ pub struct TaskId(pub Uuid);
 /// The last key given out: milliseconds, the UUID version, and a 12-bit counter.
 static LAST_KEY: AtomicI64 = AtomicI64::new(0);
 
+#[cfg(test)]
+thread_local! {
+    /// The same for a simulation, whose ids must not depend on the tests that run beside it.
+    static LAST_SIMULATED_KEY: AtomicI64 = const { AtomicI64::new(0) };
+}
+
+fn with_last_key<T>(action: impl FnOnce(&AtomicI64) -> T) -> T {
+    #[cfg(test)]
+    if crate::units::simulated::now().is_some() {
+        return LAST_SIMULATED_KEY.with(action);
+    }
+    action(&LAST_KEY)
+}
+
+/// A version 4 UUID. In a simulation it follows from the seed.
+fn random_uuid() -> Uuid {
+    #[cfg(test)]
+    if crate::units::simulated::now().is_some() {
+        return uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid();
+    }
+    Uuid::new_v4()
+}
+
 impl TaskId {
     /// An id whose key is above every other that this process has made.
     pub fn generate(now: Timestamp) -> Self {
@@ -25,12 +48,12 @@ impl TaskId {
             let bumped = if last & 0xfff == 0xfff { Self::first_key(Timestamp((last >> 16) + 1)) } else { last + 1 };
             bumped.max(Self::first_key(now))
         };
-        Self::with_key(next(LAST_KEY.update(Ordering::Relaxed, Ordering::Relaxed, next)))
+        Self::with_key(next(with_last_key(|last| last.update(Ordering::Relaxed, Ordering::Relaxed, next))))
     }
 
     /// Keeps later keys above `key`, even if the clock has been set back since it was made.
     pub fn generate_above(key: i64) {
-        LAST_KEY.fetch_max(key, Ordering::Relaxed);
+        with_last_key(|last| last.fetch_max(key, Ordering::Relaxed));
     }
 
     /// The lowest key of tasks made at `time`.
@@ -39,7 +62,7 @@ impl TaskId {
     }
 
     fn with_key(key: i64) -> Self {
-        Self(Uuid::from_u64_pair(key.cast_unsigned(), Uuid::new_v4().as_u64_pair().1))
+        Self(Uuid::from_u64_pair(key.cast_unsigned(), random_uuid().as_u64_pair().1))
     }
 
     /// The upper half, unique within one process. It is guessable: only the whole id names a task.
@@ -88,7 +111,7 @@ pub struct IdempotencyKey(pub Uuid);
 impl IdempotencyKey {
     /// A key that equals no other.
     pub fn unique() -> Self {
-        Self(Uuid::new_v4())
+        Self(random_uuid())
     }
 
     /// The key of the send that these fields identify.

@@ -6,9 +6,10 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use indexmap::IndexSet;
+use tokio::time::Instant;
 
 use super::endpoint::Endpoint;
 use super::{Answer, Connector, Context, Events};

@@ -1,11 +1,12 @@
 //! The header with which the gateway proves itself to an agent.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use http::header::AUTHORIZATION;
 use http::{HeaderName, HeaderValue};
 use quick_cache::sync::Cache;
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::oauth::OAuth;
 use crate::a2a::{Failure, Text};

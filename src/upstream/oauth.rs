@@ -1,6 +1,6 @@
 //! OAuth 2.0 client credentials: one cached token, fetched once for all who wait.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use base64::Engine;
@@ -10,6 +10,7 @@ use http::{HeaderValue, StatusCode};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 use url::form_urlencoded::{Serializer, byte_serialize};
 
 use super::classify::{PAUSE, retry_after};

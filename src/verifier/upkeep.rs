@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::MissedTickBehavior;
+use tokio::time::{Instant, MissedTickBehavior};
 
 use super::Verifier;
 use super::harmless::Contact;
@@ -32,6 +32,7 @@ impl Verifier {
         loop {
             // A change from another replica is never answered with a write, or two busy ones would not stop.
             let (reload, flush) = tokio::select! {
+                biased;
                 () = self.0.stopping.cancelled() => return,
                 () = self.0.urgent.notified() => (false, true),
                 Ok(()) = changes.changed() => (false, false),

@@ -194,6 +194,7 @@ impl BranchSupervisor {
             let progress = match Box::pin(self.reconcile(&mut reader, desired_task)).await {
                 Ok(true) => Ok(()),
                 Ok(false) => tokio::select! {
+                    biased;
                     grown = reader.cursor.wait() => grown,
                     Ok(()) = self.desired_task.changed() => Ok(()),
                 },

@@ -13,7 +13,7 @@ use rusqlite::{Connection, OpenFlags, params_from_iter};
 use crate::store::sql::{self, Row, Sql, Value};
 use crate::store::{Result, StoreError};
 
-const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql")];
+pub(in crate::store) const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql")];
 
 /// How long to wait for a lock on the file.
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
@@ -116,7 +116,7 @@ pub fn backup(store: &Path, copy: &Path) -> anyhow::Result<()> {
     fill().inspect_err(|_| drop(fs::remove_file(&partial))).with_context(|| format!("cannot write {}", copy.display()))
 }
 
-pub(super) fn run(db: &Connection, sql: &Sql) -> Result<Vec<Row>> {
+pub(in crate::store) fn run(db: &Connection, sql: &Sql) -> Result<Vec<Row>> {
     let mut statement = db.prepare_cached(&sql.text)?;
     let width = statement.column_count();
     let rows = statement.query_map(params_from_iter(&sql.params), |row| {

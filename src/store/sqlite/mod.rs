@@ -4,7 +4,7 @@
 //! in batches, when enough tasks have changed or somebody asks; until then memory knows the rest,
 //! and after a crash the end of the log does.
 
-mod connection;
+pub(super) mod connection;
 mod digests;
 mod flush;
 mod idempotency;

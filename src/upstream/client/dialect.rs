@@ -5,8 +5,9 @@
 
 use std::mem::discriminant;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{Choices, Client, Context, REVIEW, Route};
