@@ -16,7 +16,7 @@ mod work;
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, LazyLock, Once};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -67,6 +67,7 @@ fn run(seed: u64) -> History {
 
 async fn simulate(seed: u64) -> History {
     units::simulated::start_clock(START);
+    LazyLock::force(&process::KEY);
     fastrand::seed(seed);
     // The plan draws from a generator of its own, so that a change to the gateway leaves it as it is.
     let mut rng = fastrand::Rng::with_seed(!seed);

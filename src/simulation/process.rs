@@ -18,7 +18,8 @@ use crate::store::simulated::Link;
 use crate::units::Timestamp;
 use crate::verifier::Verifier;
 
-static KEY: LazyLock<GatewayKey> = LazyLock::new(|| {
+/// Shared by all runs. Making it draws random numbers.
+pub static KEY: LazyLock<GatewayKey> = LazyLock::new(|| {
     let directory = tempfile::tempdir().expect("a temporary directory");
     GatewayKey::load_or_create(&directory.path().join("key.pem")).expect("a new key")
 });

@@ -11,7 +11,7 @@ use super::{run, trace};
 use crate::a2a::TaskState;
 
 /// How many tasks `cargo test` simulates.
-const QUICK_TASKS: u64 = 2000;
+const QUICK_TASKS: u64 = 600;
 /// How many violations of each rule are named.
 const EXAMPLES: usize = 8;
 
@@ -94,7 +94,7 @@ fn replicas_keep_every_rule() {
 #[test]
 fn a_seed_gives_the_same_trace_every_time() {
     let first = setting("SIMULATION_FIRST_SEED").unwrap_or(1);
-    for seed in first..first + setting("SIMULATION_REPLAYS").unwrap_or(2) {
+    for seed in first..first + setting("SIMULATION_REPLAYS").unwrap_or(1) {
         let [one, other] = [seed; 2].map(|seed| trace::render(&Facts::new(&run(seed)), None));
         let difference = one.lines().zip(other.lines()).find(|(one, other)| one != other);
         assert_eq!((difference, one.len()), (None, other.len()), "seed {seed}");

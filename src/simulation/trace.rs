@@ -35,7 +35,8 @@ fn describe_change(task: &TaskFacts<'_>, change: &Change) -> String {
             format!("Created at {} for job {}{}", header.agent, task.job.number, parent.unwrap_or_default())
         }
         Change::Status { update, reason } => {
-            let text = update.status.message.as_ref().map(|message| message.text()).unwrap_or_default();
+            let text =
+                update.status.message.as_ref().map(|message| message.text().replace('\n', " ")).unwrap_or_default();
             format!("Status {} {} {text}", update.status.state, reason.map_or("", |reason| reason.code()))
         }
         // The others hold random text, or are long.

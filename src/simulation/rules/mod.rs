@@ -5,6 +5,7 @@ mod content;
 mod effects;
 mod facts;
 mod limits;
+mod tests;
 mod webhooks;
 
 pub use self::causes::cause_of_failure;
