@@ -29,8 +29,8 @@ pub(super) fn bounded(facts: &Facts<'_>, found: &mut Findings) {
 
 pub(super) fn memory_follows_work(facts: &Facts<'_>, found: &mut Findings) {
     let open = facts.tasks.iter().filter(|task| task.summary.open).count();
-    if open == 0 && facts.history.resident_tasks > 0 {
-        found.of_run(format!("{} tasks were in memory after all had ended", facts.history.resident_tasks));
+    if facts.history.resident_tasks > open {
+        found.of_run(format!("{} tasks were in memory at the end, with {open} open", facts.history.resident_tasks));
     }
 }
 

@@ -86,7 +86,7 @@ const TAMPERINGS: &[(&str, Tampering)] = &[
             task.summary.reason = Some(Reason::Deadline);
         }
     }),
-    ("memory-follows-work", |history| history.resident_tasks += 1),
+    ("memory-follows-work", |history| history.resident_tasks = history.tasks.len()),
     ("budgets-hold", |history| history.works.iter_mut().for_each(|work| work.cost = Amount(10_000_000))),
     ("concurrency-holds", |history| {
         let narrow = PROFILES.iter().find(|profile| profile.name == "narrow").unwrap();
