@@ -192,6 +192,7 @@ impl Runtime {
         driver::spawn(Journal::open(self, *draft, live_log.clone(), Some(first_commit), permit), agent_permit);
         match committed.await.unwrap_or_else(|_| Err(stopping()))? {
             Committed::Done => Reader::new(self.clone(), id, live_log).ok_or_else(Error::task_not_found),
+            Committed::OverBudget { .. } => Err(Error::new(ErrorKind::RateLimited, "Too little is left of a budget")),
             Committed::Repeat(first) => Box::pin(self.first_task(first)).await,
         }
     }

@@ -112,7 +112,9 @@ impl Journal {
     async fn store_pending(&mut self) -> Result<(), Halt> {
         loop {
             let repeat = self.first_commit.as_ref().and_then(|first_commit| first_commit.repeat);
-            let commit = Commit { summary: self.record().summary(), entries: self.draft.pending(), repeat };
+            let summary = self.record().summary();
+            let wake_at = if summary.state.is_settled() { summary.status_at } else { Timestamp(0) };
+            let commit = Commit { summary, entries: self.draft.pending(), repeat, wake_at, charges: &[] };
             match self.runtime.store().commit(commit).await {
                 Ok(Committed::Done) => return Ok(()),
                 Err(StoreError::Unavailable(_)) if self.first_commit.is_none() && !self.live_log.is_retired() => {

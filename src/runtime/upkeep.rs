@@ -26,7 +26,7 @@ impl Runtime {
         loop {
             let (step, batch) =
                 (Instant::now() + RECOVERY_STEP, self.config().limits.recovery_rate.div_ceil(10) as usize);
-            let claimed = self.store().claim(batch).await.unwrap_or_default();
+            let claimed = self.store().claim(batch, &[]).await.unwrap_or_default();
             if claimed.is_empty() {
                 timeout(LOOK_EVERY, self.0.orphans.notified()).await.ok();
             } else {

@@ -129,7 +129,7 @@ impl Store {
         let order = self.backend().feed_order();
         let text = format!(
             "SELECT x.pos, x.at, x.state, {SUMMARY} FROM changes x CROSS JOIN {TASKS}
-             AND t.key = x.key AND t.tail = x.tail AND {order} > ? AND x.pos > ? ORDER BY {order}, x.pos LIMIT ?"
+             AND t.key = x.key AND t.id_low = x.id_low AND {order} > ? AND x.pos > ? ORDER BY {order}, x.pos LIMIT ?"
         );
         let read = |mut row: Row| {
             Ok(Transition { cursor: row.int()?, at: row.time()?, state: row.parse()?, task: catalog::decode(row)? })
@@ -143,7 +143,7 @@ impl Store {
         let mut counts = BTreeMap::<TaskState, u64>::new();
         let count_by_state = sql!("SELECT c.state, CAST(SUM(")
             .then(self.backend().population(None, None))
-            .then(sql!(") AS BIGINT) FROM classes c GROUP BY c.state"));
+            .then(sql!(") AS BIGINT) FROM task_groups c GROUP BY c.state"));
         for mut row in self.query(count_by_state).await? {
             counts.insert(row.parse()?, row.int()?);
         }

@@ -2,9 +2,9 @@
 
 use async_trait::async_trait;
 
-use super::Result;
 use super::sql::{Row, Sql, sql};
-use crate::a2a::Json;
+use super::{Charge, Result};
+use crate::a2a::{Json, Text};
 use crate::tasks::{IdempotencyKey, Summary, TaskId};
 use crate::units::Timestamp;
 
@@ -17,6 +17,25 @@ pub(super) struct Write {
     /// The entries, as a JSON array.
     pub body: Vec<u8>,
     pub idempotency_key: Option<IdempotencyKey>,
+    pub wake_at: Timestamp,
+    pub charges: Vec<Charge>,
+}
+
+/// What became of a write.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Appended {
+    Stored,
+    /// It has the wrong version, no lease, or an idempotency key that is taken.
+    Refused,
+    /// Nothing else is wrong with it, but the charge with this index does not fit.
+    OverBudget(usize),
+}
+
+impl From<Result<(), usize>> for Appended {
+    /// From what a write's charges came to.
+    fn from(charged: Result<(), usize>) -> Self {
+        charged.map_or_else(Self::OverBudget, |()| Self::Stored)
+    }
 }
 
 /// One commit, read back.
@@ -60,9 +79,12 @@ pub(super) trait Backend: Send + Sync {
     /// Runs statements in one transaction, and returns the rows of the last.
     async fn execute(&self, statements: Vec<Sql>, durability: Durability) -> Result<Vec<Row>>;
 
-    /// Stores a group, in which no task or idempotency key comes twice, with one sync. Says which writes
-    /// were stored: the others had the wrong version, no lease, or an idempotency key that is taken.
-    async fn append(&self, group: Vec<Write>) -> Result<Vec<bool>>;
+    /// Stores a group, in which no task or idempotency key comes twice, with one sync. Only the writes
+    /// that are stored are charged.
+    async fn append(&self, group: Vec<Write>) -> Result<Vec<Appended>>;
+
+    /// Makes a charge if it fits, and says whether it did. It is on disk no later than the next commit.
+    async fn charge(&self, charge: Charge) -> Result<bool>;
 
     /// A task's commits, oldest first, from the one that holds entry `from`, or the last if none does.
     /// Empty if there is no such task.
@@ -91,7 +113,7 @@ pub(super) trait Backend: Send + Sync {
         if since.or(until).is_none() {
             return sql!("c.tasks");
         }
-        let count = sql!("(SELECT COUNT(*) FROM tasks WHERE class = c.id");
+        let count = sql!("(SELECT COUNT(*) FROM tasks WHERE group_id = c.id");
         count.and("status_at >= ?", since).and("status_at < ?", until).then(sql!(")"))
     }
 
@@ -102,8 +124,8 @@ pub(super) trait Backend: Send + Sync {
     /// their task group `c`, and one on the task `t`.
     fn newest(&self, groups: Sql, tasks: Sql, limit: usize) -> Sql;
 
-    /// Up to `limit` open tasks that no live replica holds, oldest first.
-    async fn orphans(&self, limit: usize) -> Result<Vec<TaskId>>;
+    /// Up to `limit` open tasks that no live replica holds, but for those of these agents, by `wake_at` and id.
+    async fn orphans(&self, limit: usize, except_agents: &[Text]) -> Result<Vec<TaskId>>;
 
     /// Takes the leases that no other live replica holds, and says which.
     async fn lease(&self, ids: Vec<TaskId>) -> Result<Vec<TaskId>>;

@@ -1,10 +1,11 @@
 //! Accounts that budgets are checked against.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::backend::Durability;
-use super::sql::{Sql, scalar, sql};
-use super::{Result, Store, bounded};
+use super::balances::{BalanceKey, Balances};
+use super::sql::{Row, Sql, scalar, sql};
+use super::{Charge, Result, Store, bounded};
 use crate::a2a::Text;
 use crate::units::{Amount, Timestamp};
 
@@ -29,58 +30,53 @@ pub(super) fn sweep(cutoff: Timestamp, now: Timestamp) -> [Sql; 2] {
     ]
 }
 
+/// A statement for each balance, which reads it if it exists.
+pub(super) fn select(keys: &BTreeSet<BalanceKey>) -> impl Iterator<Item = Sql> {
+    keys.iter().map(|key| match key {
+        BalanceKey::Total { account } => sql!("SELECT total FROM accounts WHERE account = ?", account),
+        BalanceKey::Item { account, item } => {
+            sql!("SELECT amount FROM charges WHERE account = ? AND item = ?", account, item)
+        }
+    })
+}
+
+/// The balances, from the results of [`select`].
+pub(super) fn decode(keys: &BTreeSet<BalanceKey>, results: impl IntoIterator<Item = Vec<Row>>) -> Result<Balances> {
+    let found = keys.iter().zip(results).filter(|(_, rows)| !rows.is_empty());
+    found.map(|(key, rows)| Ok((key.clone(), scalar(rows)?))).collect::<Result<_>>().map(Balances::new)
+}
+
+/// The statements that write what has changed.
+pub(super) fn update(balances: Balances, now: Timestamp) -> impl Iterator<Item = Sql> {
+    balances.into_changes().into_iter().map(move |(key, amount)| match &key {
+        BalanceKey::Total { account } => sql!(
+            "INSERT INTO accounts VALUES (?, ?, ?)
+             ON CONFLICT (account) DO UPDATE SET total = excluded.total, used_at = excluded.used_at",
+            account,
+            amount,
+            now
+        ),
+        BalanceKey::Item { account, item } => sql!(
+            "INSERT INTO charges VALUES (?, ?, ?) ON CONFLICT (account, item) DO UPDATE SET amount = excluded.amount",
+            account,
+            item,
+            amount
+        ),
+    })
+}
+
 impl Store {
     /// Sets what `item` costs `account`, so that saying it twice charges once. Returns false, and
     /// changes nothing, if that would raise the account's total past `limit`.
     ///
     /// The charge is on disk no later than the next commit. Accounts expire with tasks.
     pub async fn charge(&self, account: &str, item: &str, amount: Amount, limit: Option<Amount>) -> Result<bool> {
-        let amount = amount.0.max(0);
-        let others_at_most = limit.map_or(i64::MAX, |limit| limit.0).saturating_sub(amount);
-        let statements = vec![
-            // This also locks the account against other replicas.
-            sql!(
-                "INSERT INTO accounts VALUES (?, 0, ?) ON CONFLICT (account) DO UPDATE SET used_at = excluded.used_at",
-                account,
-                Timestamp::now()
-            ),
-            sql!(
-                "INSERT INTO charges AS c VALUES (?, ?, 0, 0) ON CONFLICT (account, item) DO UPDATE SET previous = c.amount",
-                account,
-                item
-            ),
-            sql!(
-                "UPDATE charges AS c SET amount = ? WHERE account = ? AND item = ?
-                 AND (amount >= ? OR (SELECT total FROM accounts a WHERE a.account = c.account) - amount <= ?)",
-                amount,
-                account,
-                item,
-                amount,
-                others_at_most
-            ),
-            sql!(
-                "UPDATE accounts AS a
-                 SET total = total + (SELECT amount - previous FROM charges c WHERE c.account = a.account AND item = ?)
-                 WHERE account = ?",
-                item,
-                account
-            ),
-            sql!("SELECT amount FROM charges WHERE account = ? AND item = ?", account, item),
-        ];
-        Ok(scalar::<i64>(bounded(self.backend().execute(statements, Durability::WithNextCommit)).await?)? == amount)
+        bounded(self.backend().charge(Charge::Item { account: account.into(), item: item.into(), amount, limit })).await
     }
 
-    /// Raises the total of `account`, which has no items, to at least `amount`. The account expires once
-    /// nothing has matched its total for as long as tasks are kept.
+    /// Makes a [`Charge::AtLeast`].
     pub async fn raise_total(&self, account: &str, amount: Amount) -> Result<()> {
-        let raise = sql!(
-            "INSERT INTO accounts AS a VALUES (?, ?, ?) ON CONFLICT (account)
-             DO UPDATE SET total = excluded.total, used_at = excluded.used_at WHERE excluded.total >= a.total",
-            account,
-            amount.0,
-            Timestamp::now()
-        );
-        bounded(self.backend().execute(vec![raise], Durability::WithNextCommit)).await.map(drop)
+        bounded(self.backend().charge(Charge::AtLeast { account: account.into(), amount })).await.map(drop)
     }
 
     /// The total of `account`, if there is such an account.

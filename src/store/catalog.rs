@@ -1,4 +1,4 @@
-//! A task's [`Summary`] as a row of the `tasks` table and its row of `classes`.
+//! A task's [`Summary`] as a row of the `tasks` table and its row of `task_groups`.
 
 use uuid::Uuid;
 
@@ -6,16 +6,17 @@ use super::sql::{Row, Sql, Value, sql};
 use super::{Result, StoreError};
 use crate::a2a::Json;
 use crate::tasks::{Kind, Owner, Remote, Summary, TaskId, Usage};
-use crate::units::Amount;
+use crate::units::{Amount, Timestamp};
 
 /// The columns of `tasks` that both databases have, each with its type.
 ///
-/// `key` and `tail` are the high and low halves of the task's id, and `class` is the id of its task group.
-/// `joined` is a hash of the context id, set if the task did not open its context.
-pub(super) const COLUMNS: [(&str, &str); 22] = [
+/// `key` and `id_low` are the high and low halves of the task's id, and `group_id` is the id of its task group.
+/// `context_hash` is a hash of the context id, set if the task did not open its context. Only open tasks
+/// have `wake_at` and `agent`, by which they are claimed.
+pub(super) const COLUMNS: [(&str, &str); 24] = [
     ("key", "bigint"),
-    ("tail", "bigint"),
-    ("class", "bigint"),
+    ("id_low", "bigint"),
+    ("group_id", "bigint"),
     ("version", "bigint"),
     ("open", "bigint"),
     ("undelivered", "bigint"),
@@ -26,19 +27,21 @@ pub(super) const COLUMNS: [(&str, &str); 22] = [
     ("bytes_before", "bigint"),
     ("bytes_after", "bigint"),
     ("context_id", "text"),
-    ("joined", "bigint"),
+    ("context_hash", "bigint"),
     ("message_id", "text"),
     ("remote_task_id", "text"),
     ("remote_context_id", "text"),
     ("parent_key", "bigint"),
-    ("parent_tail", "bigint"),
+    ("parent_id_low", "bigint"),
     ("root_key", "bigint"),
-    ("root_tail", "bigint"),
+    ("root_id_low", "bigint"),
     ("lineage", "text"),
+    ("wake_at", "bigint"),
+    ("agent", "text"),
 ];
 
 /// The values of [`COLUMNS`].
-pub(super) fn encode(task: &Summary, group_id: i64) -> [Value; COLUMNS.len()] {
+pub(super) fn encode(task: &Summary, group_id: i64, wake_at: Timestamp) -> [Value; COLUMNS.len()] {
     let lineage = task.lineage.as_ref();
     let joins_context = context_key(&task.context_id) != Some(task.id.key());
     [
@@ -64,19 +67,21 @@ pub(super) fn encode(task: &Summary, group_id: i64) -> [Value; COLUMNS.len()] {
         lineage.map(|lineage| lineage.root.key()).into(),
         lineage.map(|lineage| id_low(lineage.root)).into(),
         lineage.map(Json::of).as_ref().map(Json::get).into(),
+        task.open.then_some(wake_at).into(),
+        task.open.then_some(&task.agent).into(),
     ]
 }
 
 /// What [`decode`] reads, from a task `t` and its task group `c`.
-pub(super) const SUMMARY: &str = "t.key, t.tail, c.caller, c.principal, c.anonymous, c.agent, c.flow, c.state, \
+pub(super) const SUMMARY: &str = "t.key, t.id_low, c.caller, c.principal, c.anonymous, c.agent, c.flow, c.state, \
     c.reason, t.version, t.open, t.undelivered, t.created_at, t.status_at, t.progress_at, t.cost, t.bytes_before, \
     t.bytes_after, t.context_id, t.message_id, t.remote_task_id, t.remote_context_id, t.lineage";
 
 /// Tasks with their task groups. SQLite takes `CROSS JOIN` as an order to start from the tasks.
-pub(super) const TASKS: &str = "tasks t CROSS JOIN classes c WHERE c.id = t.class";
+pub(super) const TASKS: &str = "tasks t CROSS JOIN task_groups c WHERE c.id = t.group_id";
 
 pub(super) fn select(id: TaskId) -> Sql {
-    sql!(format!("SELECT {SUMMARY} FROM {TASKS} AND t.key = ? AND t.tail = ?"), id.key(), id_low(id))
+    sql!(format!("SELECT {SUMMARY} FROM {TASKS} AND t.key = ? AND t.id_low = ?"), id.key(), id_low(id))
 }
 
 pub(super) fn decode(mut row: Row) -> Result<Summary> {
@@ -112,9 +117,13 @@ pub(super) fn id_low(id: TaskId) -> i64 {
     id.0.as_u64_pair().1.cast_signed()
 }
 
-/// Reads a task id from its two halves, the columns `key` and `tail`.
+/// Reads a task id from its two halves, the columns `key` and `id_low`.
 pub(super) fn task_id(row: &mut Row) -> Result<TaskId> {
-    Ok(TaskId(Uuid::from_u64_pair(row.int::<i64>()?.cast_unsigned(), row.int::<i64>()?.cast_unsigned())))
+    Ok(join_id(row.int()?, row.int()?))
+}
+
+pub(super) fn join_id(key: i64, id_low: i64) -> TaskId {
+    TaskId(Uuid::from_u64_pair(key.cast_unsigned(), id_low.cast_unsigned()))
 }
 
 pub(super) fn task_ids(rows: Vec<Row>) -> Result<Vec<TaskId>> {

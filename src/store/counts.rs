@@ -1,4 +1,4 @@
-//! Keeps `classes` and `rollups` in step with the catalog, at one statement for many tasks.
+//! Keeps `task_groups` and `rollups` in step with the catalog, at one statement for many tasks.
 
 use std::collections::HashMap;
 
@@ -132,9 +132,9 @@ impl CountChanges {
         for (group, id) in &self.ids {
             let Some(count) = self.counts.remove(id).filter(|count| *count != 0) else { continue };
             statements.push(sql!(
-                "INSERT INTO classes (id, caller, principal, anonymous, agent, flow, state, reason, tasks)
+                "INSERT INTO task_groups (id, caller, principal, anonymous, agent, flow, state, reason, tasks)
                  VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
-                 ON CONFLICT (id) DO UPDATE SET tasks = classes.tasks + excluded.tasks",
+                 ON CONFLICT (id) DO UPDATE SET tasks = task_groups.tasks + excluded.tasks",
                 *id,
                 &group.caller,
                 &group.principal,
@@ -146,7 +146,7 @@ impl CountChanges {
                 count,
             ));
         }
-        let left = |(id, count): (i64, i64)| sql!("UPDATE classes SET tasks = tasks + ? WHERE id = ?", count, id);
+        let left = |(id, count): (i64, i64)| sql!("UPDATE task_groups SET tasks = tasks + ? WHERE id = ?", count, id);
         statements.extend(self.counts.into_iter().map(left));
 
         let mut rollups = HashMap::<_, Totals, RandomState>::default();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::a2a::{Json, TaskState, Text};
 use crate::tasks::{Entry, IdempotencyKey, Reason, Summary, TaskId};
-use crate::units::Timestamp;
+use crate::units::{Amount, Timestamp};
 
 /// Why the store did not do what was asked.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -50,6 +50,20 @@ pub struct Commit<'a> {
     /// With a new task: make it only if no send with this idempotency key made one within
     /// [`REPEAT_WINDOW`](crate::tasks::REPEAT_WINDOW), not counting those that ended `undelivered`.
     pub repeat: Option<IdempotencyKey>,
+    /// When the task next needs a driver, if it is open. `Timestamp(0)` means at once: something is in flight.
+    pub wake_at: Timestamp,
+    /// Applied in order, in the same transaction as the entries.
+    pub charges: &'a [Charge],
+}
+
+/// A change to an account. Making the same one twice has no further effect.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Charge {
+    /// Sets what `item` costs `account`. It does not fit if it raises the account's total past `limit`.
+    Item { account: Text, item: Text, amount: Amount, limit: Option<Amount> },
+    /// Raises the total of `account`, which has no items, to at least `amount`. The account expires once
+    /// nothing has matched its total for as long as tasks are kept.
+    AtLeast { account: Text, amount: Amount },
 }
 
 /// How a commit ended.
@@ -59,6 +73,8 @@ pub enum Committed {
     Done,
     /// Nothing was stored: this task, which is on disk, came from the same send.
     Repeat(TaskId),
+    /// Nothing was stored: the charge with this index is the first that does not fit.
+    OverBudget { charge: usize },
 }
 
 /// The answer to a request to drive a task.

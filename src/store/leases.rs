@@ -9,11 +9,16 @@ use tokio::sync::{Notify, RwLock};
 use tokio::time::timeout;
 
 use super::{Adoption, Core, Result, Store, StoreError, Wake, bounded};
-use crate::a2a::Json;
+use crate::a2a::{Json, Text};
 use crate::tasks::TaskId;
 
 /// How often a release that could not be sent is tried again.
 const RETRY_EVERY: Duration = Duration::from_secs(1);
+
+/// A name for this process as a holder of leases. It is above 0, which stands for nobody, and below `i64::MAX`.
+pub(super) fn new_holder() -> i64 {
+    (uuid::Uuid::new_v4().as_u64_pair().1 >> 2).cast_signed()
+}
 
 /// Leases that have been let go, of which the database does not know yet.
 #[derive(Default)]
@@ -60,9 +65,10 @@ impl Store {
         Ok(log?.map_or(Adoption::Missing, Adoption::Ours))
     }
 
-    /// Takes the leases of up to `limit` open tasks that nobody drives, oldest first.
-    pub async fn claim(&self, limit: usize) -> Result<Vec<TaskId>> {
-        let orphans = bounded(self.backend().orphans(limit)).await?;
+    /// Takes the leases of up to `limit` open tasks that nobody drives, but none of `except_agents`.
+    /// They come in order of `wake_at` and id, so tasks at work come before those that wait.
+    pub async fn claim(&self, limit: usize, except_agents: &[Text]) -> Result<Vec<TaskId>> {
+        let orphans = bounded(self.backend().orphans(limit, except_agents)).await?;
         if orphans.is_empty() { Ok(orphans) } else { self.lease(orphans).await }
     }
 

@@ -23,7 +23,7 @@ impl Store {
     pub async fn list(&self, filter: &Filter, cursor: Option<Cursor>, limit: usize) -> Result<Vec<Summary>> {
         let mut on_task = filter.on_task();
         if let Some((at, id)) = cursor {
-            let before = "AND t.status_at <= ? AND (t.status_at < ? OR t.key < ? OR (t.key = ? AND t.tail < ?))";
+            let before = "AND t.status_at <= ? AND (t.status_at < ? OR t.key < ? OR (t.key = ? AND t.id_low < ?))";
             on_task = on_task.then(sql!(before, at, at, id.key(), id.key(), id_low(id)));
         }
         let routes = match self.routes(filter).await? {
@@ -34,7 +34,7 @@ impl Store {
         };
         let mut tasks = Vec::new();
         for route in routes {
-            let order = sql!("ORDER BY t.status_at DESC, t.key DESC, t.tail DESC LIMIT ?", limit);
+            let order = sql!("ORDER BY t.status_at DESC, t.key DESC, t.id_low DESC LIMIT ?", limit);
             tasks.extend(
                 self.summaries(sql!(format!("SELECT {SUMMARY} FROM {TASKS} AND")).then(route).then(order)).await?,
             );
@@ -56,13 +56,13 @@ impl Store {
             None => {
                 // Group by group: given a join, PostgreSQL reads every task if most are of one task group.
                 let in_group = match filter.idle_since {
-                    Some(_) => {
-                        sql!("(SELECT COUNT(*) FROM tasks t WHERE class = c.id").then(filter.on_task()).then(sql!(")"))
-                    }
+                    Some(_) => sql!("(SELECT COUNT(*) FROM tasks t WHERE group_id = c.id")
+                        .then(filter.on_task())
+                        .then(sql!(")")),
                     None => self.backend().population(filter.since, filter.until),
                 };
                 let sum = sql!("SELECT CAST(SUM(").then(in_group);
-                vec![sum.then(sql!(") AS BIGINT) FROM classes c WHERE TRUE")).then(filter.on_group())]
+                vec![sum.then(sql!(") AS BIGINT) FROM task_groups c WHERE TRUE")).then(filter.on_group())]
             }
         };
         let mut count = 0;
@@ -80,7 +80,7 @@ impl Store {
             Some(vec![sql!("t.parent_key = ?", parent.key())])
         } else if let Some(context) = &filter.context_id {
             let opener = context_key(context).map(|key| sql!("t.key = ?", key));
-            Some(opener.into_iter().chain([sql!("t.joined = ?", fingerprint(context))]).collect())
+            Some(opener.into_iter().chain([sql!("t.context_hash = ?", fingerprint(context))]).collect())
         } else if let Some((alias, value)) = aliases.iter().find_map(|(alias, value)| Some((*alias, value.as_ref()?))) {
             Some(vec![bounded(self.backend().locate(alias, value)).await?])
         } else {
@@ -115,7 +115,7 @@ impl Filter {
     fn on_task(&self) -> Sql {
         Sql::default()
             .and("t.context_id = ?", self.context_id.as_ref())
-            .and("t.parent_tail = ?", self.parent.map(id_low))
+            .and("t.parent_id_low = ?", self.parent.map(id_low))
             .and("t.remote_task_id = ?", self.remote_task_id.as_ref())
             .and("t.message_id = ?", self.message_id.as_ref())
             .and("t.status_at >= ?", self.since)

@@ -5,10 +5,13 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 
-use super::backend::{Chunk, Write};
+use super::backend::{Appended, Chunk, Write};
 use super::writer::Job;
 use super::{Commit, Committed, Result, Store, StoreError, bounded};
 use crate::tasks::{Change, Entry, IdempotencyKey, TaskId};
+
+/// How often a new task is submitted again for an idempotency key that was taken, and then free.
+const MAX_REFUSALS: usize = 3;
 
 impl Store {
     /// Stores entries durably, in a group with every other commit that waits. It needs the right
@@ -17,39 +20,50 @@ impl Store {
     /// After `Unavailable` the same commit may be tried again, and gives `Done` if the first
     /// try had in fact succeeded.
     pub async fn commit(&self, commit: Commit<'_>) -> Result<Committed> {
-        if self.submit(&commit).await? {
-            return Ok(Committed::Done);
+        match self.submit(&commit).await? {
+            Some(Appended::Stored) => Ok(Committed::Done),
+            outcome => Box::pin(self.explain(commit, outcome)).await,
         }
-        Box::pin(self.explain_refusal(commit)).await
     }
 
-    fn submit(&self, commit: &Commit<'_>) -> impl Future<Output = Result<bool>> + use<> {
+    fn submit(&self, commit: &Commit<'_>) -> impl Future<Output = Result<Option<Appended>>> + use<> {
         let (stored, answer) = oneshot::channel();
-        let (seq, body) = (first_seq(commit), encode(commit.entries));
-        let summary = Box::new(commit.summary.clone());
-        let write = Write { summary, seq, body, idempotency_key: commit.repeat.filter(|_| seq == 1) };
+        let write = Write {
+            summary: Box::new(commit.summary.clone()),
+            seq: first_seq(commit),
+            body: encode(commit.entries),
+            idempotency_key: idempotency_key(commit),
+            wake_at: commit.wake_at,
+            charges: commit.charges.to_vec(),
+        };
         let _ = self.0.queue.send(Job { write, stored });
         async { answer.await.unwrap_or_else(|_| Err(StoreError::Unavailable("it is closed".into()))) }
     }
 
-    async fn explain_refusal(&self, commit: Commit<'_>) -> Result<Committed> {
-        for _ in 0..3 {
+    /// Finds out why a commit was not stored, and submits it again if nothing stands in its way.
+    async fn explain(&self, commit: Commit<'_>, mut outcome: Option<Appended>) -> Result<Committed> {
+        let mut refusals = 0;
+        loop {
+            match outcome {
+                Some(Appended::Stored) => return Ok(Committed::Done),
+                Some(Appended::OverBudget(charge)) => return Ok(Committed::OverBudget { charge }),
+                Some(Appended::Refused) => refusals += 1,
+                None => {}
+            }
             let log = bounded(self.backend().log(commit.summary.id, first_seq(&commit))).await?;
-            match (log.first(), commit.repeat.filter(|_| first_seq(&commit) == 1)) {
+            match (log.first(), idempotency_key(&commit)) {
                 (Some(chunk), _) if chunk.ours && chunk.body == encode(commit.entries) => return Ok(Committed::Done),
-                (None, Some(idempotency_key)) => {
+                (None, Some(idempotency_key)) if refusals <= MAX_REFUSALS => {
                     if let Some(first) = self.repeated(idempotency_key).await? {
                         return Ok(Committed::Repeat(first));
                     }
+                    // The task that held the idempotency key has just given it up.
                 }
+                _ if outcome.is_none() => {}
                 _ => return Err(StoreError::Conflict),
             }
-            // The task that held the idempotency key has just given it up.
-            if self.submit(&commit).await? {
-                return Ok(Committed::Done);
-            }
+            outcome = self.submit(&commit).await?;
         }
-        Err(StoreError::Conflict)
     }
 
     /// The task that a send with this idempotency key would repeat.
@@ -77,6 +91,10 @@ impl Store {
 
 fn first_seq(commit: &Commit<'_>) -> u64 {
     commit.entries.first().map_or(0, |entry| entry.seq)
+}
+
+fn idempotency_key(commit: &Commit<'_>) -> Option<IdempotencyKey> {
+    if first_seq(commit) == 1 { commit.repeat } else { None }
 }
 
 fn encode(entries: &[Arc<Entry>]) -> Vec<u8> {

@@ -1,12 +1,13 @@
 //! Durable records: SQLite and PostgreSQL behind one interface.
 //!
 //! Both databases hold the same tables. `log` has a row for each commit. `tasks`, the catalog, has
-//! a row for each task, and points to its row in `classes`, which counts a *task group*: the tasks that share an
-//! owner, an agent and a state. Everything that is plain SQL over those tables is written once,
+//! a row for each task, and points to its row in `task_groups`. A *task group* is the tasks that share
+//! an owner, an agent and a state. Everything that is plain SQL over those tables is written once,
 //! here; a [`Backend`] adds how commits, leases and removals work on its database.
 
 mod activity;
 mod backend;
+mod balances;
 mod budgets;
 mod catalog;
 mod counts;

@@ -26,11 +26,11 @@ impl Store {
         }
         self.flush_catalog_for(|task| task.lineage.is_some()).await?;
         let text = format!(
-            "WITH RECURSIVE family (key, tail) AS (
+            "WITH RECURSIVE family (key, id_low) AS (
                  SELECT CAST(? AS BIGINT), CAST(? AS BIGINT) UNION ALL
-                 SELECT t.key, t.tail FROM family f CROSS JOIN tasks t
-                 WHERE t.parent_key = f.key AND t.parent_tail = f.tail)
-             SELECT {SUMMARY} FROM family f CROSS JOIN {TASKS} AND t.key = f.key AND t.tail = f.tail"
+                 SELECT t.key, t.id_low FROM family f CROSS JOIN tasks t
+                 WHERE t.parent_key = f.key AND t.parent_id_low = f.id_low)
+             SELECT {SUMMARY} FROM family f CROSS JOIN {TASKS} AND t.key = f.key AND t.id_low = f.id_low"
         );
         let family = self.summaries(sql!(text, id.key(), id_low(id))).await?;
         if family.iter().any(|task| !task.state.is_terminal()) {
@@ -48,10 +48,10 @@ impl Store {
         // Replicas share the work by passing over what another is removing.
         let untaken = if self.is_shared() { "FOR UPDATE OF t SKIP LOCKED" } else { "" };
         let text = format!(
-            "SELECT t.key, t.tail FROM classes c CROSS JOIN tasks t
-             WHERE t.class = c.id AND {TERMINAL} AND t.status_at < ? AND t.open = 0
-             AND NOT EXISTS (SELECT 1 FROM tasks f WHERE f.key = t.parent_key AND f.tail = t.parent_tail AND f.open = 1)
-             AND NOT EXISTS (SELECT 1 FROM tasks f WHERE f.key = t.root_key AND f.tail = t.root_tail AND f.open = 1)
+            "SELECT t.key, t.id_low FROM task_groups c CROSS JOIN tasks t
+             WHERE t.group_id = c.id AND {TERMINAL} AND t.status_at < ? AND t.open = 0
+             AND NOT EXISTS (SELECT 1 FROM tasks f WHERE f.key = t.parent_key AND f.id_low = t.parent_id_low AND f.open = 1)
+             AND NOT EXISTS (SELECT 1 FROM tasks f WHERE f.key = t.root_key AND f.id_low = t.root_id_low AND f.open = 1)
              LIMIT ? {untaken}"
         );
         let ids = catalog::task_ids(self.query(sql!(text, cutoff, EXPIRY_BATCH)).await?)?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::backend::Write;
+use super::backend::{Appended, Write};
 use super::{Core, Result, StoreError, bounded};
 
 /// A group stops growing at either bound, so that no commit waits behind a huge one.
@@ -21,10 +21,11 @@ const GATHER_WRITES: usize = 128;
 
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
 
-/// A write, and where to say whether it was stored.
+/// A write, and where to say what became of it: `None` if it was left out of its group, because
+/// another there has the same task or idempotency key.
 pub(super) struct Job {
     pub write: Write,
-    pub stored: oneshot::Sender<Result<bool>>,
+    pub stored: oneshot::Sender<Result<Option<Appended>>>,
 }
 
 /// Whether the last write succeeded.
@@ -89,7 +90,7 @@ impl Core {
         let expected = (queue.len() + 1).min(GROUP_WRITES);
         let mut seen = HashSet::with_capacity_and_hasher(2 * expected, foldhash::fast::RandomState::default());
         let (mut group, mut waiting) = (Vec::with_capacity(expected), Vec::with_capacity(expected));
-        let (mut twins, mut bytes) = (Vec::new(), 0);
+        let (mut duplicates, mut bytes) = (Vec::new(), 0);
         for Job { write, stored } in std::iter::once(first).chain(std::iter::from_fn(|| queue.try_recv().ok())) {
             if seen.insert(write.summary.id.0)
                 && write.idempotency_key.is_none_or(|idempotency_key| seen.insert(idempotency_key.0))
@@ -98,16 +99,16 @@ impl Core {
                 group.push(write);
                 waiting.push(stored);
             } else {
-                twins.push(stored);
+                duplicates.push(stored);
             }
             if group.len() == GROUP_WRITES || bytes >= GROUP_BYTES {
                 break;
             }
         }
         let outcome = self.health.note(bounded(self.backend.append(group)).await);
-        // Reject the duplicate only after the first write is readable.
-        for (index, stored) in waiting.into_iter().chain(twins).enumerate() {
-            let _ = stored.send(outcome.as_ref().map(|all| all.get(index) == Some(&true)).map_err(StoreError::clone));
+        // Answer a duplicate only after the first write is readable.
+        for (index, stored) in waiting.into_iter().chain(duplicates).enumerate() {
+            let _ = stored.send(outcome.as_ref().map(|all| all.get(index).copied()).map_err(StoreError::clone));
         }
         outcome.map(drop)
     }

@@ -14,7 +14,7 @@ use crate::store::{self, Document, Store, StoreError};
 use crate::trust::{Finding, Profile, TrustRecord, Verdict};
 
 /// The kind of the documents that hold trust records.
-pub const TRUST_RECORDS: &str = "ledger";
+pub const TRUST_RECORDS: &str = "trust";
 
 /// Writes that may lose to other replicas before one gives up until next time.
 const ATTEMPTS: usize = 16;

@@ -1,6 +1,7 @@
 //! The shared store: replicas on one PostgreSQL database.
 
 mod aggregator;
+mod charges;
 mod group;
 mod hints;
 mod replica;
@@ -21,11 +22,11 @@ use self::aggregator::Aggregator;
 use self::hints::Hints;
 use self::server::Server;
 use self::session::Session;
-use super::backend::{Alias, Backend, Chunk, Durability, Removal, Write};
+use super::backend::{Alias, Appended, Backend, Chunk, Durability, Removal, Write};
 use super::catalog::{id_low, task_id, task_ids};
 use super::sql::{Row, Sql, Value, sql};
-use super::{Result, StoreError, Wake, bounded};
-use crate::a2a::Json;
+use super::{Charge, Result, StoreError, Wake, bounded, leases};
+use crate::a2a::{Json, Text};
 use crate::config::File;
 use crate::tasks::{IdempotencyKey, REPEAT_WINDOW, TaskId};
 use crate::units::Timestamp;
@@ -61,10 +62,10 @@ fn lock(which: i64) -> Sql {
     sql!("SELECT pg_advisory_xact_lock(?)", which)
 }
 
-/// A condition that holds for these tasks, in any table with a `key` and a `tail`.
+/// A condition that holds for these tasks, in any table with a `key` and a `id_low`.
 fn among(ids: &[TaskId]) -> Sql {
     sql!(
-        "(t.key, t.tail) IN (SELECT * FROM unnest(?::bigint[], ?::bigint[]))",
+        "(t.key, t.id_low) IN (SELECT * FROM unnest(?::bigint[], ?::bigint[]))",
         ids.iter().map(|id| id.key()).collect::<Value>(),
         ids.iter().map(|id| id_low(*id)).collect::<Value>()
     )
@@ -74,8 +75,7 @@ impl Postgres {
     pub async fn open(url: &str, ca: Option<&File>, wakes: broadcast::Sender<Wake>) -> Result<Self> {
         let connect = async {
             let server = Server::new(url, ca)?;
-            // Above 0, which stands for nobody, and below the end of the last gap between replicas.
-            let replica = (uuid::Uuid::new_v4().as_u64_pair().1 >> 2).cast_signed();
+            let replica = leases::new_holder();
             let (salt, pool) = (server.upgrade().await?, server.pool(8, "auto")?);
             let aggregator = Aggregator::new(pool.clone());
             anyhow::Ok(Self {
@@ -117,14 +117,18 @@ impl Backend for Postgres {
         Session::from(&self.pool).await?.transact(durability, statements).await
     }
 
-    async fn append(&self, group: Vec<Write>) -> Result<Vec<bool>> {
+    async fn append(&self, group: Vec<Write>) -> Result<Vec<Appended>> {
         self.append_group(group).await
+    }
+
+    async fn charge(&self, charge: Charge) -> Result<bool> {
+        self.charge_alone(charge).await
     }
 
     async fn log(&self, id: TaskId, from: u64) -> Result<Vec<Chunk>> {
         let text = "SELECT l.body, l.replica FROM (
-                        SELECT key, tail, seq FROM log WHERE key = ? AND tail = ? AND seq <= ? ORDER BY seq DESC LIMIT 1
-                    ) first JOIN log l ON (l.key, l.tail) = (first.key, first.tail) AND l.seq >= first.seq ORDER BY l.seq";
+                        SELECT key, id_low, seq FROM log WHERE key = ? AND id_low = ? AND seq <= ? ORDER BY seq DESC LIMIT 1
+                    ) first JOIN log l ON (l.key, l.id_low) = (first.key, first.id_low) AND l.seq >= first.seq ORDER BY l.seq";
         let rows = self.query(sql!(text, id.key(), id_low(id), from.max(1))).await?;
         rows.into_iter()
             .map(|mut row| Ok(Chunk { body: row.bytes()?, ours: row.int::<i64>()? == self.replica }))
@@ -134,8 +138,8 @@ impl Backend for Postgres {
     async fn repeated(&self, idempotency_key: IdempotencyKey) -> Result<Option<TaskId>> {
         // An idempotency key that no longer counts is freed here, for the send that it turned away to try again.
         let text =
-            "WITH lapsed AS (UPDATE tasks SET ticket = NULL WHERE ticket = ? AND (undelivered = 1 OR created_at < ?))
-                    SELECT key, tail FROM tasks WHERE ticket = ? AND undelivered = 0 AND created_at >= ?";
+            "WITH lapsed AS (UPDATE tasks SET idempotency_key = NULL WHERE idempotency_key = ? AND (undelivered = 1 OR created_at < ?))
+                    SELECT key, id_low FROM tasks WHERE idempotency_key = ? AND undelivered = 0 AND created_at >= ?";
         let (idempotency_key, oldest) =
             (group::idempotency_key_bytes(idempotency_key), Timestamp::now() - REPEAT_WINDOW);
         Ok(task_ids(self.run(&[sql!(text, idempotency_key.clone(), oldest, idempotency_key, oldest)]).await?)?.pop())
@@ -167,13 +171,13 @@ impl Backend for Postgres {
 
     fn newest(&self, groups: Sql, tasks: Sql, limit: usize) -> Sql {
         let top = |limit: usize| {
-            sql!("LATERAL (SELECT status_at, key, tail FROM tasks t WHERE class = c.id")
+            sql!("LATERAL (SELECT status_at, key, id_low FROM tasks t WHERE group_id = c.id")
                 .then(tasks.clone())
                 .then(sql!("ORDER BY 1 DESC, 2 DESC, 3 DESC LIMIT ?) n", limit))
         };
-        let newest_first = sql!("ORDER BY n.status_at DESC, n.key DESC, n.tail DESC LIMIT ?)", limit);
+        let newest_first = sql!("ORDER BY n.status_at DESC, n.key DESC, n.id_low DESC LIMIT ?)", limit);
         // Only a task group whose newest task makes the list can have others that do.
-        sql!("(t.key, t.tail) IN (SELECT n.key, n.tail FROM (SELECT c.id FROM classes c,")
+        sql!("(t.key, t.id_low) IN (SELECT n.key, n.id_low FROM (SELECT c.id FROM task_groups c,")
             .then(top(1))
             .then(sql!("WHERE TRUE"))
             .then(groups)
@@ -183,8 +187,8 @@ impl Backend for Postgres {
             .then(newest_first)
     }
 
-    async fn orphans(&self, limit: usize) -> Result<Vec<TaskId>> {
-        self.find_orphans(limit).await
+    async fn orphans(&self, limit: usize, except_agents: &[Text]) -> Result<Vec<TaskId>> {
+        self.find_orphans(limit, except_agents).await
     }
 
     async fn lease(&self, ids: Vec<TaskId>) -> Result<Vec<TaskId>> {
@@ -201,20 +205,21 @@ impl Backend for Postgres {
 
     async fn watch(&self, id: TaskId) -> Result<()> {
         let watch =
-            sql!("UPDATE tasks SET watched = 1 WHERE key = ? AND tail = ? AND watched = 0", id.key(), id_low(id));
+            sql!("UPDATE tasks SET watched = 1 WHERE key = ? AND id_low = ? AND watched = 0", id.key(), id_low(id));
         self.execute(vec![watch], Durability::WithNextCommit).await.map(drop)
     }
 
     async fn post(&self, id: TaskId, command: Json) -> Result<()> {
-        let post = sql!("INSERT INTO inbox (key, tail, command) VALUES (?, ?, ?)", id.key(), id_low(id), command.get());
+        let post =
+            sql!("INSERT INTO inbox (key, id_low, command) VALUES (?, ?, ?)", id.key(), id_low(id), command.get());
         self.execute(vec![post, hints::send(self.replica, "inbox", "")], Durability::WithNextCommit).await.map(drop)
     }
 
     async fn take_commands(&self) -> Result<Vec<(TaskId, Json)>> {
         let text = "WITH taken AS (
                         DELETE FROM inbox i
-                        WHERE (SELECT holder FROM tasks t WHERE (t.key, t.tail) = (i.key, i.tail)) = ? RETURNING i.*
-                    ) SELECT key, tail, command FROM taken ORDER BY pos";
+                        WHERE (SELECT holder FROM tasks t WHERE (t.key, t.id_low) = (i.key, i.id_low)) = ? RETURNING i.*
+                    ) SELECT key, id_low, command FROM taken ORDER BY pos";
         let rows = self.run(&[sql!(text, self.replica)]).await?;
         rows.into_iter().map(|mut row| Ok((task_id(&mut row)?, row.parse()?))).collect()
     }
@@ -227,7 +232,7 @@ impl Backend for Postgres {
         let from = |table: &str| sql!(format!("DELETE FROM {table} t WHERE")).then(among(&ids));
         // Replicas that expire tasks at the same time would otherwise lock the same rows in any order.
         let hold =
-            sql!("SELECT key FROM tasks t WHERE").then(among(&ids)).then(sql!("ORDER BY key, tail FOR UPDATE OF t"));
+            sql!("SELECT key FROM tasks t WHERE").then(among(&ids)).then(sql!("ORDER BY key, id_low FOR UPDATE OF t"));
         let deletes = [hold, from("log"), from("inbox"), aggregator::noting_removal(from("tasks"))];
         if !ids.is_empty() {
             let erased = if why == Removal::Erased { &ids[..] } else { &[] };

@@ -4,10 +4,12 @@
 //! one row of `replicas`, on the database's clock. A commit names its replica and the version that
 //! it expects, so a replica that has been replaced can write nothing more.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use super::session::Session;
 use super::{Postgres, among, hints, lock};
+use crate::a2a::Text;
 use crate::store::backend::Durability;
 use crate::store::catalog::{id_low, task_ids};
 use crate::store::sql::{Sql, Value, scalar, sql};
@@ -69,26 +71,40 @@ impl Postgres {
         self.run(&[leave, hints::send(self.replica, "orphans", "")]).await.map(drop)
     }
 
-    /// Looks only between the ids of live replicas, so tasks that are held cost nothing. This
-    /// replica's own have drivers, even while it is thought to be dead.
-    pub(super) async fn find_orphans(&self, limit: usize) -> Result<Vec<TaskId>> {
-        let text = "SELECT key, tail FROM (
+    /// Merges the ranges of `tasks_by_wake`: one for each holder and agent. It looks only between the ids
+    /// of live replicas, so tasks that are held or left out cost nothing. This replica's own have drivers,
+    /// even while it is thought to be dead.
+    pub(super) async fn find_orphans(&self, limit: usize, except_agents: &[Text]) -> Result<Vec<TaskId>> {
+        let text = "WITH RECURSIVE gaps AS (
                         SELECT id AS low, lead(id, 1, ?::bigint) OVER (ORDER BY id) AS high
                         FROM (SELECT id FROM replicas UNION SELECT ?::bigint UNION SELECT -1) live
-                    ) gap, LATERAL (SELECT key, tail FROM tasks WHERE holder > low AND holder < high AND open = 1 OFFSET 0) t
-                    ORDER BY key LIMIT ?";
-        task_ids(self.run(&[sql!(text, i64::MAX, self.replica, limit)]).await?)
+                    ), holders (holder, high) AS (
+                        SELECT low, high FROM gaps UNION ALL
+                        SELECT (SELECT MIN(t.holder) FROM tasks t
+                                WHERE t.holder > h.holder AND t.holder < h.high AND t.wake_at IS NOT NULL), high
+                        FROM holders h WHERE h.holder IS NOT NULL
+                    ), ranges (holder, agent) AS (
+                        SELECT holder, ''::text COLLATE \"C\" FROM holders WHERE holder NOT IN (SELECT low FROM gaps) UNION ALL
+                        SELECT holder, (SELECT MIN(t.agent) FROM tasks t
+                                        WHERE t.holder = r.holder AND t.agent > r.agent AND t.wake_at IS NOT NULL)
+                        FROM ranges r WHERE r.agent IS NOT NULL
+                    )
+                    SELECT key, id_low FROM ranges r, LATERAL (
+                        SELECT wake_at, key, id_low FROM tasks t
+                        WHERE t.holder = r.holder AND t.agent = r.agent AND t.wake_at IS NOT NULL ORDER BY 1, 2, 3 LIMIT ?
+                    ) t WHERE r.agent <> ALL (?::text[]) ORDER BY wake_at, key, id_low LIMIT ?";
+        let except_agents: Value = except_agents.iter().collect();
+        task_ids(self.run(&[sql!(text, i64::MAX, self.replica, limit, except_agents, limit)]).await?)
     }
 
     pub(super) async fn take_leases(&self, ids: &[TaskId]) -> Result<Vec<TaskId>> {
-        let text = "UPDATE tasks SET holder = ? WHERE (key, tail) IN (SELECT key, tail FROM tasks t
+        let text = "UPDATE tasks SET holder = ? WHERE (key, id_low) IN (SELECT key, id_low FROM tasks t
                     WHERE (holder = ? OR NOT EXISTS (SELECT FROM replicas r WHERE r.id = t.holder)) AND";
         let lease = sql!(text, self.replica, self.replica)
             .then(among(ids))
-            .then(sql!("ORDER BY key, tail FOR UPDATE OF t) RETURNING key, tail"));
-        let mut taken = task_ids(self.run(&[lease]).await?)?;
-        taken.sort_unstable();
-        Ok(taken)
+            .then(sql!("ORDER BY key, id_low FOR UPDATE OF t) RETURNING key, id_low"));
+        let taken: HashSet<_> = task_ids(self.run(&[lease]).await?)?.into_iter().collect();
+        Ok(ids.iter().copied().filter(|id| taken.contains(id)).collect())
     }
 
     /// A group whose answer never came must not outlast the release, or nobody would drive its tasks.
@@ -103,9 +119,9 @@ impl Postgres {
     }
 
     pub(super) async fn find_overtaken(&self, tasks: &[(TaskId, u64)]) -> Result<Vec<TaskId>> {
-        let text = "SELECT key, tail FROM unnest(?::bigint[], ?::bigint[], ?::bigint[]) d (key, tail, seen)
-                    WHERE (SELECT COALESCE(holder, ?) = ? FROM tasks t WHERE (t.key, t.tail) = (d.key, d.tail)) IS NOT TRUE
-                    OR (SELECT COUNT(*) FROM log l WHERE (l.key, l.tail) = (d.key, d.tail) AND seq > seen AND replica <> ?) > 0";
+        let text = "SELECT key, id_low FROM unnest(?::bigint[], ?::bigint[], ?::bigint[]) d (key, id_low, seen)
+                    WHERE (SELECT COALESCE(holder, ?) = ? FROM tasks t WHERE (t.key, t.id_low) = (d.key, d.id_low)) IS NOT TRUE
+                    OR (SELECT COUNT(*) FROM log l WHERE (l.key, l.id_low) = (d.key, d.id_low) AND seq > seen AND replica <> ?) > 0";
         let overtaken = sql!(
             text,
             tasks.iter().map(|(id, _)| id.key()).collect::<Value>(),

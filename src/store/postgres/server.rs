@@ -13,7 +13,7 @@ use super::UPGRADE;
 use crate::config::File;
 use crate::store::sql::upgrades;
 
-const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql"), include_str!("schema-2.sql")];
 
 /// A replica that freezes inside a transaction loses its locks well before it loses its leases.
 /// Every statement has an index, and a plan made while a table was small must not scan it later.

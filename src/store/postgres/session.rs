@@ -43,15 +43,19 @@ impl Session {
 
     /// Runs statements in one transaction, and returns the rows of the last.
     pub async fn transact(self, durability: Durability, statements: impl IntoIterator<Item = Sql>) -> Result<Vec<Row>> {
-        // The write-ahead log is synced in order, so a later synced commit covers an unsynced one.
-        let unsynced = (durability == Durability::WithNextCommit).then(|| sql!("SET LOCAL synchronous_commit = off"));
-        let all: Vec<_> =
-            [sql!("BEGIN")].into_iter().chain(unsynced).chain(statements).chain([sql!("COMMIT")]).collect();
+        let all: Vec<_> = begin(durability).chain(statements).chain([sql!("COMMIT")]).collect();
         Ok(self.run(&all).await?.into_iter().nth_back(1).unwrap_or_default())
     }
 
-    /// Sends all the statements at once, so that no lock is held while the server waits for this replica.
     async fn run(mut self, statements: &[Sql]) -> Result<Vec<Vec<Row>>> {
+        let results = self.send(statements).await?;
+        self.0 = None;
+        Ok(results)
+    }
+
+    /// Runs statements, and keeps the session for more. They are sent all at once, so the server does
+    /// not wait for this replica between them.
+    pub async fn send(&self, statements: &[Sql]) -> Result<Vec<Vec<Row>>> {
         let client = self.0.as_ref().expect("taken only when the session ends");
         let mut prepared = Vec::with_capacity(statements.len());
         for sql in statements {
@@ -59,12 +63,18 @@ impl Session {
             prepared.push((client.prepare_cached(&numbered(&sql.text)).await?, params));
         }
         let results = try_join_all(prepared.iter().map(|(statement, params)| client.query(statement, params))).await?;
-        self.0 = None;
         let read = |row: tokio_postgres::Row| {
             Ok((0..row.len()).map(|column| row.try_get(column)).collect::<Result<Vec<Value>, _>>()?.into())
         };
         results.into_iter().map(|rows| rows.into_iter().map(read).collect()).collect()
     }
+}
+
+/// The statements that begin a transaction.
+pub(super) fn begin(durability: Durability) -> impl Iterator<Item = Sql> {
+    // The write-ahead log is synced in order, so a later synced commit covers an unsynced one.
+    let unsynced = (durability == Durability::WithNextCommit).then(|| sql!("SET LOCAL synchronous_commit = off"));
+    [sql!("BEGIN")].into_iter().chain(unsynced)
 }
 
 impl Drop for Session {

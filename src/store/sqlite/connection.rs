@@ -13,7 +13,7 @@ use rusqlite::{Connection, OpenFlags, params_from_iter};
 use crate::store::sql::{self, Row, Sql, Value};
 use crate::store::{Result, StoreError};
 
-const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql"), include_str!("schema-2.sql")];
 
 /// How long to wait for a lock on the file.
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(2);

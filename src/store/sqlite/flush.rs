@@ -18,8 +18,10 @@ impl Writer {
     /// Brings the catalog up to date. A crash can only put it back to where the log is replayed from.
     pub fn flush_catalog(&mut self) -> Result<()> {
         // Not REPLACE, which SQLite could undo halfway, and so would copy every page that it touches.
-        static INSERT: LazyLock<String> =
-            LazyLock::new(|| format!("INSERT OR FAIL INTO tasks VALUES ({}?, ?)", "?, ".repeat(COLUMNS.len())));
+        static INSERT: LazyLock<String> = LazyLock::new(|| {
+            let (names, values) = (COLUMNS.map(|(name, _)| name).join(", "), "?, ".repeat(COLUMNS.len()));
+            format!("INSERT OR FAIL INTO tasks ({names}, head, page, holder) VALUES ({values}?, ?, ?)")
+        });
         let dirty = self.dirty.read();
         let mut heads: Vec<_> = dirty.iter().map(|(key, head)| (*key, head)).collect();
         heads.sort_unstable_by_key(|(key, _)| *key);
@@ -29,7 +31,7 @@ impl Writer {
         let (mut count_changes, mut pages) = (CountChanges::new(self.salt), Pages::new(&self.db, self.last_page));
         let mut insert = self.db.prepare_cached(&INSERT)?;
         let mut new_keys = Vec::with_capacity(heads.len());
-        for (key, Head { summary, pos, idempotency_key, catalog_row }) in heads {
+        for (key, Head { summary, pos, idempotency_key, catalog_row, wake_at, holder }) in heads {
             let group_id = count_changes.group_id(summary);
             count_changes.record(summary, group_id, catalog_row.map(|catalog_row| catalog_row.group_id));
             let page = match *catalog_row {
@@ -41,11 +43,12 @@ impl Writer {
             if catalog_row.is_some() {
                 self.db.prepare_cached("DELETE FROM tasks WHERE key = ?")?.execute([key])?;
             }
-            let (columns, own) = (catalog::encode(summary, group_id), [(*pos).into(), page.into()]);
+            let columns = catalog::encode(summary, group_id, *wake_at);
+            let own = [(*pos).into(), page.into(), summary.open.then_some(*holder).into()];
             insert.execute(params_from_iter(columns.iter().chain(&own)))?;
         }
         let last_page = pages.save()?;
-        self.finish(transaction, count_changes, vec![sql!("UPDATE meta SET filed = ?", self.last_pos)])?;
+        self.finish(transaction, count_changes, vec![sql!("UPDATE meta SET flushed_pos = ?", self.last_pos)])?;
         drop((insert, dirty));
 
         (self.last_page, self.last_catalog_key) = (last_page, self.last_catalog_key.max(last_key));
@@ -65,7 +68,7 @@ impl Writer {
         let transaction = self.begin(durability)?;
         let (mut count_changes, mut pages) = (CountChanges::new(self.salt), Pages::new(&self.db, self.last_page));
         for id in ids {
-            let task = sql!("DELETE FROM tasks WHERE key = ? RETURNING head, class, page", id.key());
+            let task = sql!("DELETE FROM tasks WHERE key = ? RETURNING head, group_id, page", id.key());
             let Some(mut task) = run(&self.db, &task)?.pop() else { continue };
             let mut pos = Some(task.int::<i64>()?);
             count_changes.remove(task.int()?);
@@ -79,9 +82,6 @@ impl Writer {
         }
         pages.save()?;
         self.finish(transaction, count_changes, sweep)?;
-        for id in ids {
-            self.orphans.remove(id);
-        }
         self.idempotency_index.forget_removed(|pages| digests::any_in(&self.db, pages) != Ok(false));
         Ok(())
     }

@@ -8,6 +8,7 @@ mod connection;
 mod digests;
 mod flush;
 mod idempotency;
+mod leases;
 mod recovery;
 mod wal;
 mod writer;
@@ -26,11 +27,11 @@ pub use connection::backup;
 use self::connection::{BUSY_TIMEOUT, run};
 use self::wal::{TRANSACTION_BYTES, Wal};
 use self::writer::{DirtyTasks, Writer, read_log};
-use super::backend::{Alias, Backend, Chunk, Durability, Removal, Write};
+use super::backend::{Alias, Appended, Backend, Chunk, Durability, Removal, Write};
 use super::catalog::{fingerprint, id_low};
 use super::sql::{Row, Sql, sql};
-use super::{Result, StoreError};
-use crate::a2a::Json;
+use super::{Charge, Result, StoreError};
+use crate::a2a::{Json, Text};
 use crate::tasks::{IdempotencyKey, Summary, TaskId};
 use crate::units::Timestamp;
 
@@ -125,15 +126,19 @@ impl Backend for Sqlite {
         self.write(0, move |writer| writer.execute(&statements, durability)).await
     }
 
-    async fn append(&self, group: Vec<Write>) -> Result<Vec<bool>> {
+    async fn append(&self, group: Vec<Write>) -> Result<Vec<Appended>> {
         let bytes = group.iter().map(|write| write.body.len() + 256).sum();
         self.write(bytes, |writer| writer.append(group)).await
+    }
+
+    async fn charge(&self, charge: Charge) -> Result<bool> {
+        self.write(0, |writer| writer.charge(charge)).await
     }
 
     async fn log(&self, id: TaskId, from: u64) -> Result<Vec<Chunk>> {
         let dirty = self.0.dirty.read().get(&id.key()).filter(|head| head.summary.id == id).map(|head| head.pos);
         self.read(move |db| {
-            let mut select = db.prepare_cached("SELECT head FROM tasks WHERE key = ? AND tail = ?")?;
+            let mut select = db.prepare_cached("SELECT head FROM tasks WHERE key = ? AND id_low = ?")?;
             let _snapshot = db.unchecked_transaction()?;
             let head = match dirty {
                 Some(pos) => Some(pos),
@@ -161,41 +166,29 @@ impl Backend for Sqlite {
 
     fn newest(&self, groups: Sql, tasks: Sql, limit: usize) -> Sql {
         // SQLite leaves a task group as soon as one of its tasks is too old to make the list.
-        sql!("t.key IN (SELECT key FROM tasks t INDEXED BY tasks_by_class WHERE class IN (SELECT id FROM classes c WHERE TRUE")
+        sql!("t.key IN (SELECT key FROM tasks t INDEXED BY tasks_by_group WHERE group_id IN (SELECT id FROM task_groups c WHERE TRUE")
             .then(groups)
             .then(sql!(")"))
             .then(tasks)
             .then(sql!("ORDER BY status_at DESC, key DESC LIMIT ?)", limit))
     }
 
-    async fn orphans(&self, limit: usize) -> Result<Vec<TaskId>> {
-        Ok(self.0.writer.lock().await.as_ref().ok_or_else(closed)?.orphans.iter().take(limit).copied().collect())
+    async fn orphans(&self, limit: usize, except_agents: &[Text]) -> Result<Vec<TaskId>> {
+        let except_agents = except_agents.to_vec();
+        self.with_writer(move |writer| writer.orphans(limit, &except_agents)).await
     }
 
     async fn lease(&self, ids: Vec<TaskId>) -> Result<Vec<TaskId>> {
-        let mut writer = self.0.writer.lock().await;
-        let writer = writer.as_mut().ok_or_else(closed)?;
-        for id in &ids {
-            writer.orphans.remove(id);
-        }
-        Ok(ids)
+        self.with_writer(|writer| writer.set_holder(&ids, writer.process).map(|()| ids)).await
     }
 
     async fn release(&self, ids: Vec<TaskId>) -> Result<()> {
-        self.with_writer(|writer| {
-            for id in ids {
-                if writer.with_head(id.key(), |head| head.summary.id == id && head.summary.open)? == Some(true) {
-                    writer.orphans.insert(id);
-                }
-            }
-            Ok(())
-        })
-        .await
+        self.with_writer(move |writer| writer.set_holder(&ids, 0)).await
     }
 
     async fn remove(&self, ids: Vec<TaskId>, why: Removal, mut sweep: Vec<Sql>) -> Result<()> {
         if ids.len() < super::EXPIRY_BATCH {
-            sweep.push(sql!("DELETE FROM classes WHERE tasks = 0"));
+            sweep.push(sql!("DELETE FROM task_groups WHERE tasks = 0"));
         }
         let durability = if why == Removal::Erased { Durability::Now } else { Durability::WithNextCommit };
         self.write(ids.len() * 4096, move |writer| writer.remove(&ids, durability, sweep)).await?;

@@ -10,9 +10,18 @@ use super::digests;
 use super::writer::{Head, Writer, read_log};
 use crate::store::backend::Durability;
 use crate::store::sql::{scalar, sql};
-use crate::store::{Result, catalog, log};
+use crate::store::{Result, leases, log};
 use crate::tasks::{IdempotencyKey, REPEAT_WINDOW, TaskId, TaskRecord};
 use crate::units::Timestamp;
+
+/// What the log says of a task beyond the catalog.
+#[derive(Default)]
+struct Unflushed {
+    /// The last commit.
+    pos: i64,
+    wake_at: Option<Timestamp>,
+    idempotency_key: Option<IdempotencyKey>,
+}
 
 impl Writer {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
@@ -22,13 +31,13 @@ impl Writer {
         let mut writer = Self {
             durability: Durability::Now.into(),
             salt: number("SELECT salt FROM meta")?,
-            last_pos: number("SELECT filed FROM meta")?,
+            last_pos: number("SELECT flushed_pos FROM meta")?,
             last_page: number("SELECT MAX(page) FROM digests")?,
             last_catalog_key: number("SELECT MAX(key) FROM tasks")?,
             dirty: Default::default(),
             fresh: Default::default(),
             idempotency_index: Default::default(),
-            orphans: Default::default(),
+            process: leases::new_holder(),
             db,
             _lock: lock,
         };
@@ -54,17 +63,21 @@ impl Writer {
 
     /// Reads the commits that the catalog lacks. It writes nothing, so a full disk cannot stop it.
     fn replay(&mut self) -> Result<()> {
-        let mut tasks = BTreeMap::<i64, (i64, Option<IdempotencyKey>)>::new();
-        let mut select = self.db.prepare("SELECT pos, key, ticket FROM log WHERE pos > ? ORDER BY pos")?;
-        for commit in select.query_map([self.last_pos], |row| <(i64, i64, Option<[u8; 16]>)>::try_from(row))? {
-            let (pos, key, idempotency_key) = commit?;
-            tasks.entry(key).or_insert((pos, idempotency_key.map(|bytes| IdempotencyKey(Uuid::from_bytes(bytes))))).0 =
-                pos;
-            self.last_pos = pos;
+        let mut tasks = BTreeMap::<i64, Unflushed>::new();
+        let mut select =
+            self.db.prepare("SELECT pos, key, idempotency_key, wake_at FROM log WHERE pos > ? ORDER BY pos")?;
+        let mut commits = select.query([self.last_pos])?;
+        while let Some(commit) = commits.next()? {
+            let task = tasks.entry(commit.get(1)?).or_default();
+            task.pos = commit.get(0)?;
+            task.wake_at = commit.get::<_, Option<i64>>(3)?.map(Timestamp);
+            if let Some(bytes) = commit.get(2)? {
+                task.idempotency_key = Some(IdempotencyKey(Uuid::from_bytes(bytes)));
+            }
+            self.last_pos = task.pos;
         }
-        self.orphans.extend(catalog::task_ids(run(&self.db, &sql!("SELECT key, tail FROM tasks WHERE open = 1"))?)?);
         TaskId::generate_above(tasks.last_key_value().map_or(0, |(key, _)| *key).max(self.last_catalog_key));
-        for (key, (pos, idempotency_key)) in tasks {
+        for (key, Unflushed { pos, wake_at, idempotency_key }) in tasks {
             let commits = read_log(&self.db, pos, 1)?;
             // A damaged task is still listed, as far as it can be read. Reading it whole reports the damage.
             let entries = log::decode(&commits).unwrap_or_else(|| log::readable_start(&commits));
@@ -73,13 +86,13 @@ impl Writer {
                 continue;
             };
             let catalog_row = self.with_head(key, |head| head.catalog_row)?.flatten();
-            if summary.open {
-                self.orphans.insert(summary.id);
-            } else {
-                self.orphans.remove(&summary.id);
-            }
+            // Commits of format 1 have no `wake_at`.
+            let wake_at = wake_at.unwrap_or(if summary.state.is_settled() { summary.status_at } else { Timestamp(0) });
             self.fresh.extend(idempotency_key.map(|idempotency_key| (idempotency_key, key)));
-            self.dirty.write().insert(key, Head { summary: Box::new(summary), pos, idempotency_key, catalog_row });
+            self.dirty.write().insert(
+                key,
+                Head { summary: Box::new(summary), pos, idempotency_key, catalog_row, wake_at, holder: 0 },
+            );
         }
         Ok(())
     }

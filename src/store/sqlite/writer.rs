@@ -1,7 +1,7 @@
 //! The one connection that writes. Commits go to the log alone; the catalog follows in batches.
 
 use std::cell::Cell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use foldhash::fast::RandomState;
@@ -12,10 +12,11 @@ use super::connection::{Lock, run};
 use super::digests::{self, TaskDigest};
 use super::idempotency::IdempotencyIndex;
 use crate::a2a::TaskState;
-use crate::store::Result;
-use crate::store::backend::{Chunk, Durability, Write};
+use crate::store::backend::{Appended, Chunk, Durability, Write};
+use crate::store::balances::{self, Balances};
 use crate::store::catalog::{self, SUMMARY, TASKS};
 use crate::store::sql::{Row, Sql, sql};
+use crate::store::{Charge, Result, budgets};
 use crate::tasks::{IdempotencyKey, REPEAT_WINDOW, Summary, TaskId};
 use crate::units::Timestamp;
 
@@ -23,7 +24,7 @@ use crate::units::Timestamp;
 /// by then, and so are written to it only once.
 const FLUSH_AT: usize = 1024;
 
-/// The tasks, by key, that have commits of which the catalog knows nothing yet.
+/// The tasks, by key, that have commits or leases of which the catalog knows nothing yet.
 pub(super) type DirtyTasks = Arc<RwLock<HashMap<i64, Head, RandomState>>>;
 
 /// Where a task stands.
@@ -34,6 +35,9 @@ pub(super) struct Head {
     /// Set until the task first enters the catalog.
     pub idempotency_key: Option<IdempotencyKey>,
     pub catalog_row: Option<CatalogRow>,
+    pub wake_at: Timestamp,
+    /// The process that drives the task or last did, or 0.
+    pub holder: i64,
 }
 
 /// What the catalog says of a task.
@@ -64,8 +68,8 @@ pub(super) struct Writer {
     /// The keys of dirty tasks, by idempotency key.
     pub fresh: HashMap<IdempotencyKey, i64, RandomState>,
     pub idempotency_index: IdempotencyIndex,
-    /// Open tasks without a driver.
-    pub orphans: BTreeSet<TaskId>,
+    /// Names this process as the holder of leases. It is new at every start, which ends all earlier leases.
+    pub process: i64,
     pub last_pos: i64,
     pub last_page: i64,
     /// No key in the catalog is higher.
@@ -95,22 +99,24 @@ impl Writer {
         Ok(rows)
     }
 
-    pub fn append(&mut self, group: Vec<Write>) -> Result<Vec<bool>> {
+    pub fn append(&mut self, group: Vec<Write>) -> Result<Vec<Appended>> {
         if self.dirty.read().len() >= FLUSH_AT {
             self.flush_catalog()?;
         }
-        let mut places = Vec::with_capacity(group.len());
+        let mut outcomes = Vec::with_capacity(group.len());
         let (mut pos, now) = (self.last_pos, Timestamp::now());
         let transaction = self.begin(Durability::Now)?;
-        let mut insert = self.db.prepare_cached("INSERT OR FAIL INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?;
-        for Write { summary, seq, body, idempotency_key } in &group {
+        let mut balances = self.balances(group.iter().flat_map(|write| &write.charges))?;
+        let mut insert = self.db.prepare_cached("INSERT OR FAIL INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+        for Write { summary, seq, body, idempotency_key, wake_at, charges } in &group {
             let before = self.before(summary.id.key())?;
             let fits = match (before, idempotency_key) {
                 (Some(before), _) => before.id == summary.id && before.version + 1 == *seq,
                 (None, Some(idempotency_key)) => self.repeated(*idempotency_key, now)?.is_none(),
                 (None, None) => *seq == 1,
             };
-            if fits {
+            let outcome = if fits { balances.apply(charges).into() } else { Appended::Refused };
+            if outcome == Appended::Stored {
                 pos += 1;
                 let changed = before.is_none_or(|before| before.state != summary.state);
                 insert.execute((
@@ -122,25 +128,46 @@ impl Writer {
                     changed.then_some(summary.status_at.0),
                     idempotency_key.as_ref().map(|idempotency_key| idempotency_key.0.as_bytes()),
                     body,
+                    if summary.open { wake_at.0 } else { 0 },
                 ))?;
             }
-            places.push(fits.then_some((pos, before.and_then(|before| before.catalog_row))));
+            outcomes.push((outcome, pos, before.and_then(|before| before.catalog_row)));
         }
         drop(insert);
+        self.save_balances(balances, now)?;
         transaction.commit()?;
 
         self.last_pos = pos;
-        let mut dirty = self.dirty.write();
-        for (Write { summary, idempotency_key, .. }, place) in group.into_iter().zip(&places) {
-            let (Some((pos, catalog_row)), key) = (*place, summary.id.key()) else { continue };
-            self.orphans.remove(&summary.id);
-            self.fresh.extend(idempotency_key.map(|idempotency_key| (idempotency_key, key)));
-            match dirty.get_mut(&key) {
-                Some(head) => (head.summary, head.pos) = (summary, pos),
-                None => drop(dirty.insert(key, Head { summary, pos, idempotency_key, catalog_row })),
+        let (mut dirty, holder) = (self.dirty.write(), self.process);
+        for (write, &(outcome, pos, catalog_row)) in group.into_iter().zip(&outcomes) {
+            if outcome != Appended::Stored {
+                continue;
             }
+            let (key, Write { summary, idempotency_key, wake_at, .. }) = (write.summary.id.key(), write);
+            self.fresh.extend(idempotency_key.map(|idempotency_key| (idempotency_key, key)));
+            let idempotency_key = idempotency_key.or_else(|| dirty.get(&key)?.idempotency_key);
+            dirty.insert(key, Head { summary, pos, idempotency_key, catalog_row, wake_at, holder });
         }
-        Ok(places.iter().map(Option::is_some).collect())
+        Ok(outcomes.into_iter().map(|(outcome, ..)| outcome).collect())
+    }
+
+    pub fn charge(&self, charge: Charge) -> Result<bool> {
+        let transaction = self.begin(Durability::WithNextCommit)?;
+        let mut balances = self.balances([&charge])?;
+        let fits = balances.apply(&[charge]).is_ok();
+        self.save_balances(balances, Timestamp::now())?;
+        transaction.commit()?;
+        Ok(fits)
+    }
+
+    fn balances<'a>(&self, charges: impl IntoIterator<Item = &'a Charge>) -> Result<Balances> {
+        let keys = balances::keys(charges);
+        let results: Result<Vec<_>> = budgets::select(&keys).map(|select| run(&self.db, &select)).collect();
+        budgets::decode(&keys, results?)
+    }
+
+    fn save_balances(&self, balances: Balances, now: Timestamp) -> Result<()> {
+        budgets::update(balances, now).try_for_each(|update| run(&self.db, &update).map(drop))
     }
 
     fn before(&self, key: i64) -> Result<Option<Before>> {
@@ -155,18 +182,25 @@ impl Writer {
 
     /// Looks at the task with this key, if there is one.
     pub fn with_head<T>(&self, key: i64, look: impl FnOnce(&Head) -> T) -> Result<Option<T>> {
-        static SELECT: LazyLock<String> =
-            LazyLock::new(|| format!("SELECT t.head, t.class, t.page, {SUMMARY} FROM {TASKS} AND t.key = ?"));
         if let Some(head) = self.dirty.read().get(&key) {
             return Ok(Some(look(head)));
         }
+        Ok(self.catalog_head(key)?.as_ref().map(look))
+    }
+
+    /// The task with this key, as the catalog has it.
+    pub fn catalog_head(&self, key: i64) -> Result<Option<Head>> {
+        static SELECT: LazyLock<String> = LazyLock::new(|| {
+            format!("SELECT t.head, t.group_id, t.page, t.wake_at, t.holder, {SUMMARY} FROM {TASKS} AND t.key = ?")
+        });
         if key > self.last_catalog_key {
             return Ok(None);
         }
         let Some(mut row) = run(&self.db, &sql!(SELECT.as_str(), key))?.pop() else { return Ok(None) };
-        let (pos, group_id, page, summary) = (row.int()?, row.int()?, row.int()?, catalog::decode(row)?);
+        let (pos, group_id, page, wake_at, holder) = (row.int()?, row.int()?, row.int()?, row.time()?, row.int()?);
+        let summary = Box::new(catalog::decode(row)?);
         let catalog_row = Some(CatalogRow { group_id, page, named: !summary.remote.task_id.is_empty() });
-        Ok(Some(look(&Head { summary: Box::new(summary), pos, idempotency_key: None, catalog_row })))
+        Ok(Some(Head { summary, pos, idempotency_key: None, catalog_row, wake_at, holder }))
     }
 
     pub fn repeated(&self, idempotency_key: IdempotencyKey, now: Timestamp) -> Result<Option<TaskId>> {

@@ -61,11 +61,11 @@ async fn damaged_tasks_block_neither_the_start_nor_the_recovery_of_others() {
     let setup = gateway.stop().await;
 
     let db = rusqlite::Connection::open(setup.dir().join("gateway.db")).unwrap();
-    // With `filed` at 0 the whole log is read at the start, as its end is after a crash.
+    // With `flushed_pos` at 0 the whole log is read at the start, as its end is after a crash.
     let damage = r#"
         UPDATE log SET body = CAST(replace(CAST(body AS TEXT), '{"text":"broken"}', '{"text":0}') AS BLOB);
         UPDATE log SET body = x'00' WHERE instr(CAST(body AS TEXT), 'shredded');
-        UPDATE meta SET filed = 0"#;
+        UPDATE meta SET flushed_pos = 0"#;
     db.execute_batch(damage).unwrap();
     drop(db);
 

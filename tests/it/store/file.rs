@@ -121,7 +121,7 @@ async fn a_backup_of_a_running_store_restores_all_that_was_committed() {
 
     for copy in [early, late] {
         let restored = open(&copy).await;
-        assert_eq!(restored.claim(10).await, Ok(vec![live.id()]));
+        assert_eq!(restored.claim(10, &[]).await, Ok(vec![live.id()]));
         for (idempotency_key, task) in [("done", &done), ("live", &live)] {
             assert_eq!(
                 Script::new("x").idempotency_key(idempotency_key).try_commit(&restored).await,

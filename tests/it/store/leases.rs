@@ -19,20 +19,45 @@ async fn open_tasks_are_claimed_once_after_a_restart_or_a_release() {
     let tasks = join_all((0..5).map(|_| Script::new("open").commit(&store))).await;
     let ids: Vec<_> = tasks.iter().map(Script::id).collect();
     let closed = Script::new("closed").finished().commit(&store).await;
-    assert_eq!(store.claim(10).await, Ok(Vec::new()));
+    assert_eq!(store.claim(10, &[]).await, Ok(Vec::new()));
     store.close().await;
 
     let store = open(&setup).await;
     assert!(matches!(store.adopt(ids[0]).await, Ok(Adoption::Ours(log)) if log == tasks[0].log));
-    assert_eq!(store.claim(2).await.unwrap(), ids[1..3]);
-    assert_eq!(store.claim(10).await.unwrap(), ids[3..]);
+    assert_eq!(store.claim(2, &[]).await.unwrap(), ids[1..3]);
+    assert_eq!(store.claim(10, &[]).await.unwrap(), ids[3..]);
     assert!(matches!(store.adopt(closed.id()).await, Ok(Adoption::Ours(_))));
     let missing = TaskId::generate(Timestamp::now());
     assert!(matches!(store.adopt(missing).await, Ok(Adoption::Missing)));
 
     [closed.id(), missing, ids[2]].into_iter().for_each(|id| store.release(id));
-    let claimed = eventually("the release", async || store.claim(10).await.ok().filter(|ids| !ids.is_empty())).await;
+    let claimed =
+        eventually("the release", async || store.claim(10, &[]).await.ok().filter(|ids| !ids.is_empty())).await;
     assert_eq!(claimed, [ids[2]]);
+}
+
+#[tokio::test]
+async fn tasks_are_claimed_by_wake_time_across_agents_and_former_holders() {
+    let setup = Setup::new();
+    let mut ids = Vec::new();
+    for tasks in [[("a", 30), ("b", 0), ("c", 0)], [("b", 20), ("a", 0), ("a", 10)]] {
+        let store = open(&setup).await;
+        for (agent, wake_at) in tasks {
+            let task = Script::with(Timestamp::now(), "x", |header| header.agent = agent.into()).commit(&store).await;
+            ids.push(Script { wake_at: Timestamp(wake_at), ..task.delivered("theirs") }.commit(&store).await.id());
+        }
+        store.close().await;
+    }
+    let store = open(&setup).await;
+    let except = ["c".into()];
+    assert_eq!(store.claim(3, &except).await.unwrap(), [ids[1], ids[4], ids[5]]);
+    let mut wakes = store.wakes();
+    store.release(ids[5]);
+    while within("the release", wakes.recv()).await.unwrap() != Wake::Orphans {}
+    // On SQLite, this moves the leases from memory to the catalog.
+    store.count_by_state().await.unwrap();
+    assert_eq!(store.claim(10, &except).await.unwrap(), [ids[5], ids[3], ids[0]]);
+    assert_eq!(store.claim(10, &[]).await.unwrap(), [ids[2]]);
 }
 
 #[tokio::test]
@@ -52,7 +77,7 @@ async fn only_the_holder_writes_and_others_reach_it_through_the_inbox() {
     assert_eq!(first.take_commands().await, Ok(Vec::new()));
 
     first.release(task.id());
-    eventually("the release", async || second.claim(1).await.unwrap().pop()).await;
+    eventually("the release", async || second.claim(1, &[]).await.unwrap().pop()).await;
     let same = task.artifact("the very same entry");
     same.clone().commit(&second).await;
     assert_eq!(same.try_commit(&first).await, Err(StoreError::Conflict), "the former holder is fenced off");
@@ -155,7 +180,7 @@ async fn replicas_hear_of_each_others_writes() {
     assert_eq!(next().await, Wake::Task(task.id()));
     first.close().await;
     assert_eq!(next().await, Wake::Orphans);
-    assert_eq!(second.claim(10).await, Ok(vec![task.id()]));
+    assert_eq!(second.claim(10, &[]).await, Ok(vec![task.id()]));
 }
 
 #[tokio::test]
@@ -173,7 +198,7 @@ async fn replicas_that_race_agree_on_the_schema_on_repeats_and_on_claims() {
 
     join_all(replicas.iter().map(|store| store.close())).await;
     let replicas = join_all((0..4).map(|_| open(&setup))).await;
-    let claims = join_all(replicas.iter().map(|store| store.claim(100))).await;
+    let claims = join_all(replicas.iter().map(|store| store.claim(100, &[]))).await;
     assert_eq!(claims.into_iter().map(|ids| ids.unwrap().len()).sum::<usize>(), 100);
 }
 

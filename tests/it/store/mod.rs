@@ -1,5 +1,6 @@
 //! The store, through its own interface. `TEST_STORE=postgres` runs the same tests on PostgreSQL.
 
+mod charges;
 mod commits;
 mod file;
 mod leases;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 
 use a2a_gateway::a2a::{Artifact, ArtifactUpdate, Message, Part, Role, StatusUpdate, TaskState, TaskStatus};
 use a2a_gateway::config::Config;
-use a2a_gateway::store::{self, Commit, Committed, Store, StoreError};
+use a2a_gateway::store::{self, Charge, Commit, Committed, Store, StoreError};
 use a2a_gateway::tasks::{Change, Entry, IdempotencyKey, Lineage, Summary, TaskHeader, TaskId, TaskRecord, Trace};
 use a2a_gateway::units::Timestamp;
 use serde_json::{from_value, json};
@@ -39,6 +40,8 @@ struct Script {
     stored: usize,
     now: Timestamp,
     idempotency_key: Option<IdempotencyKey>,
+    wake_at: Timestamp,
+    charges: Vec<Charge>,
 }
 
 impl Script {
@@ -57,7 +60,7 @@ impl Script {
         edit(&mut header);
         let message = Message { message_id: text.into(), ..Message::new(Role::User, vec![Part::text(text)]) };
         let turn = from_value(json!({"ticket": IdempotencyKey::unique(), "request": {"message": message}})).unwrap();
-        Self { log: Vec::new(), stored: 0, now, idempotency_key: None }
+        Self { log: Vec::new(), stored: 0, now, idempotency_key: None, wake_at: Timestamp(0), charges: Vec::new() }
             .then(Change::Created(header))
             .then(Change::Turn(turn))
     }
@@ -72,6 +75,10 @@ impl Script {
 
     fn idempotency_key(self, name: &str) -> Self {
         Self { idempotency_key: Some(IdempotencyKey::of(&[name.as_bytes()])), ..self }
+    }
+
+    fn charging(self, charges: impl Into<Vec<Charge>>) -> Self {
+        Self { charges: charges.into(), ..self }
     }
 
     fn at(self, now: Timestamp) -> Self {
@@ -116,12 +123,14 @@ impl Script {
                 summary: &self.summary(),
                 entries: &self.log[self.stored..],
                 repeat: self.idempotency_key,
+                wake_at: self.wake_at,
+                charges: &self.charges,
             })
             .await
     }
 
     async fn commit(self, store: &Store) -> Self {
         assert_eq!(self.try_commit(store).await, Ok(Committed::Done));
-        Self { stored: self.log.len(), idempotency_key: None, ..self }
+        Self { stored: self.log.len(), idempotency_key: None, charges: Vec::new(), ..self }
     }
 }

@@ -73,7 +73,7 @@ async fn a_principal_is_forgotten_with_its_last_task() {
     store.close().await;
 
     let (store, database) = (open(&setup).await, database(&setup).await);
-    let classes = async || database.query("SELECT principal FROM classes", &[]).await.unwrap();
-    eventually("the sweep", async || (classes().await.len() == 1).then_some(())).await;
+    let groups = async || database.query("SELECT principal FROM task_groups", &[]).await.unwrap();
+    eventually("the sweep", async || (groups().await.len() == 1).then_some(())).await;
     assert_eq!(stored(&store).await, [kept.id()]);
 }

@@ -5,7 +5,7 @@ use super::*;
 /// Replaces the stored verdicts of the agent `a`, as another writer would.
 async fn damage(setup: &Setup, body: &str) {
     let sql =
-        format!("UPDATE documents SET body = '{body}', version = version + 1 WHERE kind = 'ledger' AND name = 'a'");
+        format!("UPDATE documents SET body = '{body}', version = version + 1 WHERE kind = 'trust' AND name = 'a'");
     let changed = if setup.store_url().await.starts_with("postgres") {
         crate::store::database(setup).await.execute(&sql, &[]).await.unwrap()
     } else {
