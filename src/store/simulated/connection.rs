@@ -9,10 +9,10 @@ use tokio::time::sleep;
 
 use super::Link;
 use super::database::State;
-use crate::a2a::Json;
-use crate::store::backend::{Alias, Backend, Chunk, Durability, Removal, Write};
+use crate::a2a::{Json, Text};
+use crate::store::backend::{Alias, Appended, Backend, Chunk, Durability, Removal, Write};
 use crate::store::sql::{Row, Sql, sql};
-use crate::store::{Result, StoreError, Wake};
+use crate::store::{Charge, Result, StoreError, Wake};
 use crate::tasks::{IdempotencyKey, Summary, TaskId};
 
 pub(super) struct Connection {
@@ -68,14 +68,18 @@ impl Backend for Connection {
     }
 
     async fn execute(&self, statements: Vec<Sql>, _: Durability) -> Result<Vec<Row>> {
-        self.call(|state| state.execute(&statements)).await?
+        self.call(|state| state.tables.transact(&statements)).await?
     }
 
-    async fn append(&self, group: Vec<Write>) -> Result<Vec<bool>> {
+    async fn append(&self, group: Vec<Write>) -> Result<Vec<Appended>> {
         self.call_knowing_fate(|state, answer_lost| {
             group.into_iter().map(|write| state.append(self.process, write, answer_lost)).collect()
         })
         .await
+    }
+
+    async fn charge(&self, charge: Charge) -> Result<bool> {
+        self.call(|state| state.tables.charge(&[charge]).is_ok()).await
     }
 
     async fn log(&self, id: TaskId, from: u64) -> Result<Vec<Chunk>> {
@@ -98,8 +102,8 @@ impl Backend for Connection {
         sql!("TRUE").then(groups).then(tasks)
     }
 
-    async fn orphans(&self, limit: usize) -> Result<Vec<TaskId>> {
-        self.call(|state| state.orphans(self.process, limit)).await
+    async fn orphans(&self, limit: usize, except_agents: &[Text]) -> Result<Vec<TaskId>> {
+        self.call(|state| state.orphans(self.process, limit, except_agents)).await
     }
 
     async fn lease(&self, ids: Vec<TaskId>) -> Result<Vec<TaskId>> {

@@ -7,9 +7,8 @@ use tokio::sync::broadcast;
 
 use super::tables::Tables;
 use super::{Faults, Link, StoredEntry, StoredTask};
-use crate::a2a::Json;
-use crate::store::backend::{Chunk, Write};
-use crate::store::sql::{Row, Sql};
+use crate::a2a::{Json, Text};
+use crate::store::backend::{Appended, Chunk, Write};
 use crate::store::{Result, Wake, log};
 use crate::tasks::{IdempotencyKey, REPEAT_WINDOW, Summary, TaskId};
 use crate::units::Timestamp;
@@ -35,6 +34,7 @@ pub(super) struct State {
 pub(super) struct Task {
     pub stored: StoredTask,
     commits: Vec<StoredCommit>,
+    wake_at: Timestamp,
     /// Another replica wants a hint for each commit.
     pub watched: bool,
 }
@@ -139,20 +139,24 @@ impl State {
         }
     }
 
-    /// Stores a commit if its version, its lease and its idempotency key allow, and says whether they did.
-    pub fn append(&mut self, process: usize, write: Write, answer_lost: bool) -> bool {
-        let Write { summary, seq, body, idempotency_key } = write;
+    /// Stores a commit if its version, its lease and its idempotency key allow, and its charges fit.
+    pub fn append(&mut self, process: usize, write: Write, answer_lost: bool) -> Appended {
+        let Write { summary, seq, body, idempotency_key, wake_at, charges } = write;
         let id = summary.id;
         let fits = match self.tasks.get(&id) {
             Some(task) => task.stored.summary.version + 1 == seq && task.holder().is_none_or(|it| it == process),
             None => seq == 1 && idempotency_key.is_none_or(|key| self.repeated(key).is_none()),
         };
         if !fits {
-            return false;
+            return Appended::Refused;
+        }
+        if let Err(charge) = self.tables.charge(&charges) {
+            return Appended::OverBudget(charge);
         }
         let task = self.tasks.entry(id).or_insert_with(|| Task {
             stored: StoredTask { summary: Summary::clone(&summary), entries: Vec::new(), holders: Vec::new() },
             commits: Vec::new(),
+            wake_at,
             watched: false,
         });
         let chunk = [Chunk { body, ours: true }];
@@ -173,12 +177,13 @@ impl State {
             self.open.remove(&id);
         }
         task.stored.summary = *summary;
+        task.wake_at = wake_at;
         if task.watched {
             self.hint(Some(process), &Wake::Task(id));
         }
         self.idempotency_keys.extend(idempotency_key.map(|key| (key, id)));
         self.dirty.insert(id);
-        true
+        Appended::Stored
     }
 
     pub fn repeated(&self, idempotency_key: IdempotencyKey) -> Option<TaskId> {
@@ -196,11 +201,7 @@ impl State {
     /// Brings the rows of the tasks that matter up to date.
     pub fn flush_catalog_for(&mut self, matters: &dyn Fn(&Summary) -> bool) -> Result<()> {
         let due: Vec<_> = self.dirty.extract_if(.., |id| matters(&self.tasks[id].stored.summary)).collect();
-        due.iter().try_for_each(|id| self.tables.put_task(&self.tasks[id].stored.summary))
-    }
-
-    pub fn execute(&mut self, statements: &[Sql]) -> Result<Vec<Row>> {
-        self.tables.transact(statements)
+        due.iter().try_for_each(|id| self.tables.put_task(&self.tasks[id].stored.summary, self.tasks[id].wake_at))
     }
 
     /// Whether a replica other than `process` holds the task, and counts as alive.
@@ -208,9 +209,12 @@ impl State {
         task.holder().is_some_and(|holder| holder != process && self.clients[&holder].expires_at.is_some())
     }
 
-    pub fn orphans(&self, process: usize, limit: usize) -> Vec<TaskId> {
+    pub fn orphans(&self, process: usize, limit: usize, except_agents: &[Text]) -> Vec<TaskId> {
         let is_orphan = |task: &Task| task.holder() != Some(process) && !self.is_held_elsewhere(process, task);
-        self.open.iter().filter(|id| is_orphan(&self.tasks[id])).take(limit).copied().collect()
+        let open = self.open.iter().map(|id| &self.tasks[id]);
+        let wanted = open.filter(|task| is_orphan(task) && !except_agents.contains(&task.stored.summary.agent));
+        let by_wake: BTreeSet<_> = wanted.map(|task| (task.wake_at, task.stored.summary.id)).collect();
+        by_wake.into_iter().take(limit).map(|(_, id)| id).collect()
     }
 
     pub fn lease(&mut self, process: usize, mut ids: Vec<TaskId>) -> Vec<TaskId> {

@@ -2,12 +2,13 @@
 
 use rusqlite::Connection;
 
-use crate::store::Result;
 use crate::store::catalog::{self, COLUMNS};
 use crate::store::counts::CountChanges;
 use crate::store::sql::{Row, Sql, sql};
 use crate::store::sqlite::connection::{MIGRATIONS, run};
+use crate::store::{Charge, Result, balances, budgets};
 use crate::tasks::Summary;
+use crate::units::Timestamp;
 
 pub(super) struct Tables(Connection);
 
@@ -31,15 +32,25 @@ impl Tables {
         statements.iter().try_fold(Vec::new(), |_, statement| self.query(statement))
     }
 
+    /// Makes all of these charges, or none: then the error is the index of the first that does not fit.
+    pub fn charge(&self, charges: &[Charge]) -> Result<(), usize> {
+        let keys = balances::keys(charges);
+        let rows = budgets::select(&keys).flat_map(|select| self.query(&select));
+        let mut balances = budgets::decode(&keys, rows).expect("balances are numbers");
+        balances.apply(charges)?;
+        budgets::update(balances, Timestamp::now()).for_each(|update| _ = self.query(&update));
+        Ok(())
+    }
+
     /// Writes a task's row in the catalog, and counts it in its task group.
-    pub fn put_task(&self, task: &Summary) -> Result<()> {
-        let mut old_row = self.query(&sql!("DELETE FROM tasks WHERE key = ? RETURNING class", task.id.key()))?;
+    pub fn put_task(&self, task: &Summary, wake_at: Timestamp) -> Result<()> {
+        let mut old_row = self.query(&sql!("DELETE FROM tasks WHERE key = ? RETURNING group_id", task.id.key()))?;
         let mut counts = CountChanges::new(0);
         let group_id = counts.group_id(task);
         counts.record(task, group_id, old_row.pop().map(|mut row| row.int()).transpose()?);
         let (names, places) = (COLUMNS.map(|(name, _)| name).join(", "), COLUMNS.map(|_| "?").join(", "));
         let text = format!("INSERT INTO tasks ({names}) VALUES ({places})").into();
-        self.query(&Sql { text, params: catalog::encode(task, group_id).into() })?;
+        self.query(&Sql { text, params: catalog::encode(task, group_id, wake_at).into() })?;
         self.transact(&counts.into_statements()).map(drop)
     }
 }
