@@ -9,6 +9,7 @@ pub mod admin;
 pub mod cli;
 pub mod config;
 pub mod directory;
+mod driver;
 pub mod egress;
 pub mod flows;
 pub mod gateway;
@@ -17,6 +18,8 @@ pub mod push;
 pub mod runtime;
 pub mod samples;
 pub mod server;
+#[cfg(test)]
+mod simulation;
 pub mod store;
 pub mod tasks;
 pub mod telemetry;

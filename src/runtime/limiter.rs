@@ -1,138 +1,178 @@
 //! Keeps a slow or failing agent from affecting the others: a limit on its tasks, a bounded queue, and a breaker.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::task::{Poll, Waker};
+use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
 
 use crate::a2a::{Error, ErrorKind, Text};
 use crate::config::{self, Breaker};
+use crate::driver::PermitNeed;
 use crate::tasks::Reason;
-use crate::telemetry;
+use crate::telemetry::{self, Counted};
 
-/// The concurrency limit, queue and circuit breaker of one agent, on this replica.
+/// The concurrency limit, queue and circuit breaker of one agent, on this replica. It lasts through reloads.
 pub(super) struct AgentLimiter {
     name: Text,
-    settings: Arc<config::Agent>,
-    running: Arc<Semaphore>,
-    queue: Arc<Semaphore>,
-    health: Arc<Mutex<Health>>,
+    state: Mutex<State>,
 }
 
-/// Counts a waiting task against the agent's `queue`.
-type QueuePermit = OwnedSemaphorePermit;
-
-#[derive(Default)]
-struct Health {
+struct State {
+    settings: Arc<config::Agent>,
+    /// The permits that are held. Tasks that were at work before a restart or a reload can take it past the limit.
+    running: usize,
+    /// Stored tasks that may be at work at this agent, and have yet to be taken up.
+    unrecovered: usize,
+    /// The tasks that wait for a permit, by their place.
+    queue: BTreeMap<u64, Option<Waker>>,
+    next_place: u64,
     /// Tasks in a row that got no usable answer.
     failures: u32,
     /// Set while the breaker is open: new tasks are refused until then.
     open_until: Option<Instant>,
 }
 
-/// A task's permit to run at its agent, or its position in the queue for one.
+/// A task's permit to run at its agent, or its place in the queue for one. Dropping it gives either back.
 pub(super) struct AgentPermit {
     limiter: Arc<AgentLimiter>,
-    state: PermitState,
+    /// Set until the task has seen that it left the queue.
+    place: Option<(u64, Counted)>,
 }
 
-enum PermitState {
-    Queued(BoxFuture<'static, Option<OwnedSemaphorePermit>>),
-    Acquired { _permit: Option<OwnedSemaphorePermit> },
-}
+impl State {
+    fn has_room(&self) -> bool {
+        self.running + self.unrecovered < self.settings.concurrency
+    }
 
-/// A semaphore of any size that a config may ask for.
-pub(super) fn semaphore(count: usize) -> Arc<Semaphore> {
-    Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)))
+    /// Gives permits to the tasks that have waited longest, while there is room.
+    fn grant(&mut self) {
+        while self.has_room()
+            && let Some((_, waker)) = self.queue.pop_first()
+        {
+            self.running += 1;
+            waker.into_iter().for_each(Waker::wake);
+        }
+    }
 }
 
 impl AgentLimiter {
     pub fn new(name: Text, settings: Arc<config::Agent>) -> Arc<Self> {
-        let (running, queue) = (semaphore(settings.concurrency), semaphore(settings.queue));
-        Arc::new(Self { name, settings, running, queue, health: Arc::default() })
+        let state = State {
+            settings,
+            running: 0,
+            unrecovered: 0,
+            queue: BTreeMap::new(),
+            next_place: 0,
+            failures: 0,
+            open_until: None,
+        };
+        Arc::new(Self { name, state: Mutex::new(state) })
     }
 
-    /// The limiter under new settings. Running tasks go on counting against a limit that is unchanged,
-    /// and any change gives the agent a fresh start with its breaker.
-    pub fn reloaded(&self, settings: Arc<config::Agent>) -> Arc<Self> {
-        let kept =
-            |semaphore: &Arc<Semaphore>, old, new| if old == new { semaphore.clone() } else { self::semaphore(new) };
-        Arc::new(Self {
-            name: self.name.clone(),
-            running: kept(&self.running, self.settings.concurrency, settings.concurrency),
-            queue: kept(&self.queue, self.settings.queue, settings.queue),
-            health: if self.settings == settings { self.health.clone() } else { Arc::default() },
-            settings,
-        })
+    /// Follows new settings. Any change gives the agent a fresh start with its breaker.
+    pub fn reload(&self, settings: Arc<config::Agent>) {
+        let mut state = self.state.lock();
+        if state.settings != settings {
+            state.failures = 0;
+            state.open_until = None;
+        }
+        state.settings = settings;
+        state.grant();
+    }
+
+    /// Keeps room for so many tasks that are still being recovered.
+    pub fn set_unrecovered(&self, tasks: usize) {
+        let mut state = self.state.lock();
+        state.unrecovered = tasks;
+        state.grant();
     }
 
     /// Lets a new task in, unless the breaker is open or the queue is full.
     pub fn admit(self: &Arc<Self>) -> Result<AgentPermit, Error> {
         let unavailable = |why: &str| Error::new(ErrorKind::Unavailable, format!("Agent {} {why}", self.name));
-        {
-            let mut health = self.health.lock();
-            if let Some(until) = health.open_until {
-                let now = Instant::now();
-                if now < until {
-                    return Err(
-                        unavailable("keeps failing, and gets no new tasks for a moment").retry_after(until - now)
-                    );
-                }
-                // This task is the trial; the others wait for how it goes.
-                health.open_until = Some(now + self.settings.breaker.cooldown);
+        let mut state = self.state.lock();
+        if let Some(until) = state.open_until {
+            let now = Instant::now();
+            if now < until {
+                return Err(unavailable("keeps failing, and gets no new tasks for a moment").retry_after(until - now));
             }
+            // This task is the trial; the others wait for how it goes.
+            state.open_until = Some(now + state.settings.breaker.cooldown);
         }
-        if let Ok(permit) = self.running.clone().try_acquire_owned() {
-            return Ok(AgentPermit { limiter: self.clone(), state: PermitState::Acquired { _permit: Some(permit) } });
+        // While tasks are being recovered it is not known that the agent is busy.
+        let is_busy = state.running >= state.settings.concurrency || !state.queue.is_empty();
+        if is_busy && state.queue.len() >= state.settings.queue {
+            return Err(unavailable("is busy, and its queue is full").retry_after(Duration::from_secs(1)));
         }
-        match self.queue.clone().try_acquire_owned() {
-            Ok(queue_permit) => Ok(self.enqueue(Some(queue_permit))),
-            Err(_) => Err(unavailable("is busy, and its queue is full").retry_after(std::time::Duration::from_secs(1))),
-        }
+        Ok(self.join(&mut state, PermitNeed::ToSend))
     }
 
-    /// Queues a task. One that was accepted before a restart needs no queue permit, so a full queue does not refuse it.
-    pub fn enqueue(self: &Arc<Self>, queue_permit: Option<QueuePermit>) -> AgentPermit {
-        let (running, counted) = (self.running.clone(), telemetry::queued(&self.name));
-        let acquire = async move {
-            let _waiting = (queue_permit, counted);
-            running.acquire_owned().await.ok()
-        };
-        AgentPermit { limiter: self.clone(), state: PermitState::Queued(Box::pin(acquire)) }
+    /// Lets in a task that was accepted earlier, which a full queue therefore does not refuse.
+    pub fn readmit(self: &Arc<Self>, need: PermitNeed) -> AgentPermit {
+        self.join(&mut self.state.lock(), need)
+    }
+
+    fn join(self: &Arc<Self>, state: &mut State, need: PermitNeed) -> AgentPermit {
+        if state.has_room() || need == PermitNeed::AtWork {
+            state.running += 1;
+            return AgentPermit { limiter: self.clone(), place: None };
+        }
+        state.next_place += 1;
+        state.queue.insert(state.next_place, None);
+        AgentPermit { limiter: self.clone(), place: Some((state.next_place, telemetry::queued(&self.name))) }
     }
 }
 
 impl AgentPermit {
     pub fn is_queued(&self) -> bool {
-        matches!(self.state, PermitState::Queued(_))
+        self.place.is_some()
     }
 
-    /// Waits for the task's turn, if it is queued. Safe to cancel.
-    pub async fn acquire(&mut self) {
-        if let PermitState::Queued(acquire) = &mut self.state {
-            self.state = PermitState::Acquired { _permit: acquire.await };
-        }
+    /// Waits for the task's turn. Safe to cancel.
+    pub async fn granted(&mut self) {
+        let Some((place, _)) = &self.place else { return };
+        std::future::poll_fn(|context| match self.limiter.state.lock().queue.get_mut(place) {
+            Some(waker) => {
+                *waker = Some(context.waker().clone());
+                Poll::Pending
+            }
+            None => Poll::Ready(()),
+        })
+        .await;
+        self.place = None;
     }
 
     /// The agent has answered, which closes its breaker.
     pub fn answered(&self) {
-        *self.limiter.health.lock() = Health::default();
+        let mut state = self.limiter.state.lock();
+        state.failures = 0;
+        state.open_until = None;
     }
 
-    /// Gives the permit back when the task ends or asks a question, and counts a failure towards the breaker.
-    pub fn release(self, reason: Option<Reason>) {
-        if matches!(reason, Some(Reason::Unreachable | Reason::OutcomeUnknown | Reason::InvalidResponse)) {
-            let Breaker { failures, cooldown } = self.limiter.settings.breaker;
-            let mut health = self.limiter.health.lock();
-            health.failures = health.failures.saturating_add(1);
-            if failures > 0
-                && health.failures >= failures
-                && health.open_until.replace(Instant::now() + cooldown).is_none()
-            {
-                tracing::warn!(agent = %self.limiter.name, failures, "circuit breaker opened");
-            }
+    /// Counts a task that ended for this reason towards the breaker, if it got no usable answer.
+    pub fn ended(&self, reason: Reason) {
+        if !matches!(reason, Reason::Unreachable | Reason::OutcomeUnknown | Reason::InvalidResponse) {
+            return;
+        }
+        let mut state = self.limiter.state.lock();
+        let Breaker { failures, cooldown } = state.settings.breaker;
+        state.failures = state.failures.saturating_add(1);
+        if failures > 0 && state.failures >= failures && state.open_until.replace(Instant::now() + cooldown).is_none() {
+            tracing::warn!(agent = %self.limiter.name, failures, "circuit breaker opened");
+        }
+    }
+}
+
+impl Drop for AgentPermit {
+    fn drop(&mut self) {
+        let mut state = self.limiter.state.lock();
+        let was_queued = self.place.as_ref().is_some_and(|(place, _)| state.queue.remove(place).is_some());
+        if !was_queued {
+            state.running -= 1;
+            state.grant();
         }
     }
 }

@@ -5,12 +5,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::tasks::{Entry, PostedCommand};
+use crate::tasks::Entry;
 
-/// Commands past this many are turned away; their senders try again.
-const MAX_COMMANDS: usize = 256;
-
-/// The committed log of one task, and the commands that wait for its driver.
+/// The committed log of one task.
 ///
 /// Readers keep their own place in the log, so a slow one holds no buffer and delays nobody.
 #[derive(Default)]
@@ -18,20 +15,17 @@ pub(super) struct LiveLog {
     state: Mutex<State>,
     /// Wakes the readers.
     grew: Notify,
-    /// Wakes the driver or, if another replica drives the task, the loop that copies its entries from the store.
-    driver_wakeup: Notify,
 }
 
 #[derive(Default)]
 struct State {
     entries: Vec<Arc<Entry>>,
-    commands: Vec<PostedCommand>,
     retired: bool,
 }
 
 impl LiveLog {
     pub fn new(entries: Vec<Arc<Entry>>) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::new(State { entries, ..State::default() }), ..Self::default() })
+        Arc::new(Self { state: Mutex::new(State { entries, retired: false }), ..Self::default() })
     }
 
     /// The entry after `seq`.
@@ -68,34 +62,10 @@ impl LiveLog {
         }
     }
 
-    /// Leaves a command. False if the live log has retired or is full.
-    pub fn offer(&self, command: impl Into<PostedCommand>) -> bool {
-        let mut state = self.state.lock();
-        let taken = !state.retired && state.commands.len() < MAX_COMMANDS;
-        if taken {
-            state.commands.push(command.into());
-            self.wake_driver();
-        }
-        taken
-    }
-
-    pub fn take_commands(&self) -> Vec<PostedCommand> {
-        std::mem::take(&mut self.state.lock().commands)
-    }
-
-    pub fn wake_driver(&self) {
-        self.driver_wakeup.notify_one();
-    }
-
-    pub async fn woken(&self) {
-        self.driver_wakeup.notified().await;
-    }
-
-    /// Nothing more will be published here: readers look elsewhere, and the driver stops.
+    /// Nothing more will be published here, so readers look elsewhere.
     pub fn retire(&self) {
         self.state.lock().retired = true;
         self.grew.notify_waiters();
-        self.wake_driver();
     }
 
     pub fn is_retired(&self) -> bool {

@@ -11,6 +11,7 @@ use super::sql::{Sql, scalar, sql};
 use super::{Cursor, Filter, Result, Store, bounded};
 use crate::a2a::TaskState;
 use crate::tasks::{Reason, Summary, TaskId};
+use crate::units::Timestamp;
 
 impl Store {
     /// A task's summary.
@@ -23,7 +24,7 @@ impl Store {
     pub async fn list(&self, filter: &Filter, cursor: Option<Cursor>, limit: usize) -> Result<Vec<Summary>> {
         let mut on_task = filter.on_task();
         if let Some((at, id)) = cursor {
-            let before = "AND t.status_at <= ? AND (t.status_at < ? OR t.key < ? OR (t.key = ? AND t.tail < ?))";
+            let before = "AND t.status_at <= ? AND (t.status_at < ? OR t.key < ? OR (t.key = ? AND t.id_low < ?))";
             on_task = on_task.then(sql!(before, at, at, id.key(), id.key(), id_low(id)));
         }
         let routes = match self.routes(filter).await? {
@@ -34,7 +35,7 @@ impl Store {
         };
         let mut tasks = Vec::new();
         for route in routes {
-            let order = sql!("ORDER BY t.status_at DESC, t.key DESC, t.tail DESC LIMIT ?", limit);
+            let order = sql!("ORDER BY t.status_at DESC, t.key DESC, t.id_low DESC LIMIT ?", limit);
             tasks.extend(
                 self.summaries(sql!(format!("SELECT {SUMMARY} FROM {TASKS} AND")).then(route).then(order)).await?,
             );
@@ -56,13 +57,13 @@ impl Store {
             None => {
                 // Group by group: given a join, PostgreSQL reads every task if most are of one task group.
                 let in_group = match filter.idle_since {
-                    Some(_) => {
-                        sql!("(SELECT COUNT(*) FROM tasks t WHERE class = c.id").then(filter.on_task()).then(sql!(")"))
-                    }
+                    Some(_) => sql!("(SELECT COUNT(*) FROM tasks t WHERE group_id = c.id")
+                        .then(filter.on_task())
+                        .then(sql!(")")),
                     None => self.backend().population(filter.since, filter.until),
                 };
                 let sum = sql!("SELECT CAST(SUM(").then(in_group);
-                vec![sum.then(sql!(") AS BIGINT) FROM classes c WHERE TRUE")).then(filter.on_group())]
+                vec![sum.then(sql!(") AS BIGINT) FROM task_groups c WHERE TRUE")).then(filter.on_group())]
             }
         };
         let mut count = 0;
@@ -70,6 +71,18 @@ impl Store {
             count += scalar::<u64>(self.query(sql).await?)?;
         }
         Ok(count)
+    }
+
+    /// When the oldest open task of `agent` was made. Of those that have ended, only the ones since `ended_since` count.
+    pub(crate) async fn oldest_open_task(&self, agent: &str, ended_since: Timestamp) -> Result<Option<Timestamp>> {
+        self.flush_catalog_for(|task| task.agent == agent).await?;
+        let mut created = Vec::new();
+        for (states, since) in [(LIVE, Timestamp(0)), (TERMINAL, ended_since)] {
+            let select = format!("SELECT MIN(t.created_at) FROM {TASKS} AND {states}");
+            let open = sql!("AND c.agent = ? AND t.status_at >= ? AND t.open = 1", agent, since);
+            created.push(scalar::<i64>(self.query(sql!(select).then(open)).await?)?);
+        }
+        Ok(created.into_iter().filter(|at| *at != 0).min().map(Timestamp))
     }
 
     /// If the filter names an id: indexed conditions, of which each matching task meets exactly one.
@@ -80,7 +93,7 @@ impl Store {
             Some(vec![sql!("t.parent_key = ?", parent.key())])
         } else if let Some(context) = &filter.context_id {
             let opener = context_key(context).map(|key| sql!("t.key = ?", key));
-            Some(opener.into_iter().chain([sql!("t.joined = ?", fingerprint(context))]).collect())
+            Some(opener.into_iter().chain([sql!("t.context_hash = ?", fingerprint(context))]).collect())
         } else if let Some((alias, value)) = aliases.iter().find_map(|(alias, value)| Some((*alias, value.as_ref()?))) {
             Some(vec![bounded(self.backend().locate(alias, value)).await?])
         } else {
@@ -115,7 +128,7 @@ impl Filter {
     fn on_task(&self) -> Sql {
         Sql::default()
             .and("t.context_id = ?", self.context_id.as_ref())
-            .and("t.parent_tail = ?", self.parent.map(id_low))
+            .and("t.parent_id_low = ?", self.parent.map(id_low))
             .and("t.remote_task_id = ?", self.remote_task_id.as_ref())
             .and("t.message_id = ?", self.message_id.as_ref())
             .and("t.status_at >= ?", self.since)

@@ -3,75 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::{
-    Cancel, Change, Delivery, Entry, IdempotencyKey, Reason, TaskHeader, TaskRecord, Turn, TurnRecord, WebhookChange,
-};
+use super::{Cancel, Change, Delivery, Entry, IdempotencyKey, Reason, TaskHeader, TaskRecord, Turn, TurnRecord};
 use crate::a2a::{Json, MAX_ITEMS, Message, Part, Role, StatusUpdate, TaskState, TaskStatus, Text};
 use crate::units::Timestamp;
 
 /// How long a send counts as a repeat of an earlier one.
 pub const REPEAT_WINDOW: Duration = Duration::from_secs(3600);
-
-/// How many messages may wait for one task's agent.
-pub const MAX_PENDING_TURNS: usize = 16;
-
-/// How many webhooks one task may have.
-pub const MAX_WEBHOOKS: usize = 16;
-
-/// What others ask of a task. Its outcome is read from the log.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Command {
-    /// Queue another message.
-    FollowUp(#[serde(deserialize_with = "crate::a2a::unlimited")] Box<Turn>),
-    /// Ask for the task to be cancelled; the agent decides.
-    Cancel(Option<Json>),
-    /// End the task here and now, and cancel it at the agent.
-    End { reason: Reason, text: Text },
-    /// Change a webhook, or report on it.
-    Webhook(Text, WebhookChange),
-}
-
-impl Command {
-    /// Whether `change` carries out a command of this kind, or rules one out for good.
-    pub fn is_settled_by(&self, change: &Change) -> bool {
-        match (self, change) {
-            (Self::Webhook(..), Change::Webhook(_, change)) => {
-                matches!(change, WebhookChange::Set { .. } | WebhookChange::Deleted | WebhookChange::SnapshotDue)
-            }
-            (Self::Webhook(..), _) => false,
-            (Self::FollowUp(_), Change::Turn(_)) | (Self::Cancel(_), Change::CancelRequested(_)) => true,
-            (_, Change::Status { update, .. }) => update.status.state.is_terminal(),
-            _ => false,
-        }
-    }
-}
-
-/// A command on its way to a driver. It may be lost or late, so its sender posts copies, of which at most one counts.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct PostedCommand {
-    pub command: Command,
-    /// The last entry that the sender had read. A later entry that settles the command voids every copy.
-    pub seen: u64,
-    /// When the sender stops waiting for the outcome.
-    pub expires: Timestamp,
-}
-
-impl PostedCommand {
-    /// Whether it is still to be carried out. `later` is the log after `seen`, with what awaits a commit.
-    pub fn is_still_valid(&self, mut later: impl Iterator<Item = Arc<Entry>>, now: Timestamp) -> bool {
-        now < self.expires && !later.any(|entry| self.command.is_settled_by(&entry.change))
-    }
-}
-
-/// For a sender that posts once, and does not wait.
-impl From<Command> for PostedCommand {
-    fn from(command: Command) -> Self {
-        Self { command, seen: u64::MAX, expires: Timestamp(i64::MAX) }
-    }
-}
 
 /// A record, with the entries that are decided but not yet stored.
 #[derive(Debug)]
@@ -186,35 +123,22 @@ impl Draft {
         self.write(Change::Status { update, reason: Some(reason) }, now)
     }
 
-    /// Carries out a command, unless it has been already or no longer applies.
-    pub fn apply_command(&mut self, command: Command, now: Timestamp) {
-        let record = &self.record;
-        match command {
-            Command::FollowUp(turn) => {
-                if record.turn_with(turn.idempotency_key, now).is_none()
-                    && record.pending_turns().len() < MAX_PENDING_TURNS
-                {
-                    self.write(Change::Turn(*turn), now);
-                }
-            }
-            Command::Cancel(metadata) => {
-                if *record.cancel() == Cancel::No {
-                    self.write(Change::CancelRequested(metadata), now);
-                }
-            }
-            Command::End { reason, text } => drop(self.end(reason, text, now)),
-            Command::Webhook(id, change) => {
-                let applies = match (&change, record.webhooks().get(&id)) {
-                    (WebhookChange::Set { sealed, .. }, Some(old)) => old.sealed != *sealed,
-                    (WebhookChange::Set { .. }, None) => record.webhooks().len() < MAX_WEBHOOKS,
-                    (_, old) => old.is_some(),
-                };
-                if applies {
-                    self.write(Change::Webhook(id, change), now);
-                }
-            }
-        }
+    /// Marks the present, so that what is written from here on can be taken back.
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { record: self.record.clone(), pending: self.pending.len() }
     }
+
+    /// Takes back all that was written since the checkpoint. None of it may have been stored.
+    pub fn roll_back(&mut self, checkpoint: Checkpoint) {
+        self.record = checkpoint.record;
+        self.pending.truncate(checkpoint.pending);
+    }
+}
+
+/// A draft as it once was.
+pub struct Checkpoint {
+    record: TaskRecord,
+    pending: usize,
 }
 
 impl TaskRecord {
@@ -226,35 +150,5 @@ impl TaskRecord {
                 && turn.delivery != Delivery::Refused
                 && now.since(turn.at()) < REPEAT_WINDOW
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::a2a::{Error, Version};
-    use crate::tasks::fixtures::turn;
-
-    fn is_still_valid(command: &Command, later: Vec<Change>, now: i64) -> bool {
-        let posted = PostedCommand { command: command.clone(), seen: 2, expires: Timestamp(10) };
-        let entries = later.into_iter().zip(3..).map(|(change, seq)| Arc::new(Entry { seq, at: Timestamp(0), change }));
-        posted.is_still_valid(entries, Timestamp(now))
-    }
-
-    #[test]
-    fn a_late_copy_of_a_command_is_void_even_if_the_first_was_undone() {
-        let set = WebhookChange::Set { sealed: "s".into(), version: Version::V1 };
-        let hook = |change: &WebhookChange| Change::Webhook("w".into(), change.clone());
-        let deleted = WebhookChange::Deleted;
-        for (command, done, undone) in [
-            (Command::FollowUp(Box::new(turn())), Change::Turn(turn()), Change::Refused(Error::invalid("no"))),
-            (Command::Cancel(None), Change::CancelRequested(None), Change::CancelRefused(Error::invalid("no"))),
-            (Command::Webhook("w".into(), set.clone()), hook(&set), hook(&deleted)),
-            (Command::Webhook("w".into(), deleted.clone()), hook(&deleted), hook(&set)),
-        ] {
-            assert!(is_still_valid(&command, vec![Change::Sending, hook(&WebhookChange::Delivered { through: 2 })], 9));
-            assert!(!is_still_valid(&command, vec![done, undone], 9));
-            assert!(!is_still_valid(&command, Vec::new(), 10), "its sender has stopped waiting");
-        }
     }
 }

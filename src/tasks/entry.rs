@@ -226,6 +226,11 @@ pub struct Usage {
 }
 
 impl Change {
+    /// The entry by which a flow or the built-in agent takes the caller's oldest pending message.
+    pub fn taken_by_gateway() -> Self {
+        Self::Delivered { remote: Remote::default(), extensions: Vec::new(), bare: false }
+    }
+
     /// Whether callers see the entry as an event.
     pub fn is_event(&self) -> bool {
         match self {
