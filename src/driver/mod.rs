@@ -42,6 +42,8 @@ use crate::upstream::CallEvent;
 const NEVER: Timestamp = Timestamp(i64::MAX);
 /// The stored wake-up time of a task that has something in flight.
 const AT_ONCE: Timestamp = Timestamp(0);
+/// The same for one whose message has yet to leave. It is recovered after those that are at work.
+const AFTER_THOSE_AT_WORK: Timestamp = Timestamp(1);
 
 /// The only writer of one task's log.
 pub(crate) struct Driver {
@@ -148,7 +150,11 @@ impl Driver {
             return None;
         }
         let is_waiting = record.summary().state.is_settled() && *record.cancel() == Cancel::No;
-        let wake_at = if is_waiting { self.wake_at(now) } else { AT_ONCE };
+        let wake_at = match self.work {
+            Work::Remote(_) if remote::permit_need(record) == Some(PermitNeed::ToSend) => AFTER_THOSE_AT_WORK,
+            _ if is_waiting => self.wake_at(now).max(now),
+            _ => AT_ONCE,
+        };
         Some(Commit { summary: record.summary(), entries, charges: self.decisions.charges(), wake_at, repeat: None })
     }
 

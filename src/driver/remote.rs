@@ -254,7 +254,7 @@ impl RemoteWork {
 }
 
 /// Why the task needs a permit, unless it has ended or waits for its caller.
-fn permit_need(record: &TaskRecord) -> Option<PermitNeed> {
+pub(super) fn permit_need(record: &TaskRecord) -> Option<PermitNeed> {
     let (state, next_turn) = (record.summary().state, record.pending_turns().first());
     if state.is_terminal() || state.is_interrupted() && next_turn.is_none() {
         return None;

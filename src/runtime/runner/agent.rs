@@ -60,8 +60,11 @@ impl AgentLink {
         self.permit.is_some()
     }
 
-    pub fn release_permit(&mut self, reason: Option<Reason>) {
-        if let Some((permit, reason)) = self.permit.take().zip(reason) {
+    /// `reason` is why the task ended. A failure at an address that the agent has left does not count against it.
+    pub fn release_permit(&mut self, runtime: &Runtime, reason: Option<Reason>) {
+        if let Some((permit, reason)) = self.permit.take().zip(reason)
+            && runtime.directory().in_force_for(&self.listing).is_some()
+        {
             permit.ended(reason);
         }
     }

@@ -147,7 +147,7 @@ impl Runner {
                         agent.act(&self.io.journal.runtime, remote, record, action);
                     }
                 }
-                (Effect::ReleasePermit(reason), Some(agent)) => agent.release_permit(reason),
+                (Effect::ReleasePermit(reason), Some(agent)) => agent.release_permit(&self.io.journal.runtime, reason),
                 (Effect::Agent(_) | Effect::ReleasePermit(_), None) => unreachable!("a remote task has its agent"),
                 (Effect::LookUpContext, _) => self.io.look_up_context(self.driver.record().header()),
                 (Effect::Estimate(budgets), _) => self.io.estimate(*budgets),
