@@ -1,4 +1,4 @@
-//! The audit log of denials, paced so that a flood of them neither fills the disk nor hides the rest.
+//! The audit log of denials, rate-limited so that a flood of them neither fills the disk nor hides the rest.
 
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
@@ -6,28 +6,28 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::pace::Pace;
+use super::limits::RequestLimiter;
 use crate::config::Rate;
 use crate::tasks::Owner;
 
 /// Bursts of 1,000 lines, then 10 a second.
 const LINES: Rate = Rate { count: NonZeroU32::new(1000).unwrap(), period: Duration::from_secs(100) };
 
-static STRANGERS: LazyLock<Trail> = LazyLock::new(Trail::default);
+static STRANGERS: LazyLock<DenialLog> = LazyLock::new(DenialLog::default);
 
 /// The denials of one caller, or of everyone unknown.
-pub(super) struct Trail {
-    pace: Pace,
+pub(super) struct DenialLog {
+    limiter: RequestLimiter,
     omitted: AtomicU64,
 }
 
-impl Default for Trail {
+impl Default for DenialLog {
     fn default() -> Self {
-        Self { pace: Pace::new(LINES), omitted: AtomicU64::new(0) }
+        Self { limiter: RequestLimiter::new(LINES), omitted: AtomicU64::new(0) }
     }
 }
 
-impl Trail {
+impl DenialLog {
     /// Records that a known caller was refused.
     pub fn denied(&self, owner: &Owner, agent: Option<&str>, cause: &str) {
         self.line(|omitted| {
@@ -38,9 +38,9 @@ impl Trail {
         });
     }
 
-    /// Calls `write`, if the pace allows, with the number of lines left out since the last.
+    /// Calls `write`, if the rate allows, with the number of lines left out since the last.
     fn line(&self, write: impl FnOnce(Option<u64>)) {
-        if self.pace.take().is_ok() {
+        if self.limiter.take().is_ok() {
             write(Some(self.omitted.swap(0, Relaxed)).filter(|count| *count > 0));
         } else {
             self.omitted.fetch_add(1, Relaxed);

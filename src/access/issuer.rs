@@ -94,7 +94,7 @@ impl Issuer {
         self.keys.load().as_ref().is_some_and(|set| set.keys().iter().all(|key| key.thumbprint != thumbprint))
     }
 
-    /// The keys to judge `token` by, fetched again if it names a new one and the pace allows.
+    /// The keys to judge `token` by, fetched again if it names a new one and the rate allows.
     pub async fn keys_for(self: &Arc<Self>, token: &Unverified<'_>) -> Option<Arc<KeySet>> {
         let known = || self.keys.load().as_ref().is_some_and(|keys| token.is_known_to(keys));
         if !known() {

@@ -3,7 +3,7 @@
 mod audit;
 mod certificate;
 mod issuer;
-mod pace;
+mod limits;
 mod policy;
 mod principal;
 mod suspension;
@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 pub use self::audit::stranger as audit_stranger;
-pub use self::pace::Permit;
+pub use self::limits::Permit;
 use self::policy::{CallerState, Policy};
 pub use self::principal::{Peer, Principal};
 use self::suspension::Suspensions;
@@ -88,7 +88,7 @@ impl Access {
 
     /// Counts one request against the caller's rate.
     pub fn admit(&self, principal: &Principal) -> Result<(), Error> {
-        let taken = self.caller_state(principal, |caller_state| Some(caller_state.pace.as_ref()?.take()));
+        let taken = self.caller_state(principal, |caller_state| Some(caller_state.limiter.as_ref()?.take()));
         taken.unwrap_or(Ok(())).map_err(|wait| self.used_up(principal, "rate", wait))
     }
 
@@ -180,7 +180,7 @@ impl Access {
     pub async fn revoked(&self, principal: &Principal, agent: &str, revision: Option<Revision>) -> Error {
         let mut changes = self.0.changes.subscribe();
         loop {
-            if !self.0.policy.load().vouches_for(principal) {
+            if !self.0.policy.load().still_accepts(principal) {
                 let error = Error::new(ErrorKind::Unauthenticated, "the credential has expired or was withdrawn");
                 return self.deny(principal, Some(agent), error);
             }
@@ -222,10 +222,10 @@ impl Access {
         self.0.policy.load().caller_states.iter().map(status).collect()
     }
 
-    /// Writes a refusal to the audit log, at a pace that a flood cannot exceed, and gives it back.
+    /// Writes a refusal to the audit log, at a rate that a flood cannot exceed, and gives it back.
     pub fn deny(&self, principal: &Principal, agent: Option<&str>, error: Error) -> Error {
         let usage = self.caller_state(principal, |caller_state| Some(caller_state.usage.clone())).unwrap_or_default();
-        usage.trail.denied(principal.owner(), agent, &error.message);
+        usage.denials.denied(principal.owner(), agent, &error.message);
         error
     }
 

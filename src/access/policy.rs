@@ -11,10 +11,10 @@ use ipnet::IpNet;
 use quick_cache::sync::Cache;
 use tokio::sync::watch;
 
-use super::audit::Trail;
+use super::audit::DenialLog;
 use super::certificate::Certificate;
 use super::issuer::{Issuer, KeySource};
-use super::pace::{Pace, Slots};
+use super::limits::{OpenCount, RequestLimiter};
 use super::principal::{Peer, Principal, Proof};
 use super::token::Unverified;
 use crate::a2a::{Error, ErrorKind, Text};
@@ -23,7 +23,7 @@ use crate::keys::{Sha256, sha256};
 use crate::units::Timestamp;
 
 /// How many verified tokens are remembered, and how many certificates.
-const REMEMBERED: usize = 10_000;
+const CACHED_CREDENTIALS: usize = 10_000;
 
 pub(super) struct Policy {
     pub caller_states: IndexMap<Text, CallerState, foldhash::fast::RandomState>,
@@ -40,7 +40,7 @@ pub(super) struct Policy {
 /// One caller.
 pub(super) struct CallerState {
     pub settings: Arc<Caller>,
-    pub pace: Option<Arc<Pace>>,
+    pub limiter: Option<Arc<RequestLimiter>>,
     pub usage: Arc<Usage>,
     issuer: Option<Arc<Issuer>>,
 }
@@ -48,13 +48,13 @@ pub(super) struct CallerState {
 /// What is counted for a caller, across reloads.
 #[derive(Default)]
 pub(super) struct Usage {
-    pub streams: Slots,
-    pub tasks: Slots,
-    pub trail: Trail,
+    pub streams: OpenCount,
+    pub tasks: OpenCount,
+    pub denials: DenialLog,
 }
 
 impl Policy {
-    /// The policy of `config`, with the counts, paces and fetched keys of `old` that still apply.
+    /// The policy of `config`, with the counts, rate limiters and fetched keys of `old` that still apply.
     pub fn new(config: &Config, old: Option<&Self>, changes: &watch::Sender<()>) -> anyhow::Result<Self> {
         let old_states = || old.iter().flat_map(|old| old.caller_states.values());
         let mut issuers: Vec<_> = old_states().filter_map(|caller_state| caller_state.issuer.clone()).collect();
@@ -72,19 +72,21 @@ impl Policy {
             keys: HashMap::default(),
             ranges: Vec::new(),
             anonymous: None,
-            tokens: Cache::new(REMEMBERED),
-            certificates: Cache::new(REMEMBERED),
+            tokens: Cache::new(CACHED_CREDENTIALS),
+            certificates: Cache::new(CACHED_CREDENTIALS),
         };
         for (name, settings) in &config.callers {
             let old = old.and_then(|old| old.caller_states.get(name));
-            let pace = settings.rate.map(|rate| {
-                let kept = old.and_then(|old| old.pace.clone()).filter(|pace| pace.rate == rate);
-                kept.unwrap_or_else(|| Pace::new(rate).into())
+            let limiter = settings.rate.map(|rate| {
+                let kept = old.and_then(|old| old.limiter.clone()).filter(|limiter| limiter.rate == rate);
+                kept.unwrap_or_else(|| RequestLimiter::new(rate).into())
             });
             let usage = old.map(|old| old.usage.clone()).unwrap_or_default();
             let source = settings.jwt.as_ref().and_then(|jwt| KeySource::of(jwt, &config.egress));
             let issuer = source.map(&mut issuer).transpose()?;
-            policy.caller_states.insert(name.clone(), CallerState { settings: settings.clone(), pace, usage, issuer });
+            policy
+                .caller_states
+                .insert(name.clone(), CallerState { settings: settings.clone(), limiter, usage, issuer });
 
             let by = |proof| Principal::new(name, proof);
             policy.keys.extend(settings.api_keys.iter().map(|key| (*key, by(Proof::Key(*key)))));
@@ -114,7 +116,7 @@ impl Policy {
     }
 
     /// Whether what identified `principal`, perhaps under an earlier config, still does.
-    pub fn vouches_for(&self, principal: &Principal) -> bool {
+    pub fn still_accepts(&self, principal: &Principal) -> bool {
         let Some(caller_state) = self.caller_states.get(&principal.owner().caller) else { return false };
         let settings = &caller_state.settings;
         self.is_current(principal)
@@ -128,7 +130,7 @@ impl Policy {
             }
     }
 
-    /// The part of [`Self::vouches_for`] that can change while the config does not.
+    /// The part of [`Self::still_accepts`] that can change while the config does not.
     fn is_current(&self, principal: &Principal) -> bool {
         let issuer = || self.caller_states.get(&principal.owner().caller)?.issuer.as_ref();
         principal.expires().is_none_or(|at| at > Timestamp::now())

@@ -161,14 +161,14 @@ impl Histories {
         let may_be_outdated = old.is_none() && self.store.is_shared();
         let is_new = |name: &Text| if may_be_outdated { self.get(name).is_none() } else { !before.contains_key(name) };
         let renamed = |name: &Text, address: AddressId| {
-            let mut heirs: Vec<_> = new.agents.values().filter(|entry| entry.ids.address == address).collect();
-            heirs.retain(|entry| is_new(&entry.name));
-            if heirs.len() > 1 {
+            let mut successors: Vec<_> = new.agents.values().filter(|entry| entry.ids.address == address).collect();
+            successors.retain(|entry| is_new(&entry.name));
+            if successors.len() > 1 {
                 let connection = self.get(name)?.address(address)?.connection.clone()?;
-                heirs.retain(|entry| entry.ids.connection == connection.fingerprint);
+                successors.retain(|entry| entry.ids.connection == connection.fingerprint);
             }
-            let [heir] = heirs[..] else { return None };
-            Some(Departure::Renamed(address, heir.name.clone()))
+            let [successor] = successors[..] else { return None };
+            Some(Departure::Renamed(address, successor.name.clone()))
         };
         let departure = |name: &Text, address: Option<AddressId>| match new.address_of(name) {
             Some(current) => address.is_some_and(|address| address != current).then_some(Departure::Moved),

@@ -58,7 +58,7 @@ pub struct Arrival {
 /// The bounds on a request's body.
 #[derive(Debug)]
 pub struct BodyLimits {
-    /// Whose share of the room for large bodies it uses.
+    /// Whose share of the memory for large bodies it uses.
     pub caller: Text,
     pub size: usize,
     pub json_depth: usize,

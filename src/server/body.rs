@@ -11,11 +11,11 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 
 use super::BodyLimits;
+use super::body_memory::BodyMemory;
 use super::reply::Rejection;
-use super::room::Room;
 use crate::a2a::{Error, ErrorKind, json};
 
-/// Bodies up to this size are never refused for want of room.
+/// Bodies up to this size are never refused for lack of memory.
 const SMALL: usize = 64 << 10;
 /// How long, and for how many bytes, the rest of a refused body is taken and thrown away.
 const LINGER: (Duration, usize) = (Duration::from_secs(30), 256 << 20);
@@ -79,7 +79,7 @@ impl Drop for Unread {
 
 async fn collect(incoming: &mut Incoming, limits: &BodyLimits) -> Result<Bytes, Error> {
     let mut gathered = Vec::new();
-    let mut room = Room::new(&limits.caller, limits.size);
+    let mut memory = BodyMemory::new(&limits.caller, limits.size);
     while let Some(frame) = incoming.frame().await {
         let frame =
             frame.map_err(|_| Error::new(ErrorKind::InvalidRequest, "The body was cut short or badly framed"))?;
@@ -92,7 +92,7 @@ async fn collect(incoming: &mut Incoming, limits: &BodyLimits) -> Result<Bytes, 
             return Ok(chunk);
         }
         if size > SMALL {
-            room.take(chunk.len())?;
+            memory.take(chunk.len())?;
         }
         gathered.extend_from_slice(&chunk);
     }

@@ -5,6 +5,7 @@
 mod backend;
 mod bindings;
 mod body;
+mod body_memory;
 mod dialect;
 mod discovery;
 mod gateway;
@@ -13,7 +14,6 @@ mod jsonrpc;
 mod listener;
 mod reply;
 mod rest;
-mod room;
 mod route;
 mod stream;
 

@@ -97,7 +97,7 @@ fn unbuffered(content_type: HeaderValue, body: Body) -> Response {
     response
 }
 
-/// `opening` and then `rest`, with `filler` between its items at the keep-alive pace.
+/// `opening` and then `rest`, with `filler` between its items at the keep-alive interval.
 ///
 /// The body pulls from `rest` only as fast as the client reads, so nothing piles up here.
 fn padded(opening: Bytes, mut rest: impl Stream<Item = Bytes> + Send + Unpin + 'static, filler: &'static [u8]) -> Body {

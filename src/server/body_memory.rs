@@ -8,22 +8,22 @@ use parking_lot::Mutex;
 use crate::a2a::{Error, ErrorKind, Text};
 
 /// What they may hold together, unless four of the largest need more.
-const ROOM: usize = 256 << 20;
+const CAPACITY: usize = 256 << 20;
 
 /// The bytes held, by caller.
 static HELD: Mutex<BTreeMap<Text, usize>> = Mutex::new(BTreeMap::new());
 
-/// One body's part of the room, given back when dropped.
-pub(super) struct Room<'a> {
+/// One body's part of that memory, given back when dropped.
+pub(super) struct BodyMemory<'a> {
     caller: &'a Text,
     capacity: usize,
     taken: usize,
 }
 
-impl<'a> Room<'a> {
+impl<'a> BodyMemory<'a> {
     /// Nothing yet, for a body from `caller` of at most `largest` bytes.
     pub fn new(caller: &'a Text, largest: usize) -> Self {
-        Self { caller, capacity: ROOM.max(largest.saturating_mul(4)), taken: 0 }
+        Self { caller, capacity: CAPACITY.max(largest.saturating_mul(4)), taken: 0 }
     }
 
     /// Takes `bytes` more. One caller always leaves a quarter to the others.
@@ -41,7 +41,7 @@ impl<'a> Room<'a> {
     }
 }
 
-impl Drop for Room<'_> {
+impl Drop for BodyMemory<'_> {
     fn drop(&mut self) {
         if self.taken > 0 {
             HELD.lock().entry(self.caller.clone()).and_modify(|held| *held -= self.taken);

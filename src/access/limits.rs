@@ -12,32 +12,32 @@ use governor::{Quota, RateLimiter};
 use crate::config::Rate;
 
 /// Holds requests to a [`Rate`].
-pub(super) struct Pace {
+pub(super) struct RequestLimiter {
     pub rate: Rate,
-    limiter: RateLimiter<NotKeyed, InMemoryState, MonotonicClock, NoOpMiddleware<Instant>>,
+    state: RateLimiter<NotKeyed, InMemoryState, MonotonicClock, NoOpMiddleware<Instant>>,
 }
 
-impl Pace {
+impl RequestLimiter {
     pub fn new(rate: Rate) -> Self {
         let quota = Quota::with_period(rate.period / rate.count.get()).unwrap_or(Quota::per_second(rate.count));
-        Self { rate, limiter: RateLimiter::direct_with_clock(quota.allow_burst(rate.count), MonotonicClock) }
+        Self { rate, state: RateLimiter::direct_with_clock(quota.allow_burst(rate.count), MonotonicClock) }
     }
 
-    /// Takes a turn, or says how long it is until the next.
+    /// Counts a request, or says how long it is until one is allowed.
     pub fn take(&self) -> Result<(), Duration> {
-        self.limiter.check().map_err(|next| next.wait_time_from(Instant::now()))
+        self.state.check().map_err(|next| next.wait_time_from(Instant::now()))
     }
 }
 
 /// Counts what a caller has open. Unlike a semaphore's, its limit can be lowered while it is in use.
 #[derive(Default)]
-pub(super) struct Slots(Arc<AtomicUsize>);
+pub(super) struct OpenCount(Arc<AtomicUsize>);
 
 /// One open stream or live task, counted until this is dropped.
 #[derive(Debug)]
 pub struct Permit(Arc<AtomicUsize>);
 
-impl Slots {
+impl OpenCount {
     pub fn take(&self, limit: usize) -> Option<Permit> {
         let taken = self.0.fetch_update(Relaxed, Relaxed, |open| (open < limit).then_some(open + 1));
         taken.ok().map(|_| Permit(self.0.clone()))
