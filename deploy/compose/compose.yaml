@@ -24,7 +24,8 @@ x-gateway: &gateway
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
-  stop_grace_period: 30s
+  # Longer than server.shutdown_timeout.
+  stop_grace_period: 315s
   ulimits:
     nofile: 65536
 

@@ -15,7 +15,7 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       # The pause before the stop, then server.shutdown_timeout, then a margin.
-      terminationGracePeriodSeconds: 35
+      terminationGracePeriodSeconds: 320
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -46,7 +46,7 @@ spec:
             httpGet: {path: /healthz, port: admin}
             timeoutSeconds: 5
           lifecycle:
-            # Lets the service stop routing here before the listener closes.
+            # Lets the service stop routing here before new tasks are refused.
             preStop:
               sleep: {seconds: 5}
           resources:

@@ -34,7 +34,7 @@ pub struct Server {
     pub tls: Option<Tls>,
     /// The form of published cards.
     pub cards: CardForm,
-    /// How long a stop may take.
+    /// How long a stop waits for work that would otherwise be lost.
     #[serde(with = "As::<Duration>")]
     pub shutdown_timeout: Duration,
 }
@@ -48,7 +48,7 @@ impl Default for Server {
             signing_key: "gateway-key.pem".into(),
             tls: None,
             cards: CardForm::Hybrid,
-            shutdown_timeout: Duration::from_secs(20),
+            shutdown_timeout: Duration::from_mins(5),
         }
     }
 }

@@ -2,12 +2,12 @@
 
 mod serve;
 mod shortened;
+mod stop;
 mod watcher;
 mod writers;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tokio::task::JoinSet;
@@ -24,9 +24,6 @@ use crate::server::Listener;
 use crate::verifier::Verifier;
 use crate::{admin, server, store};
 
-/// How long the last replies get to leave, once the runtime has let go of its tasks.
-const FLUSH: Duration = Duration::from_secs(2);
-
 /// A running gateway.
 pub struct Gateway {
     runtime: Runtime,
@@ -34,6 +31,9 @@ pub struct Gateway {
     admin_addr: SocketAddr,
     /// Of the A2A listener and of the admin listener.
     tls: [Option<Acceptor>; 2],
+    /// Cancelled when a stop begins.
+    draining: CancellationToken,
+    /// Cancelled when a stop has no task left to wait for.
     closing: CancellationToken,
     listeners: JoinSet<()>,
 }
@@ -66,10 +66,11 @@ impl Gateway {
         let runtime = Runtime::start(config, Services { store, key, directory, access, verifier });
 
         let (closing, mut listeners) = (CancellationToken::new(), JoinSet::new());
-        listeners.spawn(listener.serve(server::service(runtime.clone()), closing.clone()));
+        let draining = closing.child_token();
+        listeners.spawn(listener.drain_on(draining.clone()).serve(server::service(runtime.clone()), closing.clone()));
         listeners.spawn(admin_listener.serve(admin::service(runtime.clone(), closing.clone()), closing.clone()));
         tracing::info!(%addr, %admin_addr, "listening");
-        Ok(Self { runtime, addr, admin_addr, tls, closing, listeners })
+        Ok(Self { runtime, addr, admin_addr, tls, draining, closing, listeners })
     }
 
     /// Where callers reach it.
@@ -109,16 +110,5 @@ impl Gateway {
         }
         config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         Ok(())
-    }
-
-    /// Stops accepting, lets sends in flight learn their task's id, ends streams, and lets go of the store.
-    pub async fn stop(mut self) {
-        self.closing.cancel();
-        self.runtime.stop(self.runtime.config().server.shutdown_timeout).await;
-        tokio::time::timeout(FLUSH, async { while self.listeners.join_next().await.is_some() {} }).await.ok();
-        self.listeners.shutdown().await;
-        self.runtime.directory().stop();
-        self.runtime.verifier().stop().await;
-        self.runtime.store().close().await;
     }
 }

@@ -17,22 +17,28 @@ const WATCH_EVERY: Duration = Duration::from_secs(1);
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Runs a gateway until SIGTERM or SIGINT, reloading on SIGHUP and when a file of its config changes.
+/// A second signal cuts the stop short.
 pub async fn serve(path: &Path) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stop_signal = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
     let mut hang_up = signal(SignalKind::hangup())?;
     let (mut watcher, config) = tokio::select! {
         started = Watcher::start(path, START_TIMEOUT) => started?,
-        _ = terminate.recv() => return Ok(()),
-        _ = interrupt.recv() => return Ok(()),
+        () = stop_signal() => return Ok(()),
     };
     let _telemetry = telemetry::init(&config.telemetry)?;
     watcher.warn_of_blind_spots();
     let gateway = Gateway::start(config).await?;
+    // A config that could not be put in force because the store was down.
     let mut awaiting_store = None;
     loop {
         tokio::select! {
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
+            () = stop_signal() => break,
             _ = hang_up.recv() => watcher.ask(),
             () = tokio::time::sleep(WATCH_EVERY) => {}
         }
@@ -60,6 +66,6 @@ pub async fn serve(path: &Path) -> Result<()> {
         }
     }
     tracing::info!("stopping");
-    gateway.stop().await;
+    gateway.stop_unless(stop_signal()).await;
     Ok(())
 }

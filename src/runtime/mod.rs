@@ -168,6 +168,12 @@ impl Runtime {
         }
     }
 
+    /// The agent of each task that this replica still drives.
+    pub(crate) fn agents_of_held_tasks(&self) -> Vec<Text> {
+        let held = Vec::from_iter(self.0.driven.lock().values().cloned());
+        held.iter().filter_map(|live_log| Some(TaskRecord::fold(&live_log.entries())?.header().agent.clone())).collect()
+    }
+
     /// Carries out one operation for a caller. Every binding comes through here.
     pub async fn call(&self, call: Call, request: Request) -> Result<Reply, Error> {
         self.access().authorize(&call.principal, &call.agent)?;

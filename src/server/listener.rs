@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use axum::body::Body;
 use futures_util::FutureExt;
-use http::{Request, Response};
+use http::header::CONNECTION;
+use http::{HeaderValue, Request, Response, Version};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -56,6 +57,7 @@ pub struct Listener {
     addr: SocketAddr,
     tls: Option<Acceptor>,
     header_timeout: Duration,
+    draining: Option<CancellationToken>,
 }
 
 impl Listener {
@@ -69,13 +71,21 @@ impl Listener {
         socket.bind(addr)?;
         let socket = socket.listen(BACKLOG)?;
         let addr = socket.local_addr()?;
-        Ok(Self { socket, addr, tls, header_timeout: DEFAULT_HEADER_TIMEOUT })
+        Ok(Self { socket, addr, tls, header_timeout: DEFAULT_HEADER_TIMEOUT, draining: None })
     }
 
     /// Sets how long a peer may take over a TLS handshake, or over the head of its next request.
     #[must_use]
     pub fn header_timeout(mut self, timeout: Duration) -> Self {
         self.header_timeout = timeout;
+        self
+    }
+
+    /// Once `draining` is cancelled, no connection is kept for another request, so that a load balancer can send the
+    /// next one elsewhere. It has to be a child of the token that stops [`Self::serve`].
+    #[must_use]
+    pub(crate) fn drain_on(mut self, draining: CancellationToken) -> Self {
+        self.draining = Some(draining);
         self
     }
 
@@ -88,7 +98,8 @@ impl Listener {
     ///
     /// Dropping the future cuts every connection at once, which is how to bound that wait.
     pub async fn serve(self, service: impl Service, stop: CancellationToken) {
-        let Self { socket, tls, header_timeout, .. } = self;
+        let Self { socket, tls, header_timeout, draining, .. } = self;
+        let draining = draining.unwrap_or_else(|| stop.clone());
         let http = Arc::new(protocols(header_timeout));
         let mut connections = JoinSet::new();
         loop {
@@ -110,7 +121,11 @@ impl Listener {
             // This fails only on a socket that is already dead, which the first read reports.
             let _ = stream.set_nodelay(true);
             // A token of its own keeps connections from contending for one lock on every poll.
-            let connection = Connection { http: http.clone(), service: service.clone(), stop: stop.child_token() };
+            let (reuse, stop) = match draining.is_cancelled() {
+                false => (Reuse::KeepAlive, draining.child_token()),
+                true => (Reuse::OneRequest, stop.child_token()),
+            };
+            let connection = Connection { http: http.clone(), service: service.clone(), reuse, stop };
             // Spawned apart, so that a plain connection does not carry the state of a TLS one.
             match tls.clone() {
                 Some(tls) => connections.spawn(connection.serve_tls(stream, tls, header_timeout)),
@@ -136,7 +151,15 @@ fn protocols(header_timeout: Duration) -> auto::Builder<TokioExecutor> {
 struct Connection<S> {
     http: Arc<auto::Builder<TokioExecutor>>,
     service: S,
+    reuse: Reuse,
+    /// Closes the connection once its requests in flight are answered.
     stop: CancellationToken,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Reuse {
+    KeepAlive,
+    OneRequest,
 }
 
 impl<S: Service> Connection<S> {
@@ -151,11 +174,22 @@ impl<S: Service> Connection<S> {
     }
 
     async fn serve(self, io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer) {
-        let Self { http, service, stop } = self;
+        let Self { http, service, reuse, stop } = self;
+        let close = stop.clone();
         // hyper keeps room for this future for as long as the connection lives. Boxed, its several
         // kilobytes are given back as soon as a stream begins.
-        let respond = service_fn(move |request| {
-            Box::pin(service.clone().respond(peer.clone(), request)).map(Ok::<_, Infallible>)
+        let respond = service_fn(move |request: Request<Incoming>| {
+            if reuse == Reuse::OneRequest {
+                close.cancel();
+            }
+            // The reply may be written before hyper learns that it is the last. HTTP/2 has GOAWAY for that.
+            let says_close = reuse == Reuse::OneRequest && request.version() < Version::HTTP_2;
+            Box::pin(service.clone().respond(peer.clone(), request)).map(move |mut response| {
+                if says_close {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                Ok::<_, Infallible>(response)
+            })
         });
         let mut connection = pin!(http.serve_connection(TokioIo::new(io), respond));
         let ended = tokio::select! {

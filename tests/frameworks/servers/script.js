@@ -2,7 +2,11 @@
 import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 
-const WORDS_BEFORE_HOLD = 4;
+const WORDS_BEFORE_HOLD = new Map([
+  ["hold", 4],
+  ["mute", 0],
+]);
+const SLOW_MS = 8000;
 
 /**
  * @param {string} file
@@ -26,10 +30,11 @@ async function hold(file, signal) {
 export async function* tokens(turns, signal) {
   const [verb, ...file] = turns[turns.length - 1].split(" ");
   if (verb === "boom") throw new Error("model exploded");
+  if (verb === "slow") console.log(`holding ${file.join(" ")}`);
   const words = `Turn ${turns.length}: you said ${verb}. Have a nice day.`.split(/(?<= )/);
   for (const [count, word] of words.entries()) {
-    if (verb === "hold" && count === WORDS_BEFORE_HOLD) await hold(file.join(" "), signal);
-    await sleep(10);
+    if (count === WORDS_BEFORE_HOLD.get(verb)) await hold(file.join(" "), signal);
+    await sleep(verb === "slow" ? SLOW_MS / words.length : 10);
     yield word;
   }
 }

@@ -4,6 +4,7 @@ mod command;
 mod fetching;
 mod pinning;
 mod publishing;
+mod repeats;
 mod signatures;
 
 use std::collections::HashMap;

@@ -2,7 +2,9 @@
 
 mod agents;
 mod database;
+mod reloads;
 mod restarts;
+mod stop;
 mod storage;
 mod unreadable;
 

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use a2a_gateway::a2a::{Operation, Part, TaskState};
 use futures_util::future::join_all;
-use tokio::net::TcpStream;
 
 use crate::support::*;
 
@@ -23,7 +22,7 @@ async fn a_stop_lets_a_send_in_flight_learn_its_task_and_ends_streams() {
     let streamed = stream.until(TaskState::Working).await;
 
     gateway.process().signal("TERM");
-    eventually("the listener to close", async || TcpStream::connect(gateway.addr).await.err()).await;
+    gateway.process().line_with("the stop waits").await;
     while let Some(Ok(event)) = stream.try_next().await {
         assert!(event.status().is_none_or(|status| !status.state.is_terminal()), "a stop ends no task");
     }
