@@ -228,3 +228,39 @@ async fn settings_are_stored_encrypted_and_only_while_a_task_needs_them() {
     };
     eventually("the secret to be deleted", deleted).await;
 }
+
+#[tokio::test]
+async fn a_cancel_that_is_still_owed_keeps_the_settings_of_a_removed_agent() {
+    let agent = Agent::holding("a").run().await;
+    let gateway = Setup::new().toml(&at("a", &agent, "first")).toml("agents.a.deadline = '2s'").start().await;
+    let task = gateway.client("a").start("hi").await;
+    gateway.client("a").wait_for(&task.id, TaskState::Working).await;
+    agent.stop().await.unwrap();
+    gateway.client("a").wait_for(&task.id, TaskState::Failed).await;
+
+    let setup = gateway.stop().await.without("agents.a").start().await.stop().await;
+    agent.restart().await.unwrap();
+    let _gateway = setup.start().await;
+    until("the cancel", || agent.count(Operation::CancelTask) > 0).await;
+    assert_eq!(tokens(&agent), ["first"]);
+}
+
+#[tokio::test]
+async fn a_card_file_is_not_needed_once_its_agent_is_removed() {
+    let agent = asking("a").await;
+    let setup = Setup::new().file("a.json", agent.card().to_string());
+    let gateway = setup.toml("agents.a = { card = 'a.json', probe_every = 'off', auth.bearer = 't' }").start().await;
+    let task = gateway.client("a").send("hi").await;
+    let gateway = gateway.stop().await.file("a.json", "").without("agents.a").start().await;
+    finish(gateway.client("a"), &task).await;
+    assert_eq!(tokens(&agent), ["t"]);
+}
+
+#[tokio::test]
+async fn a_new_signing_key_fails_no_task_of_an_agent_that_stays() {
+    let agent = asking("a").await;
+    let gateway = Setup::new().toml(&at("a", &agent, "t")).start().await;
+    let task = gateway.client("a").send("hi").await;
+    let gateway = gateway.stop().await.toml("server.signing_key = 'new-key.pem'").start().await;
+    finish(gateway.client("a"), &task).await;
+}
