@@ -181,8 +181,9 @@ impl Runtime {
 
     /// The agent of each task that this replica still drives.
     pub(crate) fn agents_of_held_tasks(&self) -> Vec<Text> {
-        let held = Vec::from_iter(self.0.driven.lock().values().cloned());
-        held.iter().filter_map(|live_log| Some(TaskRecord::fold(&live_log.entries())?.header().agent.clone())).collect()
+        let agent =
+            |(_, task): (TaskId, DrivenTask)| Some(TaskRecord::fold(&task.live_log.after(0))?.header().agent.clone());
+        self.driven_tasks().into_iter().filter_map(agent).collect()
     }
 
     /// Carries out one operation for a caller. Every binding comes through here.
