@@ -5,10 +5,15 @@ pub mod a2a;
 #[path = "../../src/server/jsonrpc/envelope.rs"]
 #[allow(dead_code, reason = "the server uses the rest")]
 mod envelope;
+#[path = "../../src/store/format/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the store uses the rest")]
+mod format;
 #[path = "../../src/tasks/mod.rs"]
 pub mod tasks;
 #[path = "../../src/units.rs"]
 pub mod units;
+
+use std::sync::Arc;
 
 use a2a::tolerant::{self, Place};
 use a2a::{ArtifactUpdate, Error, Event, Json, Operation, Request, Response, StatusUpdate, Task, Version, rest, v03};
@@ -96,9 +101,21 @@ fn store_task(Task { status, artifacts, history, metadata, extra, .. }: Task) {
 
 /// An entry in its stored form is read again, and loses nothing on the way.
 fn reads_back(change: Change) {
-    let stored = Json::of(&Entry { seq: 2, at: Default::default(), change });
-    let again: Entry = stored.parse().unwrap_or_else(|error| panic!("cannot read the stored {stored:?}: {error}"));
-    assert_eq!(Json::of(&again).get(), stored.get());
+    assert_reads_back(&[Arc::new(Entry { seq: 2, at: Default::default(), change })]);
+}
+
+/// If the bytes are a commit, its entries are stored and read again.
+pub fn read_commit(body: &[u8]) {
+    if let Ok(entries) = format::StoredCommit::parse(body).and_then(format::StoredCommit::into_entries_without_parts) {
+        assert_reads_back(&entries);
+    }
+}
+
+fn assert_reads_back(entries: &[Arc<Entry>]) {
+    let body = format::encode(entries, None).body;
+    let again = format::StoredCommit::parse(&body).and_then(|commit| commit.into_entries(&[]));
+    // In the debug form, JSON is equal only byte for byte.
+    assert_eq!(format!("{:?}", again.expect("we read what we store")), format!("{entries:?}"));
 }
 
 /// One operation for each shape of parameters and of result.

@@ -4,7 +4,7 @@
 //! means "absent".
 
 #[cfg(test)]
-mod arbitrary;
+pub(crate) mod arbitrary;
 pub mod card;
 mod departure;
 mod error;

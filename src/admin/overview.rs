@@ -14,13 +14,14 @@ use super::tasks::Row;
 use crate::a2a::TaskState;
 use crate::directory::Listing;
 use crate::runtime::Runtime;
-use crate::store::Filter;
+use crate::store::{Filter, UnreadableTask};
 use crate::trust::{Report, Verdict};
 use crate::units::{Span, Timestamp};
 use crate::verifier::Standing;
 
 const DEFAULT_IDLE: Span = Span::secs(300);
 const STUCK_NAMED: usize = 10;
+const UNREADABLE_NAMED: usize = 100;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -45,8 +46,18 @@ pub(super) struct Overview {
     stuck: u64,
     /// Ten of them.
     stuck_tasks: Vec<Row>,
+    /// How many tasks are set aside because their logs cannot be read.
+    unreadable: u64,
+    /// The oldest hundred of them.
+    unreadable_tasks: Vec<Unreadable>,
     /// The agents that need a look.
     concerns: Vec<Concern>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Unreadable {
+    id: String,
+    cause: String,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -61,7 +72,7 @@ struct Concern {
     alarms: Vec<String>,
 }
 
-/// Counts by state, stuck tasks, and agents that need attention
+/// Counts by state, stuck and unreadable tasks, and agents that need attention
 #[utoipa::path(get, path = "/admin/overview", operation_id = "getOverview", params(OverviewQuery), responses((status = 200, body = Overview)))]
 pub(super) async fn show(
     State(runtime): State<Runtime>,
@@ -77,6 +88,7 @@ pub(super) async fn show(
         tasks.extend(store.list(&filter, None, STUCK_NAMED).await?);
     }
     tasks.sort_by_key(|task| Reverse(now.since(task.progress_at)));
+    let unreadable = |task: UnreadableTask| Unreadable { id: task.id.to_string(), cause: task.cause.into() };
     Ok(Json(Overview {
         version: env!("CARGO_PKG_VERSION"),
         now: Time(now),
@@ -85,6 +97,8 @@ pub(super) async fn show(
         states: store.count_by_state().await?.into_iter().map(|(state, count)| (state.name(), count)).collect(),
         stuck,
         stuck_tasks: tasks.iter().take(STUCK_NAMED).map(Row::from).collect(),
+        unreadable: store.count_unreadable().await?,
+        unreadable_tasks: store.unreadable(UNREADABLE_NAMED).await?.into_iter().map(unreadable).collect(),
         concerns: runtime.directory().agents().iter().filter_map(|listing| concern(&runtime, listing)).collect(),
     }))
 }

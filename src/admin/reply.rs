@@ -52,7 +52,11 @@ impl IntoResponse for Refusal {
 
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
-        let status = if error == StoreError::Conflict { StatusCode::CONFLICT } else { StatusCode::SERVICE_UNAVAILABLE };
+        let status = match error {
+            StoreError::Conflict => StatusCode::CONFLICT,
+            StoreError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            StoreError::Damaged(_) | StoreError::Unreadable(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
         Self::new(status, error.to_string())
     }
 }

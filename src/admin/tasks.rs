@@ -17,7 +17,7 @@ use super::timeline::{self, Event};
 use crate::a2a::{self, Part, TaskState};
 use crate::flows::MAX_DESCENDANTS;
 use crate::runtime::{Runtime, page_token, read_page_token};
-use crate::store::{Cursor, Filter, Store};
+use crate::store::{Cursor, Filter, Store, StoreError};
 use crate::tasks::{Kind, Summary, TaskId, TaskRecord};
 use crate::units::Timestamp;
 
@@ -159,6 +159,8 @@ pub(super) struct Depth {
 pub(super) struct TaskDetail {
     #[serde(flatten)]
     row: Row,
+    /// Why the log cannot be read, if it cannot. Then there is no trace id, timeline or payload.
+    unreadable: Option<String>,
     trace_id: String,
     /// Oldest first.
     events: Vec<Event>,
@@ -197,7 +199,10 @@ pub(super) async fn show(
         operator.require_full()?;
     }
     let id = task_id(&id)?;
-    let entries = runtime.store().entries(id, 0).await?.unwrap_or_default();
+    let entries = match runtime.store().entries(id, 0).await {
+        Err(StoreError::Unreadable(task)) => return show_unreadable(&runtime, id, &task.cause).await,
+        entries => entries?.unwrap_or_default(),
+    };
     let record = TaskRecord::fold(&entries).ok_or_else(no_such_task)?;
     if payloads {
         operator.audit(StatusCode::OK);
@@ -205,25 +210,44 @@ pub(super) async fn show(
     let events = timeline::events(&entries, record.summary().kind);
     Ok(Json(TaskDetail {
         row: record.summary().into(),
+        unreadable: None,
         trace_id: record.header().trace.trace_id.simple().to_string(),
         time_in_state: timeline::time_in_state(&events, Timestamp::now()),
         events,
-        children: children(&runtime, &record, payloads).await?,
+        children: children(&runtime, record.summary(), votes(&record).unwrap_or_default(), payloads).await?,
         task: payloads.then(|| record.task(None)),
     }))
 }
 
-async fn children(runtime: &Runtime, parent: &TaskRecord, payloads: bool) -> Result<Vec<Child>, Refusal> {
-    if parent.summary().kind != Kind::Flow {
+/// What the catalog knows of a task whose log cannot be read.
+async fn show_unreadable(runtime: &Runtime, id: TaskId, cause: &str) -> Reply<TaskDetail> {
+    let task = runtime.store().summary(id).await?.ok_or_else(no_such_task)?;
+    Ok(Json(TaskDetail {
+        row: Row::from(&task),
+        unreadable: Some(cause.into()),
+        trace_id: String::new(),
+        events: Vec::new(),
+        time_in_state: BTreeMap::new(),
+        children: children(runtime, &task, HashMap::new(), false).await?,
+        task: None,
+    }))
+}
+
+async fn children(
+    runtime: &Runtime,
+    parent: &Summary,
+    votes: HashMap<TaskId, bool>,
+    payloads: bool,
+) -> Result<Vec<Child>, Refusal> {
+    if parent.kind != Kind::Flow {
         return Ok(Vec::new());
     }
-    let filter = Filter { parent: Some(parent.summary().id), ..Filter::default() };
+    let filter = Filter { parent: Some(parent.id), ..Filter::default() };
     let mut tasks = runtime.store().list(&filter, None, MAX_DESCENDANTS).await?;
     tasks.sort_by_key(|task| task.id);
-    let votes = votes(parent).unwrap_or_default();
     let mut children = Vec::with_capacity(tasks.len());
     for (index, task) in tasks.iter().enumerate() {
-        let record = if payloads && index < MAX_ANSWERS { runtime.record(task.id).await? } else { None };
+        let record = if payloads && index < MAX_ANSWERS { readable_record(runtime, task.id).await? } else { None };
         children.push(Child {
             row: task.into(),
             agreed: votes.get(&task.id).copied(),
@@ -231,6 +255,14 @@ async fn children(runtime: &Runtime, parent: &TaskRecord, payloads: bool) -> Res
         });
     }
     Ok(children)
+}
+
+/// One branch that cannot be read must not hide its flow.
+async fn readable_record(runtime: &Runtime, id: TaskId) -> Result<Option<TaskRecord>, Refusal> {
+    match runtime.store().entries(id, 0).await {
+        Err(StoreError::Unreadable(_)) => Ok(None),
+        entries => Ok(entries?.and_then(|entries| TaskRecord::fold(&entries))),
+    }
 }
 
 /// Who went with the result, from the flow's own account of its branches.
@@ -311,7 +343,7 @@ pub(super) struct Erasure {
     erased: usize,
 }
 
-/// Erase a finished task, with its branches and payloads
+/// Erase a task that is finished or cannot be read, with its branches and payloads
 #[utoipa::path(delete, path = "/admin/tasks/{id}", operation_id = "eraseTask", params(("id" = String, Path)),
     responses((status = 200, body = Erasure), (status = 409, description = "It is still live", body = Refusal)))]
 pub(super) async fn erase(State(runtime): State<Runtime>, Path(id): Path<String>) -> Reply<Erasure> {

@@ -265,7 +265,9 @@ fn is_unreadable(error: &Error) -> bool {
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         match error {
-            StoreError::Unreadable(_) => Self::new(ErrorKind::Internal, "The task's record cannot be read"),
+            StoreError::Unreadable(_) | StoreError::Damaged(_) => {
+                Self::new(ErrorKind::Internal, "The task's record cannot be read")
+            }
             StoreError::Conflict | StoreError::Unavailable(_) => store_down(),
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::catalog::{self, SUMMARY, TASKS};
 use super::sql::{Row, Sql, scalar, sql};
-use super::{Result, Store, Transition, bounded};
+use super::{Result, Store, Transition};
 use crate::a2a::{TaskState, Text};
 use crate::tasks::Summary;
 use crate::units::{Amount, Timestamp};
@@ -112,7 +112,7 @@ impl Activity {
 impl Store {
     async fn total_up(&self, matters: impl Fn(&Summary) -> bool + Sync) -> Result<()> {
         self.flush_catalog_for(matters).await?;
-        bounded(self.backend().total_up()).await
+        self.call(self.backend().total_up()).await
     }
 
     /// The cursor of the newest transition.

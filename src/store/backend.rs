@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 
+use super::format::LargePart;
 use super::sql::{Row, Sql, sql};
 use super::{Charge, Result};
 use crate::a2a::{Json, Text};
@@ -14,11 +15,20 @@ pub(super) struct Write {
     pub summary: Box<Summary>,
     /// The `seq` of the first entry.
     pub seq: u64,
-    /// The entries, as a JSON array.
+    /// The entries, in their stored form.
     pub body: Vec<u8>,
+    /// The large parts that `body` refers to.
+    pub parts: Vec<LargePart>,
     pub idempotency_key: Option<IdempotencyKey>,
     pub wake_at: Timestamp,
     pub charges: Vec<Charge>,
+}
+
+impl Write {
+    /// About how many bytes it adds to the store, at most.
+    pub fn size(&self) -> usize {
+        self.body.len() + self.parts.iter().map(|part| part.reference.size).sum::<usize>()
+    }
 }
 
 /// What became of a write.
@@ -98,6 +108,11 @@ pub(super) trait Backend: Send + Sync {
         Ok(())
     }
 
+    /// Corrects the catalog for a task that can be read again, if the damage had left it behind the log.
+    async fn restore(&self, _task: Summary) -> Result<()> {
+        Ok(())
+    }
+
     /// Brings `rollups` and `changes` up to date with the catalog.
     async fn total_up(&self) -> Result<()> {
         Ok(())
@@ -124,7 +139,8 @@ pub(super) trait Backend: Send + Sync {
     /// their task group `c`, and one on the task `t`.
     fn newest(&self, groups: Sql, tasks: Sql, limit: usize) -> Sql;
 
-    /// Up to `limit` open tasks that no live replica holds, but for those of these agents, by `wake_at` and id.
+    /// Up to `limit` open tasks that no live replica holds, by `wake_at` and id.
+    /// Leaves out those of these agents, and those in `unreadable_tasks`.
     async fn orphans(&self, limit: usize, except_agents: &[Text]) -> Result<Vec<TaskId>>;
 
     /// Takes the leases that no other live replica holds, and says which.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::balances::{BalanceKey, Balances};
 use super::sql::{Row, Sql, scalar, sql};
-use super::{Charge, Result, Store, bounded};
+use super::{Charge, Result, Store};
 use crate::a2a::Text;
 use crate::units::{Amount, Timestamp};
 
@@ -71,12 +71,13 @@ impl Store {
     ///
     /// The charge is on disk no later than the next commit. Accounts expire with tasks.
     pub async fn charge(&self, account: &str, item: &str, amount: Amount, limit: Option<Amount>) -> Result<bool> {
-        bounded(self.backend().charge(Charge::Item { account: account.into(), item: item.into(), amount, limit })).await
+        self.call(self.backend().charge(Charge::Item { account: account.into(), item: item.into(), amount, limit }))
+            .await
     }
 
     /// Makes a [`Charge::AtLeast`].
     pub async fn raise_total(&self, account: &str, amount: Amount) -> Result<()> {
-        bounded(self.backend().charge(Charge::AtLeast { account: account.into(), amount })).await.map(drop)
+        self.call(self.backend().charge(Charge::AtLeast { account: account.into(), amount })).await.map(drop)
     }
 
     /// The total of `account`, if there is such an account.

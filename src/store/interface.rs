@@ -1,44 +1,18 @@
 //! The values that go into and come out of a store.
 
-use std::error::Error;
 use std::sync::Arc;
 
 use crate::a2a::{Json, TaskState, Text};
 use crate::tasks::{Entry, IdempotencyKey, Reason, Summary, TaskId};
 use crate::units::{Amount, Timestamp};
 
-/// Why the store did not do what was asked.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum StoreError {
-    /// The version is not the one expected, the lease is lost, or the task was erased.
-    #[error("the record was changed by someone else")]
-    Conflict,
-    /// The store is down or full. A write may or may not have happened.
-    #[error("the store is unavailable: {0}")]
-    Unavailable(String),
-    /// The store answered, but this task's log is damaged. Trying again does not help.
-    #[error("the log of task {0} cannot be read")]
-    Unreadable(TaskId),
+/// A task whose log cannot be read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UnreadableTask {
+    pub id: TaskId,
+    /// What is wrong. It holds no payload.
+    pub cause: Text,
 }
-
-impl StoreError {
-    /// An error with its chain of causes.
-    pub(super) fn unavailable(error: impl Into<anyhow::Error>) -> Self {
-        let describe = |cause: &(dyn Error + 'static)| match cause.downcast_ref() {
-            Some(Self::Unavailable(text)) => text.clone(),
-            _ => cause.to_string(),
-        };
-        Self::Unavailable(error.into().chain().map(describe).collect::<Vec<_>>().join(": "))
-    }
-
-    /// Stored data that cannot be read. The data stays out of the message: it may be a payload.
-    pub(super) fn damaged(what: &str) -> Self {
-        Self::Unavailable(format!("{what} is damaged"))
-    }
-}
-
-/// The result of a call to the store.
-pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 /// New entries of one task, to be stored together or not at all.
 #[derive(Debug)]

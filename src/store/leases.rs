@@ -58,8 +58,8 @@ impl Store {
             return Ok(self.summary(id).await?.map_or(Adoption::Missing, |_| Adoption::Elsewhere));
         }
         let log = self.entries(id, 0).await;
-        // An unreadable task stays leased. Released, it would be claimed ahead of the others again and again.
-        if matches!(log, Err(StoreError::Unavailable(_))) {
+        // A damaged task that could not be set aside stays leased, or it would be claimed again and again.
+        if matches!(log, Err(StoreError::Unavailable(_))) || log.is_err() && self.is_set_aside(id) {
             self.release(id);
         }
         Ok(log?.map_or(Adoption::Missing, Adoption::Ours))
@@ -68,7 +68,7 @@ impl Store {
     /// Takes the leases of up to `limit` open tasks that nobody drives, but none of `except_agents`.
     /// They come in order of `wake_at` and id, so tasks at work come before those that wait.
     pub async fn claim(&self, limit: usize, except_agents: &[Text]) -> Result<Vec<TaskId>> {
-        let orphans = bounded(self.backend().orphans(limit, except_agents)).await?;
+        let orphans = self.call(self.backend().orphans(limit, except_agents)).await?;
         if orphans.is_empty() { Ok(orphans) } else { self.lease(orphans).await }
     }
 
@@ -80,17 +80,17 @@ impl Store {
         }
         // Only the answer may have been lost, and then nobody would drive these tasks.
         let undo = |_: &_| ids.iter().for_each(|id| self.release(*id));
-        bounded(self.backend().lease(ids.clone())).await.inspect_err(undo)
+        self.call(self.backend().lease(ids.clone())).await.inspect_err(undo)
     }
 
     /// Which of these tasks, each with the last entry seen here, this replica may no longer drive.
     pub async fn overtaken(&self, tasks: &[(TaskId, u64)]) -> Result<Vec<TaskId>> {
-        bounded(self.backend().overtaken(tasks)).await
+        self.call(self.backend().overtaken(tasks)).await
     }
 
     /// Asks for a [`Wake::Task`] whenever another replica writes to a task from now on.
     pub async fn watch(&self, id: TaskId) -> Result<()> {
-        bounded(self.backend().watch(id)).await
+        self.call(self.backend().watch(id)).await
     }
 
     /// Lets go of a task, so that it can be claimed if it exists and is open. Takes effect once
@@ -102,11 +102,11 @@ impl Store {
 
     /// Leaves a command for the replica that drives a task. It can be lost: senders repeat it.
     pub async fn post(&self, id: TaskId, command: Json) -> Result<()> {
-        bounded(self.backend().post(id, command)).await
+        self.call(self.backend().post(id, command)).await
     }
 
     /// Removes and returns the commands for tasks that this replica drives, oldest first.
     pub async fn take_commands(&self) -> Result<Vec<(TaskId, Json)>> {
-        bounded(self.backend().take_commands()).await
+        self.call(self.backend().take_commands()).await
     }
 }

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use super::backend::Alias;
 use super::catalog::{self, SUMMARY, TASKS, context_key, fingerprint, id_low};
 use super::sql::{Sql, scalar, sql};
-use super::{Cursor, Filter, Result, Store, bounded};
+use super::{Cursor, Filter, Result, Store};
 use crate::a2a::TaskState;
 use crate::tasks::{Reason, Summary, TaskId};
 
@@ -82,18 +82,18 @@ impl Store {
             let opener = context_key(context).map(|key| sql!("t.key = ?", key));
             Some(opener.into_iter().chain([sql!("t.context_hash = ?", fingerprint(context))]).collect())
         } else if let Some((alias, value)) = aliases.iter().find_map(|(alias, value)| Some((*alias, value.as_ref()?))) {
-            Some(vec![bounded(self.backend().locate(alias, value)).await?])
+            Some(vec![self.call(self.backend().locate(alias, value)).await?])
         } else {
             None
         })
     }
 
     pub(super) async fn flush_catalog_for(&self, matters: impl Fn(&Summary) -> bool + Sync) -> Result<()> {
-        bounded(self.backend().flush_catalog_for(&matters)).await
+        self.call(self.backend().flush_catalog_for(&matters)).await
     }
 
     pub(super) async fn summaries(&self, sql: Sql) -> Result<Vec<Summary>> {
-        self.query(sql).await?.into_iter().map(catalog::decode).collect()
+        self.0.core.failures.note(self.query(sql).await?.into_iter().map(catalog::decode).collect())
     }
 }
 

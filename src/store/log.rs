@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 
 use super::backend::{Appended, Chunk, Write};
+use super::format::{self, Encoded, FormatError, StoredCommit};
+use super::parts::{self, LoadedParts};
 use super::writer::Job;
-use super::{Commit, Committed, Result, Store, StoreError, bounded};
+use super::{Commit, Committed, Result, Store, StoreError};
 use crate::tasks::{Change, Entry, IdempotencyKey, TaskId};
 
 /// How often a new task is submitted again for an idempotency key that was taken, and then free.
@@ -28,10 +29,12 @@ impl Store {
 
     fn submit(&self, commit: &Commit<'_>) -> impl Future<Output = Result<Option<Appended>>> + use<> {
         let (stored, answer) = oneshot::channel();
+        let Encoded { body, parts } = encode(commit);
         let write = Write {
             summary: Box::new(commit.summary.clone()),
             seq: first_seq(commit),
-            body: encode(commit.entries),
+            body,
+            parts,
             idempotency_key: idempotency_key(commit),
             wake_at: commit.wake_at,
             charges: commit.charges.to_vec(),
@@ -50,9 +53,9 @@ impl Store {
                 Some(Appended::Refused) => refusals += 1,
                 None => {}
             }
-            let log = bounded(self.backend().log(commit.summary.id, first_seq(&commit))).await?;
+            let log = self.call(self.backend().log(commit.summary.id, first_seq(&commit))).await?;
             match (log.first(), idempotency_key(&commit)) {
-                (Some(chunk), _) if chunk.ours && chunk.body == encode(commit.entries) => return Ok(Committed::Done),
+                (Some(chunk), _) if chunk.ours && chunk.body == encode(&commit).body => return Ok(Committed::Done),
                 (None, Some(idempotency_key)) if refusals <= MAX_REFUSALS => {
                     if let Some(first) = self.repeated(idempotency_key).await? {
                         return Ok(Committed::Repeat(first));
@@ -68,25 +71,52 @@ impl Store {
 
     /// The task that a send with this idempotency key would repeat.
     pub async fn repeated(&self, idempotency_key: IdempotencyKey) -> Result<Option<TaskId>> {
-        bounded(self.backend().repeated(idempotency_key)).await
+        self.call(self.backend().repeated(idempotency_key)).await
     }
 
-    /// A task's entries after `seq`; `None` if there is no such task.
+    /// A task's entries after `seq`; `None` if there is no such task. A task whose log is damaged is set
+    /// aside, until all of the log is read again.
     pub async fn entries(&self, id: TaskId, after: u64) -> Result<Option<Vec<Arc<Entry>>>> {
-        let log = bounded(self.backend().log(id, after.saturating_add(1))).await?;
+        let mut read = self.read_entries(id, after).await;
+        if matches!(read, Err(StoreError::Damaged(_))) {
+            // The task may have been removed between the reading of its log and that of its large parts.
+            read = self.read_entries(id, after).await;
+        }
+        match read {
+            Err(StoreError::Damaged(cause)) => Err(Box::pin(self.set_aside(id, cause)).await),
+            Ok(entries) if after == 0 && self.is_set_aside(id) => {
+                Box::pin(self.take_back(id, entries.as_deref())).await;
+                Ok(entries)
+            }
+            read => read,
+        }
+    }
+
+    async fn read_entries(&self, id: TaskId, after: u64) -> Result<Option<Vec<Arc<Entry>>>> {
+        let log = self.call(self.backend().log(id, after.saturating_add(1))).await?;
         if log.is_empty() {
             return Ok(None);
         }
-        let is_first = |entry: &Arc<Entry>| matches!(entry.change, Change::Created(_));
-        let whole = decode(&log).filter(|entries| after > 0 || entries.first().is_some_and(is_first));
-        let Some(mut entries) = whole else {
-            // The cause stays out of the line: it may quote a payload.
-            tracing::error!(task = %id, "a task's log cannot be read");
-            return Err(StoreError::Unreadable(id));
+        let (mut entries, mut loaded) = (Vec::new(), LoadedParts::new());
+        for chunk in log {
+            let commit = StoredCommit::parse(&chunk.body)?;
+            let parts = self.load_parts(commit.parts(), &mut loaded).await?;
+            entries.extend(commit.into_entries(&parts)?);
+        }
+        let starts_right = match after {
+            0 => entries[0].seq == 1 && matches!(&entries[0].change, Change::Created(header) if header.id == id),
+            _ => entries[0].seq - 1 <= after,
         };
+        if !starts_right || !is_consecutive(&entries) {
+            return Err(FormatError::Damaged("the sequence of entries").into());
+        }
         entries.retain(|entry| entry.seq > after);
         Ok(Some(entries))
     }
+}
+
+pub(super) fn is_consecutive(entries: &[Arc<Entry>]) -> bool {
+    entries.is_sorted_by(|entry, next| entry.seq.checked_add(1) == Some(next.seq))
 }
 
 fn first_seq(commit: &Commit<'_>) -> u64 {
@@ -97,23 +127,13 @@ fn idempotency_key(commit: &Commit<'_>) -> Option<IdempotencyKey> {
     if first_seq(commit) == 1 { commit.repeat } else { None }
 }
 
-fn encode(entries: &[Arc<Entry>]) -> Vec<u8> {
-    let mut body = Vec::with_capacity(entries.iter().map(|entry| entry.change.size()).sum());
-    serde_json::to_writer(&mut body, entries).expect("entries serialise");
-    body
+fn encode(commit: &Commit<'_>) -> Encoded {
+    format::encode(commit.entries, Some(parts::root(commit.summary)))
 }
 
-/// The entries of these commits; `None` if one cannot be read.
-pub(super) fn decode(log: &[Chunk]) -> Option<Vec<Arc<Entry>>> {
-    let mut entries = Vec::new();
-    for chunk in log {
-        entries.extend(serde_json::from_slice::<Vec<_>>(&chunk.body).ok()?);
-    }
-    Some(entries)
-}
-
-/// The entries before the first that cannot be read.
+/// The entries up to the first commit that cannot be read, with placeholders for large parts.
 pub(super) fn readable_start(log: &[Chunk]) -> Vec<Arc<Entry>> {
-    let commits = log.iter().map_while(|chunk| serde_json::from_slice::<Vec<&RawValue>>(&chunk.body).ok());
-    commits.flatten().map_while(|entry| serde_json::from_str(entry.get()).ok()).collect()
+    let read = |chunk: &Chunk| StoredCommit::parse(&chunk.body)?.into_entries_without_parts();
+    let entries = log.iter().map_while(|chunk| read(chunk).ok()).flatten();
+    entries.zip(1..).map_while(|(entry, seq)| (entry.seq == seq).then_some(entry)).collect()
 }

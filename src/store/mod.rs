@@ -12,14 +12,19 @@ mod budgets;
 mod catalog;
 mod counts;
 mod documents;
+mod error;
+mod format;
 mod interface;
 mod leases;
 mod lists;
 mod log;
+mod migration;
+mod parts;
 mod postgres;
 mod removal;
 mod sql;
 mod sqlite;
+mod unreadable;
 mod writer;
 
 use std::sync::Arc;
@@ -31,6 +36,7 @@ use tokio_util::task::TaskTracker;
 
 pub use activity::{Activity, ActivityQuery, Dimension};
 pub use documents::DocumentHints;
+pub use error::{Result, StoreError};
 pub use interface::*;
 pub use removal::EXPIRY_BATCH;
 pub use sqlite::backup;
@@ -61,7 +67,9 @@ struct Handle {
 struct Core {
     backend: Box<dyn Backend>,
     health: Health,
+    failures: error::FailureLog,
     releases: leases::Releases,
+    set_aside: unreadable::SetAside,
     wakes: broadcast::Sender<Wake>,
     stop: CancellationToken,
 }
@@ -75,15 +83,30 @@ pub async fn open(settings: &config::Store) -> Result<Store> {
             Box::new(postgres::Postgres::open(url.expose(), settings.ca.as_ref(), wakes.clone()).await?)
         }
     };
+    let store = start(backend, wakes);
+    store.0.workers.spawn(store.clone().retry_unreadable());
+    Ok(store)
+}
+
+/// Starts the background tasks of a store on `backend`.
+fn start(backend: Box<dyn Backend>, wakes: broadcast::Sender<Wake>) -> Store {
     let stop = CancellationToken::new();
-    let core = Arc::new(Core { backend, health: Health::default(), releases: Default::default(), wakes, stop });
+    let core = Arc::new(Core {
+        backend,
+        health: Health::default(),
+        failures: Default::default(),
+        releases: Default::default(),
+        set_aside: Default::default(),
+        wakes,
+        stop,
+    });
     let (queue, jobs) = mpsc::unbounded_channel();
     let workers = TaskTracker::new();
     workers.spawn(core.clone().write_groups(jobs));
     workers.spawn(core.clone().maintain());
     workers.spawn(core.clone().release_leases());
     workers.close();
-    Ok(Store(Arc::new(Handle { _stop_on_drop: core.stop.clone().drop_guard(), core, queue, workers })))
+    Store(Arc::new(Handle { _stop_on_drop: core.stop.clone().drop_guard(), core, queue, workers }))
 }
 
 impl Store {
@@ -116,7 +139,12 @@ impl Store {
     }
 
     async fn query(&self, sql: Sql) -> Result<Vec<Row>> {
-        bounded(self.backend().query(sql)).await
+        self.call(self.backend().query(sql)).await
+    }
+
+    /// Makes a call to the backend within the time limit, and logs its failure.
+    async fn call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        self.0.core.failures.note(bounded(call).await)
     }
 }
 

@@ -4,8 +4,8 @@ use super::backend::Removal;
 use super::catalog::{self, SUMMARY, TASKS, id_low};
 use super::lists::TERMINAL;
 use super::sql::sql;
-use super::{Result, Store, StoreError, activity, bounded, budgets};
-use crate::tasks::TaskId;
+use super::{Result, Store, StoreError, activity, budgets};
+use crate::tasks::{Summary, TaskId};
 use crate::units::Timestamp;
 
 /// The most tasks that expire at once: few enough that commits hardly wait behind them.
@@ -13,7 +13,8 @@ pub const EXPIRY_BATCH: usize = 256;
 
 impl Store {
     /// Removes a finished task and its descendants, and returns their ids: none if there is no such
-    /// task. `Conflict` if one is live, or if the task is a branch of a live flow.
+    /// task. `Conflict` if one is live, or if the task is a branch of a live flow. A task that cannot be
+    /// read counts as finished.
     pub async fn erase(&self, id: TaskId) -> Result<Vec<TaskId>> {
         let Some(task) = self.summary(id).await? else { return Ok(Vec::new()) };
         let parent = match &task.lineage {
@@ -21,9 +22,7 @@ impl Store {
             None => None,
         };
         // A finished task gains no children, so what is read next is the whole family.
-        if parent.iter().chain([&task]).any(|task| !task.state.is_terminal()) {
-            return Err(StoreError::Conflict);
-        }
+        self.ensure_finished(parent.iter().chain([&task])).await?;
         self.flush_catalog_for(|task| task.lineage.is_some()).await?;
         let text = format!(
             "WITH RECURSIVE family (key, id_low) AS (
@@ -33,12 +32,24 @@ impl Store {
              SELECT {SUMMARY} FROM family f CROSS JOIN {TASKS} AND t.key = f.key AND t.id_low = f.id_low"
         );
         let family = self.summaries(sql!(text, id.key(), id_low(id))).await?;
-        if family.iter().any(|task| !task.state.is_terminal()) {
-            return Err(StoreError::Conflict);
-        }
+        self.ensure_finished(family.iter()).await?;
         let ids: Vec<_> = family.iter().map(|task| task.id).collect();
-        bounded(self.backend().remove(ids.clone(), Removal::Erased, Vec::new())).await?;
+        self.call(self.backend().remove(ids.clone(), Removal::Erased, Vec::new())).await?;
         Ok(ids)
+    }
+
+    async fn ensure_finished(&self, tasks: impl Iterator<Item = &Summary>) -> Result<()> {
+        for task in tasks {
+            if task.state.is_terminal() {
+                continue;
+            }
+            match self.entries(task.id, 0).await {
+                Ok(_) => return Err(StoreError::Conflict),
+                Err(StoreError::Unreadable(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     /// Removes one small batch of closed tasks that ended before `cutoff`, never a branch of a flow
@@ -61,7 +72,7 @@ impl Store {
             sweep.extend(budgets::sweep(cutoff, now));
             sweep.extend(activity::sweep(now));
         }
-        bounded(self.backend().remove(ids, Removal::Expired, sweep)).await?;
+        self.call(self.backend().remove(ids, Removal::Expired, sweep)).await?;
         Ok(count)
     }
 }

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use bytes::Bytes;
+
 use super::{Result, StoreError};
 use crate::a2a::Text;
 use crate::units::Timestamp;
@@ -13,7 +15,7 @@ pub(super) enum Value {
     Int(i64),
     Real(f64),
     Text(Text),
-    Bytes(Vec<u8>),
+    Bytes(Bytes),
     /// An array, which only PostgreSQL takes.
     List(Vec<Value>),
 }
@@ -38,7 +40,8 @@ conversions! {
     Timestamp: time => Self::Int(time.0),
     &str: text => Self::Text(text.into()),
     &Text: text => Self::Text(text.clone()),
-    Vec<u8>: bytes => Self::Bytes(bytes),
+    Vec<u8>: bytes => Self::Bytes(bytes.into()),
+    Bytes: bytes => Self::Bytes(bytes),
 }
 
 impl<T: Into<Value>> From<Option<T>> for Value {
@@ -74,6 +77,11 @@ impl Sql {
         self.text.to_mut().extend([" ", &next.text]);
         self.params.extend(next.params);
         self
+    }
+
+    /// The bytes in its binary parameters.
+    pub fn binary_size(&self) -> usize {
+        self.params.iter().map(|param| if let Value::Bytes(bytes) = param { bytes.len() } else { 0 }).sum()
     }
 
     /// Adds `AND condition`, with `value` as its parameter, if there is a value.
@@ -134,7 +142,7 @@ impl Row {
     }
 
     pub fn bytes(&mut self) -> Result<Vec<u8>> {
-        self.take(|value| if let Value::Bytes(bytes) = value { Some(bytes) } else { None })
+        self.take(|value| if let Value::Bytes(bytes) = value { Some(bytes.into()) } else { None })
     }
 }
 

@@ -95,7 +95,7 @@ impl Core {
             if seen.insert(write.summary.id.0)
                 && write.idempotency_key.is_none_or(|idempotency_key| seen.insert(idempotency_key.0))
             {
-                bytes += write.body.len();
+                bytes += write.size();
                 group.push(write);
                 waiting.push(stored);
             } else {
@@ -106,6 +106,11 @@ impl Core {
             }
         }
         let outcome = self.health.note(bounded(self.backend.append(group)).await);
+        // One damaged page can fail a whole group, and the other commits in it may succeed later.
+        let outcome = outcome.map_err(|error| match error {
+            StoreError::Damaged(cause) => StoreError::Unavailable(cause),
+            error => error,
+        });
         // Answer a duplicate only after the first write is readable.
         for (index, stored) in waiting.into_iter().chain(duplicates).enumerate() {
             let _ = stored.send(outcome.as_ref().map(|all| all.get(index).copied()).map_err(StoreError::clone));

@@ -1,4 +1,4 @@
-//! The entries of a task's log. Their serde form is the stored form.
+//! The entries of a task's log. `store::format` has their stored form.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,16 +7,15 @@ use crate::a2a::{ArtifactUpdate, Error, Extra, Json, Message, SendRequest, Statu
 use crate::units::{Amount, Timestamp};
 
 /// One thing that happened to a task.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     /// The place in the log, from 1 without gaps. It is also the event's id in a stream.
     pub seq: u64,
     pub at: Timestamp,
-    #[serde(deserialize_with = "crate::a2a::unlimited")]
     pub change: Change,
 }
 
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -24,8 +23,7 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 ///
 /// Messages and updates are stored without task and context ids, and statuses without a time:
 /// the record fills in its own, so an agent's ids cannot reach a caller.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     /// Always the first entry. The task is `submitted`.
     Created(TaskHeader),
@@ -37,28 +35,20 @@ pub enum Change {
     Unsent {
         cause: Text,
         /// The attempt may have started work, so only an idempotent agent gets another.
-        #[serde(default, skip_serializing_if = "is_default")]
         doubtful: bool,
     },
     /// The agent has the oldest undelivered turn.
     Delivered {
-        #[serde(default, skip_serializing_if = "is_default")]
         remote: Remote,
         /// The extensions that the agent activated.
-        #[serde(default, skip_serializing_if = "is_default")]
         extensions: Vec<Text>,
         /// The agent answered with a bare Message, which the next entry holds.
-        #[serde(default, skip_serializing_if = "is_default")]
         bare: bool,
     },
     /// The oldest undelivered turn was answered with an error.
     Refused(Error),
     /// A new status; with a reason if the gateway ended the task.
-    Status {
-        update: StatusUpdate,
-        #[serde(default, skip_serializing_if = "is_default")]
-        reason: Option<Reason>,
-    },
+    Status { update: StatusUpdate, reason: Option<Reason> },
     /// A new artifact, or more of one.
     Artifact(ArtifactUpdate),
     /// A message from the agent that belongs to no status.
@@ -68,13 +58,8 @@ pub enum Change {
     /// The chunks of text in the artifact with this id become one part.
     Joined(Text),
     /// The agent's metadata and unknown fields for the whole task.
-    Described {
-        metadata: Option<Json>,
-        #[serde(default, skip_serializing_if = "is_default")]
-        extra: Extra,
-    },
+    Described { metadata: Option<Json>, extra: Extra },
     /// Someone wants the task cancelled, with this metadata for the agent.
-    #[serde(rename = "cancel_wished")]
     CancelRequested(Option<Json>),
     /// The agent refused to cancel.
     CancelRefused(Error),
@@ -97,8 +82,7 @@ pub enum Change {
 }
 
 /// What came of a command.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum CommandOutcome {
     /// The task is as the command asked.
     Done,
@@ -108,41 +92,36 @@ pub enum CommandOutcome {
 }
 
 /// What is fixed when a task is made.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct TaskHeader {
     pub id: TaskId,
     pub owner: Owner,
     pub agent: Text,
     pub kind: Kind,
     /// The agent's settings when the task began. A flow has none, nor has a task from store format 1.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub revision: Option<Revision>,
     pub context_id: Text,
     /// The gateway made the context for this task.
     pub opens_context: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub lineage: Option<Lineage>,
     pub trace: Trace,
     /// How many gateways the call had passed before this one.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub hops: u32,
 }
 
 /// Whose task it is.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Owner {
     /// The caller's name in the config.
     pub caller: Text,
     /// Unique across callers: the caller's name, with the subject where its credential has one.
     pub principal: Text,
     /// All who call without a credential share the principal, but are strangers to each other.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub anonymous: bool,
 }
 
 /// What does a task's work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// An agent elsewhere.
     Remote,
@@ -150,7 +129,7 @@ pub enum Kind {
     Flow,
 }
 
-/// Where a branch stands in its flow.
+/// Where a branch stands in its flow. The catalog holds its serde form.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lineage {
     pub parent: TaskId,
@@ -167,7 +146,6 @@ pub struct Lineage {
 /// A message from the caller, with all that is needed to send it after a restart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Turn {
-    #[serde(rename = "ticket")]
     pub idempotency_key: IdempotencyKey,
     /// Without the caller's webhook and tenant, and cut by the agent's `request_view`.
     pub request: SendRequest,
@@ -180,7 +158,7 @@ pub struct Turn {
 }
 
 /// The agent's own names for a task.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Remote {
     /// Empty until the agent names a task, and for good after a bare reply.
     pub task_id: Text,
@@ -216,7 +194,7 @@ pub enum WebhookChange {
 }
 
 /// What a task cost, and what its view saved.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {
     /// For a flow, the total of its branches.
     pub cost: Amount,

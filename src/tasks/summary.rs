@@ -1,13 +1,11 @@
 //! A task without its payloads: what lists, filters and metrics need.
 
-use serde::{Deserialize, Serialize};
-
 use super::{Kind, Lineage, Owner, Reason, Remote, TaskHeader, TaskId, Usage};
 use crate::a2a::{TaskState, Text};
 use crate::units::Timestamp;
 
 /// A task's row in a list. Everything here follows from the task's log.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Summary {
     pub id: TaskId,
     pub owner: Owner,

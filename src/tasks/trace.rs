@@ -1,18 +1,16 @@
 //! A task's place in a W3C trace, and the headers that carry it onward.
 
-use serde::{Deserialize, Serialize};
 use smol_str::{ToSmolStr, format_smolstr};
 use uuid::Uuid;
 
 use crate::a2a::Text;
 
 /// A span, and where it hangs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Trace {
     pub trace_id: Uuid,
     pub span_id: u64,
     /// The span of the caller or of the flow; 0 for none.
-    #[serde(default, skip_serializing_if = "super::entry::is_default")]
     pub parent_span_id: u64,
     pub sampled: bool,
 }

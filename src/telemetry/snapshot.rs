@@ -13,6 +13,8 @@ use crate::trust::{Report, Verdict};
 pub struct Snapshot {
     /// Stored tasks by state, on all replicas. `None` while the store is down.
     pub tasks: Option<Vec<(TaskState, u64)>>,
+    /// How many tasks are set aside. `None` while the store does not answer.
+    pub unreadable_tasks: Option<u64>,
     /// The remote agents.
     pub agents: Vec<AgentStatus>,
     /// The names of the flows and of the built-in agent.
@@ -42,6 +44,11 @@ impl Snapshot {
         let claims = add(it, "claims", "Claims of an agent's card, by verdict", Gauges::default());
         let alarms = add(it, "skill_alarms", "Skills that fail too often in live traffic", Gauges::default());
 
+        if let Some(count) = self.unreadable_tasks {
+            let gauge: Gauge =
+                add(it, "unreadable_tasks", "Tasks set aside because their logs cannot be read", Gauge::default());
+            gauge.set(count.cast_signed());
+        }
         store_up.set(self.tasks.is_some().into());
         streams.set(self.streams as i64);
         for (state, count) in self.tasks.iter().flatten() {

@@ -71,7 +71,7 @@ function tile(state, tasks) {
 }
 
 /** @param {Overview} overview @param {string} idle */
-function attention({ stuck, stuckTasks, concerns }, idle) {
+function attention({ stuck, stuckTasks, unreadable, unreadableTasks, concerns }, idle) {
   /** @type {(key: string, word: string, subject: Child, what: Child) => HTMLElement} */
   const item = (key, word, subject, what) => h("li", { key }, badge(word), h("span.subject", {}, subject), muted(what));
   const tasks = stuckTasks.slice(0, SHOWN).map((task) => {
@@ -84,6 +84,9 @@ function attention({ stuck, stuckTasks, concerns }, idle) {
       `Has waited ${duration(age(task.progressAt))} for ${whose}. Sent by ${task.caller}.`,
     );
   });
+  const damaged = unreadableTasks
+    .slice(0, SHOWN)
+    .map(({ id, cause }) => item(`${id} unreadable`, "unreadable", taskLink(id), `Set aside: ${cause}.`));
   const agents = concerns.flatMap(({ agent, standing, problem, contradicted, alarms }) => {
     const why = {
       held: "Its card has changed, and awaits your approval.",
@@ -99,6 +102,7 @@ function attention({ stuck, stuckTasks, concerns }, idle) {
     );
   });
   const more = [
+    unreadable > SHOWN && h("li", {}, `${plural(unreadable, "task")} in all cannot be read`),
     stuck > SHOWN &&
       h(
         "li",
@@ -114,11 +118,11 @@ function attention({ stuck, stuckTasks, concerns }, idle) {
     [...new Set(["30s", "5m", "1h", idle])].map((span) => [span, `Stuck after ${span}`]),
     idle,
   );
-  const list = h("ul.attention", {}, tasks, agents.slice(0, SHOWN), more);
+  const list = h("ul.attention", {}, damaged, tasks, agents.slice(0, SHOWN), more);
   return panel(
     "Needs attention",
     patience,
-    stuck + concerns.length
+    stuck + unreadable + concerns.length
       ? list
       : empty("All quiet", "No task is stuck, no card is held, and no claim is contradicted."),
   );

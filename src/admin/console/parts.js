@@ -8,7 +8,7 @@ import { ago, bytes, count, duration, percent, sentence, shortId } from "./forma
 const TONES = {
   good: ["completed", "active", "verified", "pass", "agreed"],
   bad: ["failed", "rejected", "contradicted", "unreachable", "quarantined", "suspended", "fail"],
-  warn: ["input-required", "auth-required", "held", "alarm", "stuck", "disagreed"],
+  warn: ["input-required", "auth-required", "held", "alarm", "stuck", "unreadable", "disagreed"],
   busy: ["submitted", "working"],
 };
 

@@ -55,7 +55,7 @@ export function taskPage({ name: id }) {
 }
 
 /** @param {TaskDetail} task */
-function action({ id, waitingOn, kind }) {
+function action({ id, waitingOn, kind, unreadable }) {
   const cancel = {
     label: "Cancel task",
     question: "Cancel this task?",
@@ -78,11 +78,12 @@ function action({ id, waitingOn, kind }) {
       return `erased ${plural(erased, "task")}`;
     },
   };
-  return actionButton({ ...(waitingOn ? cancel : erase), danger: true });
+  return actionButton({ ...(waitingOn && !unreadable ? cancel : erase), danger: true });
 }
 
 /** Whose move it is, or why the gateway ended it. @param {TaskDetail} task */
-function situation({ waitingOn, progressAt, agent, caller, reason, events }) {
+function situation({ waitingOn, progressAt, agent, caller, reason, events, unreadable }) {
+  if (unreadable) return notice("bad", `This task is set aside, because its log cannot be read: ${unreadable}.`);
   if (reason) {
     const why = events.findLast((event) => event.kind === "status")?.detail;
     return notice(

@@ -24,6 +24,7 @@ interface Task {
 }
 
 interface TaskDetail extends Task {
+  unreadable: string | null;
   traceId: string;
   events: { seq: number; at: string; state: string; kind: string; detail: string; count: number }[];
   timeInState: Record<string, number>;
@@ -111,6 +112,8 @@ interface Overview {
   states: Record<string, number>;
   stuck: number;
   stuckTasks: Task[];
+  unreadable: number;
+  unreadableTasks: { id: string; cause: string }[];
   concerns: { agent: string; standing: string; problem: string | null; contradicted: string[]; alarms: string[] }[];
 }
 

@@ -41,7 +41,9 @@ pub enum Command {
         #[arg(long)]
         dry_run: bool,
     },
-    /// Erase a finished task, with its branches and payloads
+    /// List the tasks that are set aside because their logs cannot be read
+    Unreadable,
+    /// Erase a task that is finished or cannot be read, with its branches and payloads
     Erase {
         /// The gateway's id of the task
         id: String,
@@ -115,6 +117,7 @@ const COLUMNS: &[Column<'_>] = &[
 const FIELDS: &[Column<'_>] = &[
     ("Task", |task| cell(&task["id"])),
     ("State", state),
+    ("Unreadable", |task| cell(&task["unreadable"])),
     ("Waits for", |task| cell(&task["waitingOn"])),
     ("Agent", |task| cell(&task["agent"])),
     ("Agent's id", |task| cell(&task["remoteTaskId"])),
@@ -170,6 +173,7 @@ impl Action for Command {
                 admin.print(&outcome, cancellations)?;
                 return Ok(outcome.value["refused"] == 0);
             }
+            Self::Unreadable => admin.print(&admin.get(&["overview"], NO_QUERY).await?, unreadable)?,
             Self::Erase { id } => {
                 let outcome = admin.act(Method::DELETE, &["tasks", &id], NO_QUERY).await?;
                 admin.print(&outcome, |outcome| format!("Tasks erased: {}", cell(&outcome["erased"])))?;
@@ -204,6 +208,14 @@ fn list(page: &Value) -> String {
         ([], _) => "No task matches.".into(),
         (_, Value::Null) => table(&page["tasks"], COLUMNS),
         (_, next) => format!("{}\n\nThere are more: add --cursor {}", table(&page["tasks"], COLUMNS), cell(next)),
+    }
+}
+
+fn unreadable(overview: &Value) -> String {
+    const CAUSES: &[Column<'_>] = &[("ID", |task| cell(&task["id"])), ("CAUSE", |task| cell(&task["cause"]))];
+    match items(&overview["unreadableTasks"]) {
+        [] => "No task is set aside.".into(),
+        _ => format!("{}\n\nSet aside: {}", table(&overview["unreadableTasks"], CAUSES), cell(&overview["unreadable"])),
     }
 }
 

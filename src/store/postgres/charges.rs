@@ -37,7 +37,8 @@ async fn begin_charging(
     Ok((balances, results.next().unwrap_or_default()))
 }
 
-async fn commit(session: Session, balances: Balances) -> Result<()> {
+/// Writes the balances, and ends the transaction.
+pub(super) async fn commit(session: Session, balances: Balances) -> Result<()> {
     let statements: Vec<_> = budgets::update(balances, Timestamp::now()).chain([sql!("COMMIT")]).collect();
     session.finish(&statements).await.map(drop)
 }
@@ -85,13 +86,18 @@ impl ChargedGroup {
         Some(Self { charges, storable })
     }
 
-    /// Runs the group's `store` statement for the writes whose charges fit, in one transaction with
-    /// those charges. Notes in `outcomes` which writes are over budget.
-    pub async fn store(self, session: Session, mut store: Sql, outcomes: &mut [Appended]) -> Result<Vec<StoredWrite>> {
+    /// Begins a transaction, and runs the group's `store` statement for the writes whose charges fit.
+    /// Notes in `outcomes` which are over budget. The balances that it returns are still to [`commit`].
+    pub async fn begin(
+        self,
+        session: &Session,
+        mut store: Sql,
+        outcomes: &mut [Appended],
+    ) -> Result<(Vec<StoredWrite>, Balances)> {
         let keys = balances::keys(self.charges.values().flatten());
         let mut overtaken = BTreeSet::new();
         loop {
-            let (mut balances, rows) = begin_charging(&session, Durability::Now, &keys, Some(&self.storable)).await?;
+            let (mut balances, rows) = begin_charging(session, Durability::Now, &keys, Some(&self.storable)).await?;
             let storable = rows.into_iter().map(|mut row| row.int()).collect::<Result<BTreeSet<usize>>>()?;
             for (place, charges) in &self.charges {
                 let may_store = storable.contains(place) && !overtaken.contains(place);
@@ -105,8 +111,7 @@ impl ChargedGroup {
                 charged.remove(&write.place);
             }
             if charged.is_empty() {
-                commit(session, balances).await?;
-                return Ok(stored);
+                return Ok((stored, balances));
             }
             // Another replica took a task or an idempotency key meanwhile. Decide again without those writes.
             overtaken.append(&mut charged);

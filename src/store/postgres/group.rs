@@ -1,16 +1,18 @@
 //! A group of commits as one statement, which shares no row with other replicas' groups.
+//! With charges or large parts it is a transaction around that statement.
 
 use std::sync::LazyLock;
 
-use super::charges::ChargedGroup;
+use super::charges::{self, ChargedGroup};
 use super::session::Session;
-use super::{COMMIT_LOCK, Postgres};
+use super::{COMMIT_LOCK, Postgres, parts};
 use crate::store::Result;
 use crate::store::activity::latency_bin;
 use crate::store::backend::{Appended, Write};
+use crate::store::balances::Balances;
 use crate::store::catalog::{self, COLUMNS};
 use crate::store::counts::{CountChanges, STATE_BITS};
-use crate::store::sql::{Row, Sql, Value};
+use crate::store::sql::{Row, Sql, Value, sql};
 use crate::tasks::{IdempotencyKey, Kind, Reason};
 
 /// What [`STORE`] takes of each commit besides the task's [`COLUMNS`].
@@ -49,7 +51,7 @@ static STORE: LazyLock<String> = LazyLock::new(|| {
         "WITH locked AS MATERIALIZED (
              SELECT me, pg_advisory_xact_lock_shared({COMMIT_LOCK}) AS everyone, pg_advisory_xact_lock_shared(me) AS own
              FROM (SELECT ?::bigint AS me) replica
-             WHERE NOT EXISTS (SELECT FROM replicas WHERE id = me AND given_up >= ?)
+             WHERE NOT EXISTS (SELECT FROM replicas WHERE id = me AND last_abandoned_group >= ?)
          ), input AS (
              SELECT i.*, me FROM locked, unnest({arrays}) WITH ORDINALITY AS i ({inputs}, place)
              WHERE place - 1 <> ALL (?::bigint[])
@@ -110,6 +112,7 @@ fn encode(
 impl Postgres {
     pub(super) async fn append_group(&self, mut group: Vec<Write>) -> Result<Vec<Appended>> {
         let charged = ChargedGroup::take_from(&mut group, self.replica);
+        let large_parts: Vec<_> = group.iter_mut().map(|write| std::mem::take(&mut write.parts)).collect();
         let ids: Vec<_> = group.iter().map(|write| write.summary.id).collect();
         let mut count_changes = CountChanges::new(self.salt);
         let mut columns: [_; COLUMNS.len() + MORE.len()] = std::array::from_fn(|_| Vec::with_capacity(ids.len()));
@@ -123,9 +126,17 @@ impl Postgres {
         let store = Sql { text: STORE.as_str().into(), params: params.chain([Value::List(Vec::new())]).collect() };
         let session = Session::from(&self.reserved).await?;
         let mut outcomes = vec![Appended::Refused; ids.len()];
-        let stored = match charged {
-            None => stored_writes(session.finish(&[store]).await?)?,
-            Some(charged) => charged.store(session, store, &mut outcomes).await?,
+        let stored = if charged.is_none() && large_parts.iter().all(Vec::is_empty) {
+            stored_writes(session.finish(&[store]).await?)?
+        } else {
+            let (stored, balances) = match charged {
+                Some(charged) => charged.begin(&session, store, &mut outcomes).await?,
+                None => (stored_writes(session.send(&[sql!("BEGIN"), store]).await?.remove(1))?, Balances::default()),
+            };
+            let refs = |place: usize| std::iter::repeat(ids[place]).zip(&large_parts[place]);
+            parts::insert(&session, &stored.iter().flat_map(|write| refs(write.place)).collect::<Vec<_>>()).await?;
+            charges::commit(session, balances).await?;
+            stored
         };
         self.aggregator.mark_dirty();
         for StoredWrite { place, watched } in stored {

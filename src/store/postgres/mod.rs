@@ -4,6 +4,7 @@ mod aggregator;
 mod charges;
 mod group;
 mod hints;
+mod parts;
 mod replica;
 mod server;
 mod session;
@@ -24,6 +25,7 @@ use self::server::Server;
 use self::session::Session;
 use super::backend::{Alias, Appended, Backend, Chunk, Durability, Removal, Write};
 use super::catalog::{id_low, task_id, task_ids};
+use super::migration::{self, LogTable};
 use super::sql::{Row, Sql, Value, sql};
 use super::{Charge, Result, StoreError, Wake, bounded, leases};
 use crate::a2a::{Json, Text};
@@ -40,6 +42,13 @@ const AGGREGATE_LOCK: i64 = 0x4132_4147_0002;
 /// The advisory lock that groups of commits share. Whoever holds it alone knows that none is under way.
 /// A replica's id is the same kind of lock, for its own groups.
 const COMMIT_LOCK: i64 = 0x4132_4147_0003;
+
+/// The advisory lock that groups which store large parts share, and that a removal of such parts holds alone.
+/// Otherwise one could count on a part that the other deletes. Both take it after the rows of their tasks.
+const PARTS_LOCK: i64 = 0x4132_4147_0004;
+
+const LOG_TABLE: LogTable =
+    LogTable { primary_key: &["key", "id_low", "seq"], its_task: "(t.key, t.id_low) = (l.key, l.id_low)" };
 
 pub(super) struct Postgres {
     replica: i64,
@@ -93,6 +102,8 @@ impl Postgres {
             })
         };
         let store = connect.await.context("PostgreSQL").map_err(StoreError::unavailable)?;
+        migration::convert_log(&store, &LOG_TABLE).await?;
+        migration::rename_charges(&store).await?;
         bounded(store.join()).await?;
         Ok(store)
     }
@@ -126,10 +137,12 @@ impl Backend for Postgres {
     }
 
     async fn log(&self, id: TaskId, from: u64) -> Result<Vec<Chunk>> {
-        let text = "SELECT l.body, l.replica FROM (
-                        SELECT key, id_low, seq FROM log WHERE key = ? AND id_low = ? AND seq <= ? ORDER BY seq DESC LIMIT 1
-                    ) first JOIN log l ON (l.key, l.id_low) = (first.key, first.id_low) AND l.seq >= first.seq ORDER BY l.seq";
-        let rows = self.query(sql!(text, id.key(), id_low(id), from.max(1))).await?;
+        // From the task, so that one whose commits are missing gives an empty body.
+        let text = "SELECT COALESCE(l.body, ''), l.replica FROM tasks t LEFT JOIN log l
+                    ON (l.key, l.id_low) = (t.key, t.id_low) AND l.seq >= (
+                        SELECT MAX(seq) FROM log WHERE key = ? AND id_low = ? AND seq <= ?)
+                    WHERE t.key = ? AND t.id_low = ? ORDER BY l.seq";
+        let rows = self.query(sql!(text, id.key(), id_low(id), from.max(1), id.key(), id_low(id))).await?;
         rows.into_iter()
             .map(|mut row| Ok(Chunk { body: row.bytes()?, ours: row.int::<i64>()? == self.replica }))
             .collect()
@@ -233,10 +246,11 @@ impl Backend for Postgres {
         // Replicas that expire tasks at the same time would otherwise lock the same rows in any order.
         let hold =
             sql!("SELECT key FROM tasks t WHERE").then(among(&ids)).then(sql!("ORDER BY key, id_low FOR UPDATE OF t"));
-        let deletes = [hold, from("log"), from("inbox"), aggregator::noting_removal(from("tasks"))];
+        let rows = [from("log"), from("inbox"), from("unreadable_tasks"), aggregator::noting_removal(from("tasks"))];
+        let deletes = [hold].into_iter().chain(rows).chain(parts::delete(&ids));
         if !ids.is_empty() {
             let erased = if why == Removal::Erased { &ids[..] } else { &[] };
-            let all = deletes.into_iter().chain(hints::send_tasks(self.replica, erased));
+            let all = deletes.chain(hints::send_tasks(self.replica, erased));
             self.execute(all.collect(), Durability::Now).await?;
             self.aggregator.mark_dirty();
         }

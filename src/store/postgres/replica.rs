@@ -31,15 +31,15 @@ impl Postgres {
 
     /// Renews the lease, and returns whether it had run out lately: for longer than another
     /// replica's statement that found it so can last.
-    fn renewal(&self, given_up: i64) -> Sql {
+    fn renewal(&self, last_abandoned_group: i64) -> Sql {
         sql!(
             "INSERT INTO replicas AS r VALUES (?, now() + make_interval(secs => ?), now(), ?) ON CONFLICT (id) DO UPDATE
-             SET expires_at = excluded.expires_at, given_up = GREATEST(r.given_up, excluded.given_up),
+             SET expires_at = excluded.expires_at, last_abandoned_group = GREATEST(r.last_abandoned_group, excluded.last_abandoned_group),
                  lapsed_at = CASE WHEN r.expires_at < now() THEN now() ELSE r.lapsed_at END
              RETURNING (lapsed_at > now() - make_interval(secs => ?))::int::bigint",
             self.replica,
             LEASE.as_secs_f64(),
-            given_up,
+            last_abandoned_group,
             LEASE.as_secs_f64()
         )
     }
@@ -91,7 +91,9 @@ impl Postgres {
                     )
                     SELECT key, id_low FROM ranges r, LATERAL (
                         SELECT wake_at, key, id_low FROM tasks t
-                        WHERE t.holder = r.holder AND t.agent = r.agent AND t.wake_at IS NOT NULL ORDER BY 1, 2, 3 LIMIT ?
+                        WHERE t.holder = r.holder AND t.agent = r.agent AND t.wake_at IS NOT NULL
+                        AND (SELECT 1 FROM unreadable_tasks u WHERE (u.key, u.id_low) = (t.key, t.id_low)) IS NULL
+                        ORDER BY 1, 2, 3 LIMIT ?
                     ) t WHERE r.agent <> ALL (?::text[]) ORDER BY wake_at, key, id_low LIMIT ?";
         let except_agents: Value = except_agents.iter().collect();
         task_ids(self.run(&[sql!(text, i64::MAX, self.replica, limit, except_agents, limit)]).await?)
@@ -110,8 +112,8 @@ impl Postgres {
     /// A group whose answer never came must not outlast the release, or nobody would drive its tasks.
     /// So one that has yet to reach the server is ruled out, and one that is under way is waited for.
     pub(super) async fn release_leases(&self, ids: &[TaskId]) -> Result<()> {
-        let given_up = *self.last_group.lock().await;
-        self.run(&[self.renewal(given_up), lock(self.replica)]).await?;
+        let last_abandoned_group = *self.last_group.lock().await;
+        self.run(&[self.renewal(last_abandoned_group), lock(self.replica)]).await?;
         // Not by the index of holders, which would visit all of this replica's tasks.
         let text = "UPDATE tasks t SET holder = CASE open WHEN 1 THEN 0 END WHERE COALESCE(holder, 0) = ? AND";
         let release = [sql!(text, self.replica).then(among(ids)), hints::send(self.replica, "orphans", "")];

@@ -45,3 +45,25 @@ ALTER TABLE feed RENAME booked_at TO aggregated_at;
 CREATE VIEW changes AS
     SELECT last, last - cardinality(changes) + ordinality AS pos, key, id_low, state, at
     FROM feed, unnest(changes) WITH ORDINALITY;
+
+-- A stalled replica of format 1 that wakes can then not renew its lease, just as it cannot touch a task.
+ALTER TABLE replicas RENAME given_up TO last_abandoned_group;
+-- Their senders have stopped.
+DELETE FROM inbox;
+
+-- Large parts, in numbered pieces, and the tasks that refer to them.
+CREATE TABLE parts (digest bytea, piece bigint, body bytea NOT NULL, PRIMARY KEY (digest, piece));
+DO $$ BEGIN
+    EXECUTE 'ALTER TABLE parts ALTER body SET COMPRESSION lz4';
+EXCEPTION WHEN feature_not_supported OR syntax_error THEN
+    ALTER TABLE parts ALTER body SET STORAGE EXTERNAL;
+END $$;
+CREATE TABLE part_refs (key bigint, id_low bigint, digest bytea, PRIMARY KEY (key, id_low, digest));
+CREATE INDEX part_refs_by_digest ON part_refs (digest);
+
+CREATE TABLE unreadable_tasks (key bigint, id_low bigint, cause text NOT NULL, PRIMARY KEY (key, id_low));
+
+-- The gateway converts the log in batches. Each batch adds a row that says what is left to do.
+CREATE TABLE migration_batches (number bigint PRIMARY KEY, next text NOT NULL);
+INSERT INTO migration_batches
+SELECT 0, CASE WHEN EXISTS (SELECT 1 FROM log) THEN '{"log":{"after":null}}' ELSE '"done"' END;

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use deadpool_postgres::{Hook, HookError, Manager, Pool};
 use rustls::{ClientConfig, RootCertStore};
+use tokio_postgres::Transaction;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -85,6 +86,9 @@ impl Server {
         transaction.batch_execute(&prelude).await?;
         let version: i32 =
             transaction.query_one("SELECT COALESCE(MAX(version), 0) FROM migrations", &[]).await?.try_get(0)?;
+        if version == 1 {
+            ensure_no_replica_runs(&transaction).await?;
+        }
         for (script, version) in upgrades(version.try_into()?, MIGRATIONS)?.iter().zip(version + 1..) {
             transaction.batch_execute(script).await?;
             transaction.execute("INSERT INTO migrations VALUES ($1)", &[&version]).await?;
@@ -93,6 +97,22 @@ impl Server {
         transaction.commit().await?;
         Ok(salt)
     }
+}
+
+/// Waits for the leases of replicas that were killed to run out, and fails if one is renewed.
+async fn ensure_no_replica_runs(transaction: &Transaction<'_>) -> anyhow::Result<()> {
+    let select =
+        "SELECT extract(epoch FROM MAX(expires_at))::float8 FROM replicas WHERE expires_at > clock_timestamp()";
+    let mut first_seen = None;
+    while let Some(expires_at) = transaction.query_one(select, &[]).await?.try_get::<_, Option<f64>>(0)? {
+        let first = *first_seen.get_or_insert_with(|| {
+            tracing::info!("waiting for the leases of older replicas to run out");
+            expires_at
+        });
+        ensure!(expires_at <= first, "an older gateway still runs on this store: stop every replica, then upgrade");
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+    Ok(())
 }
 
 fn is_local(host: &Host) -> bool {

@@ -7,6 +7,7 @@ use std::fmt::{self, Write};
 use bytes::BytesMut;
 use deadpool_postgres::{Object, Pool, PoolError};
 use futures_util::future::try_join_all;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
 use crate::store::backend::Durability;
@@ -15,10 +16,12 @@ use crate::store::{Result, StoreError};
 
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
-        match error.as_db_error() {
-            // The server's detail can quote a row.
-            Some(error) => Self::Unavailable(format!("{} ({})", error.message(), error.code().code())),
-            None => Self::unavailable(error),
+        let Some(reported) = error.as_db_error() else { return Self::unavailable(error) };
+        // The server's detail can quote a row.
+        let cause = format!("{} ({})", reported.message(), reported.code().code());
+        match *reported.code() {
+            SqlState::DATA_CORRUPTED | SqlState::INDEX_CORRUPTED => Self::Damaged(cause),
+            _ => Self::Unavailable(cause),
         }
     }
 }
@@ -123,7 +126,7 @@ impl ToSql for Value {
             Self::Int(number) => number.to_sql_checked(ty, out),
             Self::Real(number) => number.to_sql_checked(ty, out),
             Self::Text(text) => escape(text).to_sql_checked(ty, out),
-            Self::Bytes(bytes) => bytes.to_sql_checked(ty, out),
+            Self::Bytes(bytes) => bytes.as_ref().to_sql_checked(ty, out),
             Self::List(items) => items.to_sql_checked(ty, out),
         }
     }

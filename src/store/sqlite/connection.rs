@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ToSql, ValueRef};
-use rusqlite::{Connection, OpenFlags, params_from_iter};
+use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
 
 use crate::store::sql::{self, Row, Sql, Value};
 use crate::store::{Result, StoreError};
@@ -23,7 +23,13 @@ const APPLICATION_ID: i32 = 0x4132_4147;
 
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
-        Self::Unavailable(error.to_string())
+        use rusqlite::Error::{IntegralValueOutOfRange, InvalidColumnType};
+        match (&error, error.sqlite_error_code()) {
+            (InvalidColumnType(..) | IntegralValueOutOfRange(..), _) | (_, Some(ErrorCode::DatabaseCorrupt)) => {
+                Self::Damaged(error.to_string())
+            }
+            _ => Self::Unavailable(error.to_string()),
+        }
     }
 }
 
@@ -32,6 +38,14 @@ fn create_private(path: &Path) -> std::io::Result<File> {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options.write(true).create_new(true).open(path)
+}
+
+/// Without this, a crash of the machine could take back a file's new name.
+fn sync_directory_of(path: &Path) -> std::io::Result<()> {
+    if cfg!(unix) {
+        File::open(std::path::absolute(path)?.with_file_name("."))?.sync_all()?;
+    }
+    Ok(())
 }
 
 /// Keeps other gateways off a file.
@@ -111,7 +125,8 @@ pub fn backup(store: &Path, copy: &Path) -> anyhow::Result<()> {
     let fill = || {
         db.execute("VACUUM INTO ?", [partial.to_str().context("the path is not UTF-8")?])?;
         file.sync_all()?;
-        anyhow::Ok(fs::rename(&partial, copy)?)
+        fs::rename(&partial, copy)?;
+        anyhow::Ok(sync_directory_of(copy)?)
     };
     fill().inspect_err(|_| drop(fs::remove_file(&partial))).with_context(|| format!("cannot write {}", copy.display()))
 }
@@ -131,7 +146,7 @@ fn value(column: ValueRef<'_>) -> Value {
         ValueRef::Integer(number) => Value::Int(number),
         ValueRef::Real(number) => Value::Real(number),
         ValueRef::Text(text) => Value::Text(String::from_utf8_lossy(text).into()),
-        ValueRef::Blob(bytes) => Value::Bytes(bytes.into()),
+        ValueRef::Blob(bytes) => bytes.to_vec().into(),
     }
 }
 

@@ -7,11 +7,12 @@ use rusqlite::{OptionalExtension, Transaction, params_from_iter};
 use super::connection::run;
 use super::digests::{self, Pages, TaskDigest};
 use super::writer::{CatalogRow, Head, Writer};
-use crate::store::Result;
+use crate::a2a::Json;
 use crate::store::backend::Durability;
 use crate::store::catalog::{self, COLUMNS};
 use crate::store::counts::CountChanges;
 use crate::store::sql::{Sql, sql};
+use crate::store::{Result, parts};
 use crate::tasks::TaskId;
 
 impl Writer {
@@ -61,7 +62,7 @@ impl Writer {
     }
 
     /// Deletes tasks. SQLite overwrites what it deletes with zeros.
-    pub fn remove(&mut self, ids: &[TaskId], durability: Durability, sweep: Vec<Sql>) -> Result<()> {
+    pub fn remove(&mut self, ids: &[TaskId], durability: Durability, mut sweep: Vec<Sql>) -> Result<()> {
         if ids.iter().any(|id| self.dirty.read().contains_key(&id.key())) {
             self.flush_catalog()?;
         }
@@ -70,19 +71,32 @@ impl Writer {
         for id in ids {
             let task = sql!("DELETE FROM tasks WHERE key = ? RETURNING head, group_id, page", id.key());
             let Some(mut task) = run(&self.db, &task)?.pop() else { continue };
-            let mut pos = Some(task.int::<i64>()?);
+            self.delete_log(id.key(), task.int()?)?;
             count_changes.remove(task.int()?);
             pages.remove(task.int()?, id.key())?;
-            let mut prev = self.db.prepare_cached("SELECT prev FROM log WHERE pos = ?")?;
-            let mut delete = self.db.prepare_cached("DELETE FROM log WHERE pos = ?")?;
-            while let Some(commit) = pos.filter(|pos| *pos != 0) {
-                pos = prev.query_row([commit], |row| row.get(0)).optional()?;
-                delete.execute([commit])?;
-            }
         }
+        let keys = Json::of(&ids.iter().map(|id| id.key()).collect::<Vec<_>>());
+        let among = sql!("t.key IN (SELECT value FROM json_each(?))", keys.get());
+        sweep.extend(parts::delete(&among));
+        sweep.push(sql!("DELETE FROM unreadable_tasks AS t WHERE").then(among));
         pages.save()?;
         self.finish(transaction, count_changes, sweep)?;
         self.idempotency_index.forget_removed(|pages| digests::any_in(&self.db, pages) != Ok(false));
+        Ok(())
+    }
+
+    /// Deletes a task's commits, from its last one at `pos` back to its first.
+    fn delete_log(&self, key: i64, mut pos: i64) -> Result<()> {
+        let mut select = self.db.prepare_cached("SELECT prev FROM log WHERE pos = ? AND key = ?")?;
+        let mut delete = self.db.prepare_cached("DELETE FROM log WHERE pos = ?")?;
+        while pos != 0 {
+            let Some(prev) = select.query_row([pos, key], |row| row.get(0)).optional()? else {
+                // The chain is damaged, so only a scan finds the rest.
+                return run(&self.db, &sql!("DELETE FROM log WHERE key = ?", key)).map(drop);
+            };
+            delete.execute([pos])?;
+            pos = prev;
+        }
         Ok(())
     }
 

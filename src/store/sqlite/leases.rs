@@ -32,14 +32,17 @@ impl Writer {
     /// Merges the ranges of `tasks_by_wake`: one for each holder and agent. Tasks that are held or left out cost nothing.
     pub fn orphans(&self, limit: usize, except_agents: &[Text]) -> Result<Vec<TaskId>> {
         let (mut earliest, dirty) = (Earliest { limit, tasks: BTreeSet::new() }, self.dirty.read());
-        for head in dirty.values() {
-            if head.summary.open && head.holder != self.process && !except_agents.contains(&head.summary.agent) {
+        let mut set_aside = self.db.prepare_cached("SELECT 1 FROM unreadable_tasks WHERE key = ?")?;
+        for (key, head) in dirty.iter() {
+            let is_orphan = head.summary.open && head.holder != self.process;
+            if is_orphan && !except_agents.contains(&head.summary.agent) && !set_aside.exists([key])? {
                 earliest.offer(head.wake_at, head.summary.id);
             }
         }
         let mut select = self.db.prepare_cached(
             "SELECT wake_at, key, id_low FROM tasks INDEXED BY tasks_by_wake
-             WHERE holder = ? AND agent = ? AND wake_at IS NOT NULL ORDER BY wake_at, key",
+             WHERE holder = ? AND agent = ? AND wake_at IS NOT NULL
+             AND NOT EXISTS (SELECT 1 FROM unreadable_tasks u WHERE u.key = tasks.key) ORDER BY wake_at, key",
         )?;
         for (holder, agent) in self.unheld_ranges()? {
             if except_agents.contains(&agent) {

@@ -29,6 +29,7 @@ use self::wal::{TRANSACTION_BYTES, Wal};
 use self::writer::{DirtyTasks, Writer, read_log};
 use super::backend::{Alias, Appended, Backend, Chunk, Durability, Removal, Write};
 use super::catalog::{fingerprint, id_low};
+use super::migration::{self, LogTable};
 use super::sql::{Row, Sql, sql};
 use super::{Charge, Result, StoreError};
 use crate::a2a::{Json, Text};
@@ -36,6 +37,8 @@ use crate::tasks::{IdempotencyKey, Summary, TaskId};
 use crate::units::Timestamp;
 
 const READERS: usize = 4;
+
+const LOG_TABLE: LogTable = LogTable { primary_key: &["pos"], its_task: "t.key = l.key" };
 
 #[derive(Clone)]
 pub(super) struct Sqlite(Arc<Shared>);
@@ -60,19 +63,26 @@ fn closed() -> StoreError {
 
 impl Sqlite {
     pub async fn open(path: PathBuf) -> Result<Self> {
-        blocking(move || {
-            let writer =
-                Writer::open(&path).with_context(|| path.display().to_string()).map_err(StoreError::unavailable)?;
-            Ok(Self(Arc::new(Shared {
-                path,
-                dirty: writer.dirty.clone(),
-                writer: Arc::new(Some(writer).into()),
-                idle_readers: Mutex::default(),
-                readers: Arc::new(Semaphore::new(READERS)),
-                wal: Wal::default(),
-            })))
-        })
-        .await
+        let name = path.display().to_string();
+        Self::open_and_recover(path).await.context(name).map_err(StoreError::unavailable)
+    }
+
+    async fn open_and_recover(path: PathBuf) -> Result<Self> {
+        let file = path.clone();
+        let writer = blocking(move || Writer::open(&file).map_err(StoreError::unavailable)).await?;
+        let store = Self(Arc::new(Shared {
+            path,
+            dirty: writer.dirty.clone(),
+            writer: Arc::new(Some(writer).into()),
+            idle_readers: Mutex::default(),
+            readers: Arc::new(Semaphore::new(READERS)),
+            wal: Wal::default(),
+        }));
+        // Recovery reads the converted log, and the last stage needs the catalog that recovery completes.
+        migration::convert_log(&store, &LOG_TABLE).await?;
+        store.with_writer(Writer::recover).await?;
+        migration::rename_charges(&store).await?;
+        Ok(store)
     }
 
     async fn with_writer<T: Send + 'static>(
@@ -123,11 +133,12 @@ impl Backend for Sqlite {
     }
 
     async fn execute(&self, statements: Vec<Sql>, durability: Durability) -> Result<Vec<Row>> {
-        self.write(0, move |writer| writer.execute(&statements, durability)).await
+        let bytes = statements.iter().map(Sql::binary_size).sum();
+        self.write(bytes, move |writer| writer.execute(&statements, durability)).await
     }
 
     async fn append(&self, group: Vec<Write>) -> Result<Vec<Appended>> {
-        let bytes = group.iter().map(|write| write.body.len() + 256).sum();
+        let bytes = group.iter().map(|write| write.size() + 256).sum();
         self.write(bytes, |writer| writer.append(group)).await
     }
 
@@ -141,8 +152,9 @@ impl Backend for Sqlite {
             let mut select = db.prepare_cached("SELECT head FROM tasks WHERE key = ? AND id_low = ?")?;
             let _snapshot = db.unchecked_transaction()?;
             let head = match dirty {
-                Some(pos) => Some(pos),
-                None => select.query_row([id.key(), id_low(id)], |row| row.get(0)).optional()?,
+                // Unless the task has been removed since.
+                Some(pos) if db.prepare_cached("SELECT 1 FROM log WHERE pos = ?")?.exists([pos])? => Some(pos),
+                _ => select.query_row([id.key(), id_low(id)], |row| row.get(0)).optional()?,
             };
             head.map_or(Ok(Vec::new()), |pos| read_log(db, pos, from))
         })
@@ -156,6 +168,10 @@ impl Backend for Sqlite {
     async fn flush_catalog_for(&self, matters: &(dyn for<'a> Fn(&'a Summary) -> bool + Sync)) -> Result<()> {
         let behind = self.0.dirty.read().values().any(|head| matters(&head.summary));
         if behind { self.flush_catalog().await } else { Ok(()) }
+    }
+
+    async fn restore(&self, task: Summary) -> Result<()> {
+        self.with_writer(|writer| writer.restore(task)).await
     }
 
     async fn locate(&self, alias: Alias, value: &str) -> Result<Sql> {

@@ -34,3 +34,18 @@ CREATE INDEX tasks_by_wake ON tasks (holder, agent, wake_at) WHERE wake_at IS NO
 CREATE VIEW changes AS
     SELECT l.pos, t.key, t.id_low, l.state, l.at FROM log l CROSS JOIN tasks t
     WHERE t.key = l.key AND l.state IS NOT NULL AND l.pos <= (SELECT flushed_pos FROM meta);
+
+-- The task's id, in its first commit: a task is known even if no commit of it can be read.
+ALTER TABLE log ADD id_low INTEGER;
+
+-- Large parts, in numbered pieces, and the tasks that refer to them.
+CREATE TABLE parts (digest BLOB NOT NULL, piece INTEGER NOT NULL, body BLOB NOT NULL, PRIMARY KEY (digest, piece));
+CREATE TABLE part_refs (key INTEGER, id_low INTEGER, digest BLOB, PRIMARY KEY (key, id_low, digest)) WITHOUT ROWID;
+CREATE INDEX part_refs_by_digest ON part_refs (digest);
+
+CREATE TABLE unreadable_tasks (key INTEGER, id_low INTEGER, cause TEXT NOT NULL, PRIMARY KEY (key, id_low)) WITHOUT ROWID;
+
+-- The gateway converts the log in batches. Each batch adds a row that says what is left to do.
+CREATE TABLE migration_batches (number INTEGER PRIMARY KEY, next TEXT NOT NULL);
+INSERT INTO migration_batches
+SELECT 0, CASE WHEN EXISTS (SELECT 1 FROM log) THEN '{"log":{"after":null}}' ELSE '"done"' END;

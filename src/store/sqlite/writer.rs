@@ -11,12 +11,14 @@ use rusqlite::{Connection, OptionalExtension, Transaction};
 use super::connection::{Lock, run};
 use super::digests::{self, TaskDigest};
 use super::idempotency::IdempotencyIndex;
+use super::recovery::unknown_task;
 use crate::a2a::TaskState;
 use crate::store::backend::{Appended, Chunk, Durability, Write};
 use crate::store::balances::{self, Balances};
 use crate::store::catalog::{self, SUMMARY, TASKS};
+use crate::store::format::LargePart;
 use crate::store::sql::{Row, Sql, sql};
-use crate::store::{Charge, Result, budgets};
+use crate::store::{Charge, Result, budgets, parts};
 use crate::tasks::{IdempotencyKey, REPEAT_WINDOW, Summary, TaskId};
 use crate::units::Timestamp;
 
@@ -107,8 +109,8 @@ impl Writer {
         let (mut pos, now) = (self.last_pos, Timestamp::now());
         let transaction = self.begin(Durability::Now)?;
         let mut balances = self.balances(group.iter().flat_map(|write| &write.charges))?;
-        let mut insert = self.db.prepare_cached("INSERT OR FAIL INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
-        for Write { summary, seq, body, idempotency_key, wake_at, charges } in &group {
+        let mut insert = self.db.prepare_cached("INSERT OR FAIL INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+        for Write { summary, seq, body, parts, idempotency_key, wake_at, charges } in &group {
             let before = self.before(summary.id.key())?;
             let fits = match (before, idempotency_key) {
                 (Some(before), _) => before.id == summary.id && before.version + 1 == *seq,
@@ -129,7 +131,9 @@ impl Writer {
                     idempotency_key.as_ref().map(|idempotency_key| idempotency_key.0.as_bytes()),
                     body,
                     if summary.open { wake_at.0 } else { 0 },
+                    before.is_none().then(|| catalog::id_low(summary.id)),
                 ))?;
+                parts.iter().try_for_each(|part| self.insert_part(summary.id, part))?;
             }
             outcomes.push((outcome, pos, before.and_then(|before| before.catalog_row)));
         }
@@ -149,6 +153,14 @@ impl Writer {
             dirty.insert(key, Head { summary, pos, idempotency_key, catalog_row, wake_at, holder });
         }
         Ok(outcomes.into_iter().map(|(outcome, ..)| outcome).collect())
+    }
+
+    fn insert_part(&self, task: TaskId, part: &LargePart) -> Result<()> {
+        run(&self.db, &parts::insert_ref(task, part.reference))?;
+        if run(&self.db, &parts::exists(part.reference))?.is_empty() {
+            parts::insert_pieces(part).try_for_each(|insert| run(&self.db, &insert).map(drop))?;
+        }
+        Ok(())
     }
 
     pub fn charge(&self, charge: Charge) -> Result<bool> {
@@ -191,14 +203,20 @@ impl Writer {
     /// The task with this key, as the catalog has it.
     pub fn catalog_head(&self, key: i64) -> Result<Option<Head>> {
         static SELECT: LazyLock<String> = LazyLock::new(|| {
-            format!("SELECT t.head, t.group_id, t.page, t.wake_at, t.holder, {SUMMARY} FROM {TASKS} AND t.key = ?")
+            format!(
+                "SELECT t.head, t.group_id, t.page, t.wake_at, t.holder, t.id_low, {SUMMARY} FROM {TASKS} AND t.key = ?"
+            )
         });
         if key > self.last_catalog_key {
             return Ok(None);
         }
         let Some(mut row) = run(&self.db, &sql!(SELECT.as_str(), key))?.pop() else { return Ok(None) };
         let (pos, group_id, page, wake_at, holder) = (row.int()?, row.int()?, row.int()?, row.time()?, row.int()?);
-        let summary = Box::new(catalog::decode(row)?);
+        let id = catalog::join_id(key, row.int()?);
+        let summary = Box::new(match catalog::decode(row) {
+            Ok(summary) => summary,
+            Err(_) => self.summary_from_log(pos)?.unwrap_or_else(|| unknown_task(id)),
+        });
         let catalog_row = Some(CatalogRow { group_id, page, named: !summary.remote.task_id.is_empty() });
         Ok(Some(Head { summary, pos, idempotency_key: None, catalog_row, wake_at, holder }))
     }
@@ -218,11 +236,14 @@ impl Writer {
     }
 }
 
-/// Follows a task's commits back from `pos` to the one that holds entry `from`. Empty if the task is gone.
+/// Follows a task's commits back from `pos` to the one that holds entry `from`. One that is missing ends
+/// the walk, and is given with an empty body.
 pub(super) fn read_log(db: &Connection, mut pos: i64, from: u64) -> Result<Vec<Chunk>> {
-    let mut select = db.prepare_cached("SELECT prev, seq, body FROM log WHERE pos = ?")?;
+    let mut select = db.prepare_cached("SELECT prev, seq, body FROM log WHERE pos = ? AND prev < pos")?;
     let mut log = Vec::new();
-    while let Some((prev, seq, body)) = select.query_row([pos], |row| <(i64, i64, _)>::try_from(row)).optional()? {
+    loop {
+        let commit = select.query_row([pos], |row| <(i64, i64, _)>::try_from(row)).optional()?;
+        let (prev, seq, body) = commit.unwrap_or_default();
         log.push(Chunk { body, ours: true });
         if seq.cast_unsigned() <= from.max(1) {
             log.reverse();
@@ -230,5 +251,4 @@ pub(super) fn read_log(db: &Connection, mut pos: i64, from: u64) -> Result<Vec<C
         }
         pos = prev;
     }
-    Ok(Vec::new())
 }

@@ -1,6 +1,7 @@
 //! What the gateway accepts, it can read again. A task that is damaged all the same harms no other.
 
 use a2a_gateway::a2a::{ErrorKind, Json, ListTasks, MAX_ITEMS, Message, Part, TaskState};
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -28,8 +29,8 @@ async fn a_part_that_only_one_dialect_accepts_reads_back_after_a_crash() {
 }
 
 #[test]
-fn no_limit_on_counts_applies_to_entries_or_to_commands_between_replicas() {
-    use a2a_gateway::tasks::{Change, Command, Entry, IdempotencyKey, Turn};
+fn no_limit_on_counts_applies_to_commands_between_replicas() {
+    use a2a_gateway::tasks::{Command, IdempotencyKey, Turn};
 
     let mut message = Message { extensions: vec!["e".into(); MAX_ITEMS + 1], .."hi".into_message() };
     message.extra.0.extend((0..300).map(|n| (format!("u{n}").into(), Json::of(&n))));
@@ -40,8 +41,6 @@ fn no_limit_on_counts_applies_to_entries_or_to_commands_between_replicas() {
         extensions: Vec::new(),
         sealed_headers: Default::default(),
     };
-    let entry = Entry { seq: 2, at: Default::default(), change: Change::Turn(turn.clone()) };
-    assert!(Json::of(&entry).parse::<Entry>().unwrap() == entry);
     let command = Json::of(&Command::FollowUp(Box::new(turn.clone()))).parse().unwrap();
     assert!(matches!(command, Command::FollowUp(read) if *read == turn));
 }
@@ -63,8 +62,9 @@ async fn damaged_tasks_block_neither_the_start_nor_the_recovery_of_others() {
     let db = rusqlite::Connection::open(setup.dir().join("gateway.db")).unwrap();
     // With `flushed_pos` at 0 the whole log is read at the start, as its end is after a crash.
     let damage = r#"
-        UPDATE log SET body = CAST(replace(CAST(body AS TEXT), '{"text":"broken"}', '{"text":0}') AS BLOB);
-        UPDATE log SET body = x'00' WHERE instr(CAST(body AS TEXT), 'shredded');
+        UPDATE log SET body = substr(body, 1, length(body) - 1) WHERE instr(body, CAST('broken' AS BLOB))
+            AND key NOT IN (SELECT parent_key FROM tasks WHERE parent_key IS NOT NULL);
+        UPDATE log SET body = x'00' WHERE instr(body, CAST('shredded' AS BLOB));
         UPDATE meta SET flushed_pos = 0"#;
     db.execute_batch(damage).unwrap();
     drop(db);
@@ -81,4 +81,27 @@ async fn damaged_tasks_block_neither_the_start_nor_the_recovery_of_others() {
     let listed = client.list(ListTasks::default()).await.unwrap().tasks;
     assert_eq!(Vec::from_iter(listed.iter().map(|task| &task.id)), [&tasks[3]]);
     assert_eq!(agent.messages().len(), 4);
+
+    // The flow's branch is the third.
+    let overview = gateway.admin_until("/admin/overview", |overview| overview["unreadable"] == 3).await;
+    assert_eq!(overview["unreadableTasks"][1], json!({"id": tasks[1], "cause": "a commit has the unknown format 0"}));
+    let page = gateway.admin_get(&format!("/admin/tasks/{}", tasks[1])).await;
+    assert_eq!((&page["unreadable"], &page["agent"]), (&overview["unreadableTasks"][1]["cause"], &json!("a")));
+    gateway.admin_get(&format!("/admin/tasks/{}?payloads=true", tasks[2])).await;
+    let metrics = gateway.admin_request(Method::GET, "/metrics").send().await.unwrap().text().await.unwrap();
+    assert!(metrics.contains("a2a_gateway_unreadable_tasks 3"));
+
+    let cli = async |args: &[&str]| {
+        let mut command = command(&["tasks"]);
+        command.args(args).env("A2A_ADMIN_URL", gateway.admin_url("")).env("A2A_ADMIN_TOKEN", ADMIN_TOKEN);
+        let output = run(&mut command).await;
+        assert_eq!(output.code, 0, "{output:?}");
+        output.stdout
+    };
+    assert!(cli(&["unreadable"]).await.contains(tasks[1].as_str()));
+    assert!(cli(&["show", &tasks[1]]).await.contains("unknown format 0"));
+    for erased in &tasks[..3] {
+        cli(&["erase", erased]).await;
+    }
+    assert_eq!(cli(&["unreadable"]).await.trim(), "No task is set aside.");
 }

@@ -4,15 +4,20 @@ mod charges;
 mod commits;
 mod file;
 mod leases;
+mod migration;
+mod parts;
 mod queries;
 mod removal;
+mod unreadable;
 
 use std::sync::Arc;
 
 use a2a_gateway::a2a::{Artifact, ArtifactUpdate, Message, Part, Role, StatusUpdate, TaskState, TaskStatus};
 use a2a_gateway::config::Config;
 use a2a_gateway::store::{self, Charge, Commit, Committed, Store, StoreError};
-use a2a_gateway::tasks::{Change, Entry, IdempotencyKey, Lineage, Summary, TaskHeader, TaskId, TaskRecord, Trace};
+use a2a_gateway::tasks::{
+    Change, Entry, IdempotencyKey, Kind, Lineage, Owner, Remote, Summary, TaskHeader, TaskId, TaskRecord, Trace,
+};
 use a2a_gateway::units::Timestamp;
 use serde_json::{from_value, json};
 
@@ -31,6 +36,33 @@ pub async fn database(setup: &Setup) -> tokio_postgres::Client {
     let (client, connection) = tokio_postgres::connect(&setup.store_url().await, tokio_postgres::NoTls).await.unwrap();
     tokio::spawn(connection);
     client
+}
+
+async fn is_sqlite(setup: &Setup) -> bool {
+    setup.store_url().await.starts_with("sqlite:")
+}
+
+fn file(setup: &Setup) -> rusqlite::Connection {
+    rusqlite::Connection::open(setup.dir().join("gateway.db")).unwrap()
+}
+
+/// Runs statements on either kind of store, behind the gateway's back.
+async fn execute(setup: &Setup, statements: &str) {
+    if is_sqlite(setup).await {
+        file(setup).execute_batch(statements).unwrap();
+    } else {
+        database(setup).await.batch_execute(statements).await.unwrap();
+    }
+}
+
+/// The one number that a query gives, on either kind of store.
+async fn number(setup: &Setup, query: &str) -> i64 {
+    let query = format!("SELECT CAST(COALESCE(({query}), 0) AS BIGINT)");
+    if is_sqlite(setup).await {
+        file(setup).query_row(&query, [], |row| row.get(0)).unwrap()
+    } else {
+        database(setup).await.query_one(&query, &[]).await.unwrap().get(0)
+    }
 }
 
 /// A task that a test writes by hand, entry by entry.
@@ -52,14 +84,22 @@ impl Script {
     /// A task made at `now`, whose message has `text` as its content and its id.
     fn with(now: Timestamp, text: &str, edit: impl FnOnce(&mut TaskHeader)) -> Self {
         let id = TaskId::generate(now);
-        let mut header = from_value(json!({
-            "id": id, "owner": {"caller": "acme", "principal": "acme"}, "agent": "echo", "kind": "remote",
-            "context_id": id.new_context(), "opens_context": true, "trace": Trace::default(),
-        }))
-        .unwrap();
+        let mut header = TaskHeader {
+            id,
+            owner: Owner { caller: "acme".into(), principal: "acme".into(), anonymous: false },
+            agent: "echo".into(),
+            kind: Kind::Remote,
+            revision: None,
+            context_id: id.new_context(),
+            opens_context: true,
+            lineage: None,
+            trace: Trace::default(),
+            hops: 0,
+        };
         edit(&mut header);
         let message = Message { message_id: text.into(), ..Message::new(Role::User, vec![Part::text(text)]) };
-        let turn = from_value(json!({"ticket": IdempotencyKey::unique(), "request": {"message": message}})).unwrap();
+        let turn =
+            from_value(json!({"idempotency_key": IdempotencyKey::unique(), "request": {"message": message}})).unwrap();
         Self { log: Vec::new(), stored: 0, now, idempotency_key: None, wake_at: Timestamp(0), charges: Vec::new() }
             .then(Change::Created(header))
             .then(Change::Turn(turn))
@@ -91,8 +131,8 @@ impl Script {
     }
 
     fn delivered(self, remote_id: &str) -> Self {
-        let delivered = json!({"delivered": {"remote": {"task_id": remote_id, "context_id": "theirs"}}});
-        self.then(Change::Sending).then(from_value(delivered).unwrap())
+        let remote = Remote { task_id: remote_id.into(), context_id: "theirs".into() };
+        self.then(Change::Sending).then(Change::Delivered { remote, extensions: Vec::new(), bare: false })
     }
 
     fn artifact(self, text: &str) -> Self {
