@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Flow;
-use crate::a2a::{TaskState, Text};
-use crate::tasks::{Reason, TaskId};
+use crate::a2a::{Json, TaskState, Text};
+use crate::tasks::{Change, Reason, TaskId};
 use crate::units::Amount;
 
 /// One thing that happened to a run. Branches are numbered from 0, across all stages.
@@ -54,6 +54,11 @@ pub struct Child {
 }
 
 impl Step {
+    /// The step as an entry of the flow's log.
+    pub fn change(&self) -> Change {
+        Change::Step(Json::of(self))
+    }
+
     /// The branch whose task has to be read along with this step.
     pub fn reads(&self) -> Option<usize> {
         match *self {

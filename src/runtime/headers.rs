@@ -3,9 +3,9 @@
 use http::{HeaderMap, HeaderName};
 use uuid::Uuid;
 
-use crate::a2a::Text;
+use crate::a2a::{Text, Version};
 use crate::keys::GatewayKey;
-use crate::tasks::{TaskHeader, Trace, Turn};
+use crate::tasks::{TaskHeader, TaskRecord, Trace, Turn};
 use crate::upstream::Context;
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -33,15 +33,24 @@ pub(super) fn seal(key: &GatewayKey, headers: &HeaderMap, allowed: &[HeaderName]
 }
 
 /// Reads what [`seal`] gave.
-pub(super) fn unseal(key: &GatewayKey, sealed: &str) -> Vec<(Text, Text)> {
+fn unseal(key: &GatewayKey, sealed: &str) -> Vec<(Text, Text)> {
     let plain = Some(sealed).filter(|sealed| !sealed.is_empty()).and_then(|sealed| key.open(sealed).ok());
     plain.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+}
+
+/// The headers that came with a turn of a flow. One that asks for no extension keeps the first's, which a branch may
+/// require.
+pub(super) fn for_branch(key: &GatewayKey, flow: &TaskRecord, turn: usize) -> HeaderMap {
+    let Turn { extensions, sealed_headers, .. } = flow.turns()[turn].turn();
+    let extensions = if extensions.is_empty() { &flow.turns()[0].turn().extensions } else { extensions };
+    let asked = (Text::new_static(Version::V1.extensions_header()), extensions.join(",").into());
+    let pairs = unseal(key, sealed_headers).into_iter().chain([asked]);
+    pairs.filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?))).collect()
 }
 
 /// What goes with every call to the agent for this turn.
 pub(super) fn context(key: &GatewayKey, header: &TaskHeader, turn: &Turn, allowed: &[HeaderName]) -> Context {
     let mut headers = unseal(key, &turn.sealed_headers);
-    // The name may have gone to another agent since the turn was stored.
     headers.retain(|(name, _)| allowed.iter().any(|allowed| allowed == name.as_str()));
     headers.extend(header.trace.headers(header.hops));
     Context { principal: Some(header.owner.principal.clone()), extensions: turn.extensions.clone(), headers }

@@ -22,6 +22,8 @@ mod migration;
 mod parts;
 mod postgres;
 mod removal;
+#[cfg(test)]
+pub(crate) mod simulated;
 mod sql;
 mod sqlite;
 mod unreadable;

@@ -166,8 +166,7 @@ pub struct Remote {
 }
 
 /// The life of a webhook. These entries are the outbox: what lies past the cursor is still owed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum WebhookChange {
     /// Made or replaced. The config is encrypted.
     Set {
@@ -204,6 +203,11 @@ pub struct Usage {
 }
 
 impl Change {
+    /// The entry by which a flow or the built-in agent takes the caller's oldest pending message.
+    pub fn taken_by_gateway() -> Self {
+        Self::Delivered { remote: Remote::default(), extensions: Vec::new(), bare: false }
+    }
+
     /// Whether callers see the entry as an event.
     pub fn is_event(&self) -> bool {
         match self {

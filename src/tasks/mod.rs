@@ -6,6 +6,7 @@
 mod answer;
 mod call_kind;
 mod chunks;
+mod command;
 mod draft;
 mod entry;
 #[cfg(test)]
@@ -25,7 +26,8 @@ pub use answer::{
     BRANCHES_ARTIFACT, DATA_WITHHELD, FILE_WITHHELD, RESULT_ARTIFACT, TEXT_WITHHELD, TaskAnswer, is_notice,
 };
 pub use call_kind::CallKind;
-pub use draft::{Command, Draft, MAX_PENDING_TURNS, MAX_WEBHOOKS, PostedCommand, REPEAT_WINDOW};
+pub use command::{Command, MAX_PENDING_TURNS, MAX_WEBHOOKS, PostedCommand};
+pub use draft::{Checkpoint, Draft, REPEAT_WINDOW};
 pub use entry::{Change, CommandOutcome, Entry, Kind, Lineage, Owner, Remote, TaskHeader, Turn, Usage, WebhookChange};
 pub use habits::{Habits, Observation};
 pub use ids::{CommandId, Digest, IdempotencyKey, Revision, TaskId, is_usable_id};

@@ -13,6 +13,7 @@ use std::time::Duration;
 /// The media type of what [`render`] gives.
 pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 
+pub use self::logs::task_span;
 pub use self::metrics::{Counted, queued, render, webhook_pending};
 pub use self::snapshot::{AgentStatus, Snapshot};
 use crate::config;

@@ -142,10 +142,6 @@ fn the_layout_stays_as_it_is() {
         encoded.body.iter().for_each(|byte| write!(layout, "{byte:02x}").unwrap());
         layout.push('\n');
     }
-    if std::env::var_os("WRITE_LAYOUT").is_some() {
-        std::fs::write("src/store/format/layout.hex", &layout).unwrap();
-        return;
-    }
     assert_eq!(layout, include_str!("layout.hex"));
 }
 
