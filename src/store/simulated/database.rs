@@ -9,7 +9,7 @@ use super::tables::Tables;
 use super::{Faults, Link, StoredEntry, StoredTask};
 use crate::a2a::{Json, Text};
 use crate::store::backend::{Appended, Chunk, Write};
-use crate::store::{Result, Wake, log};
+use crate::store::{Result, Wake, format};
 use crate::tasks::{IdempotencyKey, REPEAT_WINDOW, Summary, TaskId};
 use crate::units::Timestamp;
 
@@ -141,7 +141,8 @@ impl State {
 
     /// Stores a commit if its version, its lease and its idempotency key allow, and its charges fit.
     pub fn append(&mut self, process: usize, write: Write, answer_lost: bool) -> Appended {
-        let Write { summary, seq, body, idempotency_key, wake_at, charges } = write;
+        let Write { summary, seq, body, parts, idempotency_key, wake_at, charges } = write;
+        assert!(parts.is_empty(), "no part in a simulation is large enough to be stored apart");
         let id = summary.id;
         let fits = match self.tasks.get(&id) {
             Some(task) => task.stored.summary.version + 1 == seq && task.holder().is_none_or(|it| it == process),
@@ -159,15 +160,15 @@ impl State {
             wake_at,
             watched: false,
         });
-        let chunk = [Chunk { body, ours: true }];
-        let (entries, stored_at) = (log::decode(&chunk).expect("a commit can be read back"), Timestamp::now());
+
+        let entries = format::StoredCommit::parse(&body).and_then(|commit| commit.into_entries(&[]));
+        let (entries, stored_at) = (entries.expect("a commit can be read back"), Timestamp::now());
         task.stored.entries.extend(entries.into_iter().map(|entry| StoredEntry {
             entry,
             stored_at,
             process,
             answer_lost,
         }));
-        let [Chunk { body, .. }] = chunk;
         task.commits.push(StoredCommit { seq, body, process });
         task.set_holder(Some(process));
         if summary.open {
