@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::backoff::Avoidance;
+use super::avoidance::Avoidance;
 use crate::units::Timestamp;
 
 /// What a breach adds to the score, of which each good task takes 1.

@@ -4,7 +4,7 @@
 //! A card and its contracts give a [`Profile`]. A [`Watch`] over a task, or a probe, gives
 //! [`Finding`]s about the profile's claims, and a [`TrustRecord`] adds those up to verdicts.
 
-mod backoff;
+mod avoidance;
 mod breaches;
 mod claim;
 mod claim_record;

@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::backoff::Backoff;
 use super::claim_record::{ClaimRecord, FAILURES_TO_CONTRADICT};
 use super::{Claim, Evidence, Origin, Outcome, Profile, Tolerance, TrustRecord, Verdict};
 use crate::a2a::Text;
-use crate::units::Timestamp;
+use crate::units::{Backoff, Timestamp};
 
 /// The wait after rounds that did not reach the agent. The longest is also the wait for a round whose
 /// replica may have died.
@@ -42,7 +41,7 @@ impl Retest {
     }
 
     fn is_due(self, now: Timestamp) -> bool {
-        let wait = RETEST.after(self.count.saturating_add(1));
+        let wait = RETEST.pause(self.count);
         now.since(self.probed_at) >= if self.task_passed { wait / RETEST_SPEEDUP } else { wait }
     }
 }
@@ -88,7 +87,7 @@ impl TrustRecord {
             let wait = match last.misses {
                 _ if last.running => RETRY.longest,
                 0 => every,
-                misses => RETRY.after(misses).min(every),
+                misses => RETRY.pause(misses - 1).min(every),
             };
             last.digest != profile.digest || now.since(last.at) >= wait
         });

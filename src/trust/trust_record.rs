@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::backoff::Avoidance;
+use super::avoidance::Avoidance;
 use super::claim_record::ClaimRecord;
 use super::schedule::LastRound;
 use super::{Claim, DepartureCounts, Dialect, Evidence, Finding, Origin, Outcome, Profile, Report, Verdict};

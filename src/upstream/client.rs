@@ -258,11 +258,15 @@ impl<'a> Search<'a> {
         }
         for (other, failure) in &self.passed {
             let route = &self.choices.routes[*other];
-            let wrong_dialect = self.doubts(route, failure) && (self.is_essential() || route.shares_url(answered));
+            // A route that has worked and now meets a bare 404 is more likely in a rollout than gone.
+            let is_away = !is_refusal(failure)
+                || matches!(failure, Failure::NoRoute(_)) && self.is_essential() && route.proven.load(Relaxed);
+            let wrong_dialect =
+                !is_away && self.doubts(route, failure) && (self.is_essential() || route.shares_url(answered));
             if wrong_dialect {
                 route.refuse();
             }
-            if wrong_dialect || !is_refusal(failure) {
+            if wrong_dialect || is_away {
                 let _ = self.choices.preferred.compare_exchange(*other, index, Relaxed, Relaxed);
                 self.choices.review_at.store((Timestamp::now() + REVIEW).0, Relaxed);
             }

@@ -130,7 +130,7 @@ async fn a_replica_that_slept_through_a_task_and_every_hint_tells_its_subscriber
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rolling_restart_under_load_fails_no_task() {
     let Some(setup) = Setup::new().postgres() else { return };
-    let agent = Agent::holding("agent").run().await;
+    let agent = Agent::holding("agent").poll_only().run().await;
     let setup = setup.agent(&agent).toml("server.shutdown_timeout = '50s'");
     let mut replicas = vec![setup.clone().spawn().await, setup.clone().spawn().await];
     let mut acknowledged = Vec::new();

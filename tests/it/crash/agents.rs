@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_gateway::a2a::{Event, Part, Request, TaskState};
+use a2a_gateway::a2a::{ErrorKind, Event, Operation, Part, Request, TaskState};
 use axum::extract::Path;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -14,7 +14,9 @@ use crate::support::{Agent, Run, Running, Setup};
 
 /// The one agent that may be sent a message twice.
 pub const IDEMPOTENT: &str = "idempotent";
-pub const AGENTS: [&str; 3] = ["streamer", "poller", IDEMPOTENT];
+/// The one agent that has no ListTasks.
+pub const UNLISTED: &str = "unlisted";
+pub const AGENTS: [&str; 4] = ["streamer", "poller", IDEMPOTENT, UNLISTED];
 
 pub const FLOW: &str = "both";
 pub const BRANCHES: [&str; 2] = ["streamer", "poller"];
@@ -51,7 +53,12 @@ impl Partners {
         let mut agents = Vec::new();
         for name in AGENTS {
             let agent = agent(name, seen.clone());
-            agents.push(if name == "poller" { agent.poll_only() } else { agent }.run().await);
+            let agent = match name {
+                "poller" => agent.poll_only(),
+                UNLISTED => agent.refuse(Operation::ListTasks, ErrorKind::MethodNotFound),
+                _ => agent,
+            };
+            agents.push(agent.run().await);
         }
         let notes = seen.clone();
         let receive = async move |Path(job): Path<String>, body: String| {

@@ -54,6 +54,8 @@ pub struct Told {
     pub output: String,
     /// The values of a flow's branches.
     pub values: Vec<String>,
+    /// The agent and the outcome of each branch of a flow that has failed.
+    pub branches: Vec<(String, String)>,
 }
 
 impl Job {
@@ -77,7 +79,12 @@ impl Job {
         let result = (self.style == Flow && task.state() == TaskState::Completed).then(|| task.data("result"));
         let values = result.iter().flat_map(|result| result["value"].as_array().unwrap()).filter_map(Value::as_str);
         let values = values.map(|text| text.replace('\n', "")).collect();
-        self.told.push(Told { state: task.state(), reason: task.reason(), output: task.output(), values });
+        let report = (self.style == Flow && task.state() == TaskState::Failed).then(|| task.data("branches"));
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
+        let branches = report.iter().flat_map(|report| report["branches"].as_array().unwrap());
+        let branches =
+            branches.map(|it| (text(&it["agent"]), text(it.get("reason").unwrap_or(&it["state"])))).collect();
+        self.told.push(Told { state: task.state(), reason: task.reason(), output: task.output(), values, branches });
     }
 }
 
@@ -90,9 +97,9 @@ pub struct Caller<'a> {
 
 impl<'a> Caller<'a> {
     pub fn new(cluster: &'a Cluster, partners: &'a Partners, seed: u64, number: u64) -> Self {
-        // Seven styles and three agents: any 21 jobs in a row have every pairing.
+        // Seven styles and four agents: any 28 jobs in a row have every pairing.
         let style = [Blocking, Stream, Poll, Ask, Flow, Webhook, Cancel][number as usize % 7];
-        let agent = if style == Flow { FLOW } else { AGENTS[number as usize % 3] };
+        let agent = if style == Flow { FLOW } else { AGENTS[number as usize % AGENTS.len()] };
         let job =
             Job { name: format!("{number}-{style:?}"), style, agent, id: "".into(), told: Vec::new(), denied: false };
         Self { rng: Rng::with_seed(seed << 32 | number), ..Self::resume(cluster, partners, job) }

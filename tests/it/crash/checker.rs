@@ -2,7 +2,7 @@
 
 use a2a_gateway::a2a::TaskState;
 
-use super::agents::{BRANCHES, IDEMPOTENT, Seen};
+use super::agents::{AGENTS, BRANCHES, IDEMPOTENT, Seen, UNLISTED};
 use super::callers::{Job, Style, Told};
 
 #[derive(Clone)]
@@ -25,8 +25,11 @@ pub enum Rule {
     NeverTwice,
     /// Every task ends.
     AllEnd,
-    /// A task completes, unless it was cancelled or a send to an agent that is not idempotent was in doubt.
+    /// A task completes, unless it was cancelled or its first message to an agent that is not idempotent was in doubt.
+    /// A flow fails only for such a branch.
     NoNeedlessFailure,
+    /// No task that its agent lists ends `outcome-unknown`.
+    ListedTasksFound,
     /// A webhook hears how its task ended.
     WebhooksTold,
 }
@@ -37,12 +40,14 @@ pub fn check(History { jobs, seen, live }: &History) -> Vec<(Rule, String)> {
     for job in jobs {
         let ended = job.state().is_terminal();
         let told_end = |states: &Vec<TaskState>| states.iter().all(|state| *state == job.state());
+        let is_listed = |agent| agent != UNLISTED && seen.outputs.contains_key(&(agent, job.name.clone()));
         let rules = [
             (Rule::NothingLost, !job.denied),
             (Rule::NothingTakenBack, job.told.windows(2).all(|pair| may_follow(&pair[0], &pair[1]))),
             (Rule::TrueOutput, output_is_true(job, seen)),
             (Rule::AllEnd, ended || job.denied),
             (Rule::NoNeedlessFailure, !ended || outcome_is_fair(job)),
+            (Rule::ListedTasksFound, !agents_in_doubt(job).any(is_listed)),
             (Rule::WebhooksTold, job.style != Style::Webhook || seen.pushed.get(&job.name).is_some_and(told_end)),
         ];
         let evidence = || format!("{} {job:?}, and the agent wrote {:?}", job.name, seen.outputs.get(&job.key()));
@@ -77,11 +82,30 @@ fn output_is_true(job: &Job, seen: &Seen) -> bool {
 }
 
 fn outcome_is_fair(job: &Job) -> bool {
+    let branches = &job.told[job.told.len() - 1].branches;
     match job.outcome().as_str() {
         "completed" => true,
         "canceled" => job.style == Style::Cancel,
-        "outcome-unknown" => job.agent != IDEMPOTENT && job.style != Style::Flow,
-        "branches-failed" => job.style == Style::Flow,
+        // A follow-up in doubt leaves its question standing.
+        "outcome-unknown" => {
+            job.agent != IDEMPOTENT
+                && job.style != Style::Flow
+                && job.told.iter().all(|told| told.state != TaskState::InputRequired)
+        }
+        "branches-failed" => {
+            let is_blameless = |outcome: &str| ["completed", "canceled", "not-needed", "skipped"].contains(&outcome);
+            agents_in_doubt(job).next().is_some()
+                && branches.iter().all(|(_, outcome)| outcome == "outcome-unknown" || is_blameless(outcome))
+        }
         _ => false,
     }
+}
+
+/// The agents at which the task, or a branch of it, ended `outcome-unknown`.
+fn agents_in_doubt(job: &Job) -> impl Iterator<Item = &'static str> {
+    let branches = job.told.last().map_or(&[][..], |told| &told.branches);
+    AGENTS.into_iter().filter(move |agent| {
+        *agent == job.agent && job.outcome() == "outcome-unknown"
+            || branches.iter().any(|(name, outcome)| name == agent && outcome == "outcome-unknown")
+    })
 }

@@ -18,8 +18,8 @@ use a2a_gateway::a2a::TaskState;
 use fastrand::Rng;
 use futures_util::{StreamExt, stream};
 
-use self::agents::Partners;
-use self::callers::{Caller, Job};
+use self::agents::{FLOW, Partners, UNLISTED};
+use self::callers::{Caller, Job, Style, Told};
 use self::checker::{History, Rule, check};
 use self::cluster::{Cluster, Fault};
 use crate::faults::Database;
@@ -71,7 +71,7 @@ impl Run {
     async fn history(&self) -> History {
         let deadline = Instant::now() + callers::TIMEOUT;
         let at_rest = async || {
-            let owed = |job: &Job| job.style == callers::Style::Webhook && self.partners.pushed(&job.name).is_none();
+            let owed = |job: &Job| job.style == Style::Webhook && self.partners.pushed(&job.name).is_none();
             self.cluster.live_tasks().await.is_empty() && !self.jobs.iter().any(owed)
         };
         while !at_rest().await && Instant::now() < deadline {
@@ -133,7 +133,7 @@ fn tally(items: impl IntoIterator<Item = String>) -> BTreeMap<String, usize> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_checker_catches_each_broken_invariant() {
-    let run = Run::start(None, 1, 21, &[]).await;
+    let run = Run::start(None, 1, 28, &[]).await;
     let honest = run.history().await;
     assert_eq!(check(&honest), []);
 
@@ -152,6 +152,30 @@ async fn the_checker_catches_each_broken_invariant() {
     assert_eq!(broken_by(|it, job| *it.seen.sends.get_mut(&it.jobs[job].key()).unwrap() += 1), [Rule::NeverTwice]);
     assert_eq!(broken_by(|it, job| it.live.push(it.jobs[job].id.to_string())), [Rule::AllEnd]);
     assert!(broken_by(|it, _| it.seen.pushed.clear()).contains(&Rule::WebhooksTold));
+
+    // A task fails, and its message has or has not started work.
+    let failing = |agent: &str, style: Style, reason: &str, branches: &[&str], arrived: bool| {
+        let mut history = honest.clone();
+        let job = history.jobs.iter_mut().find(|job| job.agent == agent && job.style == style).unwrap();
+        let branches = agents::BRANCHES.iter().zip(branches).map(|(agent, it)| (agent.to_string(), it.to_string()));
+        let (reason, output, values) = (reason.into(), String::new(), Vec::new());
+        let failed = Told { state: TaskState::Failed, reason, output, values, branches: branches.collect() };
+        job.told.retain(|told| told.state == TaskState::InputRequired);
+        job.told.iter_mut().for_each(|told| told.output.clear());
+        job.told.push(failed);
+        history.seen.outputs.retain(|(_, text), _| arrived || *text != job.name);
+        check(&history).into_iter().map(|(rule, _)| rule).collect::<Vec<_>>()
+    };
+    let (unknown, needless) = ("outcome-unknown", [Rule::NoNeedlessFailure]);
+    assert_eq!(failing("streamer", Style::Poll, unknown, &[], false), []);
+    assert_eq!(failing("streamer", Style::Poll, unknown, &[], true), [Rule::ListedTasksFound]);
+    assert_eq!(failing(UNLISTED, Style::Poll, unknown, &[], true), []);
+    assert_eq!(failing(UNLISTED, Style::Ask, unknown, &[], true), needless);
+    let flow = |branches: [&str; 2], arrived| failing(FLOW, Style::Flow, "branches-failed", &branches, arrived);
+    assert_eq!(flow([unknown, "completed"], false), []);
+    assert_eq!(flow([unknown, "completed"], true), [Rule::ListedTasksFound]);
+    assert_eq!(flow(["completed", "not-needed"], true), needless);
+    assert_eq!(flow([unknown, "task-lost"], false), needless);
 
     // And for real: a store that forgets what it has acknowledged.
     run.cluster.lose_the_store().await;

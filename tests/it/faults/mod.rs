@@ -2,6 +2,8 @@
 
 mod agents;
 mod database;
+mod doubts;
+mod outages;
 mod restarts;
 mod storage;
 mod unreadable;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use a2a_gateway::a2a::{Operation, Part, TaskState};
+use a2a_gateway::a2a::{ErrorKind, Operation, Part, TaskState};
 use futures_util::future::join_all;
 use tokio::net::TcpStream;
 
@@ -15,7 +15,7 @@ async fn a_stop_lets_a_send_in_flight_learn_its_task_and_ends_streams() {
         job.ask("Sure?").await;
         job.complete(Part::text("done"));
     };
-    let (slow, busy) = (Agent::new("slow", hesitant).run().await, Agent::holding("busy").run().await);
+    let (slow, busy) = (Agent::new("slow", hesitant).run().await, Agent::holding("busy").poll_only().run().await);
     let mut gateway = Setup::new().toml("server.shutdown_timeout = '50s'").agent(&slow).agent(&busy).spawn().await;
     let task = gateway.client("slow").start("hello").await;
     until("the send", || slow.messages().len() == 1).await;
@@ -43,7 +43,8 @@ async fn a_stop_lets_a_send_in_flight_learn_its_task_and_ends_streams() {
 #[tokio::test]
 async fn a_send_that_outlasts_the_stop_is_in_doubt_and_goes_again_only_if_that_is_safe() {
     let mute = |job: a2a_gateway::samples::Job| async move { job.released().await };
-    let (plain, safe) = (Agent::new("plain", mute).run().await, Agent::new("safe", mute).run().await);
+    let plain = Agent::new("plain", mute).refuse(Operation::ListTasks, ErrorKind::MethodNotFound);
+    let (plain, safe) = (plain.run().await, Agent::new("safe", mute).run().await);
     let setup = Setup::new().toml("server.shutdown_timeout = '200ms'").agent(&plain);
     let gateway = setup.agent_with(&safe, "idempotent = true").spawn().await;
     let (doubtful, repeated) = (gateway.client("plain").start("x").await, gateway.client("safe").start("x").await);
@@ -60,7 +61,7 @@ async fn a_send_that_outlasts_the_stop_is_in_doubt_and_goes_again_only_if_that_i
 #[tokio::test]
 async fn recovery_is_paced() {
     let agent = Agent::holding("agent").run().await;
-    let gateway = Setup::new().agent(&agent).start().await;
+    let gateway = Setup::new().toml("server.shutdown_timeout = '200ms'").agent(&agent).start().await;
     let client = gateway.client("agent");
     let start =
         async |number: u32| client.wait_for(&client.start(&*number.to_string()).await.id, TaskState::Working).await;

@@ -1,6 +1,6 @@
 //! What the gateway learns about an agent, and what it then does differently.
 
-use a2a_gateway::a2a::TaskState::{Canceled, Completed, Failed, Working};
+use a2a_gateway::a2a::TaskState::{Completed, Failed, Working};
 use serde_json::json;
 
 use super::agent::*;
@@ -63,11 +63,7 @@ async fn a_stop_waits_for_a_task_that_would_end_with_its_stream() {
     let task = gateway.client("a").get(&id).await;
     assert_eq!((task.state(), task.output().as_str()), (Completed, "xxxxx"));
 
-    // Once a task has been seen to stop with its stream, even a silent one is waited for.
-    agent.play(Script { stream: vec![status("WORKING", None), Step::Hang], ..stops.clone() });
-    let id = gateway.client("a").stream("ping").await.until(Working).await.id;
-    let gateway = gateway.stop().await.start().await;
-    gateway.client("a").wait_for(&id, Canceled).await;
+    // A silent one is waited for too.
     agent.play(Script {
         stream: vec![
             status("WORKING", None),

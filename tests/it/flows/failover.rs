@@ -28,7 +28,8 @@ async fn failover_stops_at_a_branch_that_may_have_done_the_work() {
     let flows =
         firsts.map(|first| failover(&format!("via-{first}"), first)).concat() + &failover("via-silent", "silent");
     let inner = "flows.inner.stages = [{ branches = [{ agent = 'unsure' }] }]";
-    let gateway = with(&[&unsure, &garbled, &silent, &spare], &flows).toml(inner).start().await;
+    let gateway = with(&[&unsure, &garbled, &silent, &spare], &flows).toml(inner);
+    let gateway = gateway.toml("agents.unsure.start_timeout = '1s'").start().await;
 
     let mut tasks = Vec::new();
     for first in firsts {

@@ -106,7 +106,7 @@ async fn an_agents_error_is_that_error_to_those_who_wait_and_a_failed_task_to_th
 
 #[tokio::test]
 async fn a_stop_waits_for_a_blocking_agents_reply_and_gives_other_callers_their_task() {
-    let (blocking, busy) = (Agent::holding("blocking").run().await, Agent::holding("busy").run().await);
+    let (blocking, busy) = (Agent::holding("blocking").run().await, Agent::holding("busy").poll_only().run().await);
     let setup = Setup::new().toml("server.shutdown_timeout = '50s'").agent(&busy);
     let gateway = setup.agent_with(&blocking, "mode = 'blocking'").start().await;
     let (first, second) = (gateway.client("blocking"), gateway.client("busy"));

@@ -4,6 +4,8 @@ use a2a_gateway::a2a::{
     CancelTask, Error, ErrorKind, ListPushConfigs, ListTasks, Operation, PushConfig, PushConfigId, SendRequest,
     Subscribe, TaskState, Tenant, pb,
 };
+use a2a_gateway::tasks::CallKind;
+use a2a_gateway::upstream::{CallEvent, Calls};
 use axum::body::Body;
 use axum::response::IntoResponse;
 use futures_util::future::join_all;
@@ -193,4 +195,57 @@ async fn extensions_in_the_trailers_of_a_grpc_reply_count() {
     let (agent, request) = (agent.run().await, Request::Send("hi".into_message().into()));
     let answer = client(agent.url(), Dialect::Grpc, "").call(&request, &Context::default()).await;
     assert_eq!(answer.unwrap().extensions, ["urn:a", "urn:b"]);
+}
+
+#[tokio::test]
+async fn a_passing_404_does_not_mark_an_interface_that_has_worked_as_refused() {
+    let calls = std::sync::atomic::AtomicUsize::new(0);
+    let second_call_is_lost = move |_: &http::request::Parts| {
+        let number = calls.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        (number == 1).then(|| http::StatusCode::NOT_FOUND.into_response())
+    };
+    let agent = Agent::echo("a").intercept_http(second_call_is_lost).run().await;
+    let interfaces = [Dialect::JsonRpc, Dialect::V03].map(|dialect| interface(agent.url(), dialect));
+    let client = connector(agent.url(), "").client(&interfaces);
+    for _ in 0..2 {
+        assert_eq!(send(&client, "hi").await.unwrap().output(), "hi");
+    }
+    assert_eq!((client.refusals(), client.avoids_refusal()), (Vec::new(), false));
+}
+
+#[test]
+fn a_verbatim_client_keeps_to_the_dialects_that_leave_a_message_as_it_is() {
+    let url = "http://127.0.0.1:1";
+    let interfaces = |dialects: &[Dialect]| Vec::from_iter(dialects.iter().map(|dialect| interface(url, *dialect)));
+    let verbatim = |dialects| connector(url, "").client(&interfaces(dialects)).verbatim().map(|it| it.interfaces());
+    assert_eq!(verbatim(&Dialect::ALL), Some(interfaces(&[Dialect::JsonRpc, Dialect::Rest])));
+    assert_eq!(verbatim(&[Dialect::Grpc, Dialect::V03]), None);
+}
+
+#[tokio::test]
+async fn equal_listings_in_flight_share_a_call_unless_their_principals_differ() {
+    let agent = Agent::echo("a").run().await;
+    let client = client(agent.url(), Dialect::JsonRpc, "");
+    let list = async |principal: &str| {
+        let (mut calls, request) = (Calls::default(), Request::ListTasks(ListTasks::default()));
+        let context = Context { principal: Some(principal.into()), ..Context::default() };
+        calls.start(CallKind::List, context, std::future::ready(Ok((client.clone(), request))));
+        assert!(matches!(calls.next().await, (CallKind::List, CallEvent::Listed(_))));
+    };
+    join_all(["acme", "acme", "acme", "globex"].map(list)).await;
+    assert_eq!(agent.count(Operation::ListTasks), 2);
+    list("acme").await;
+    assert_eq!(agent.count(Operation::ListTasks), 3);
+}
+
+#[tokio::test]
+async fn a_listed_task_that_cannot_be_read_hides_no_other() {
+    let tasks = json!([{"id": "odd", "status": 7}, {"kind": "task", "id": "plain", "status": {"state": "working"}}]);
+    let page = move |_: &http::request::Parts| Some(axum::Json(json!({ "tasks": tasks })).into_response());
+    let agent = Agent::echo("a").intercept_http(page).run().await;
+    let page = call(&client(agent.url(), Dialect::Rest, ""), Request::ListTasks(ListTasks::default())).await;
+    assert!(
+        matches!(&page, Ok(Response::Tasks(page)) if page.tasks.len() == 1 && page.tasks[0].id == "plain"),
+        "{page:?}"
+    );
 }

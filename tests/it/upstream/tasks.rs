@@ -27,25 +27,13 @@ async fn a_bad_answer_fails_the_task_with_its_cause_and_is_not_sent_again() {
     ];
     for (agent, reason, cause) in cases {
         let agent = agent.run().await;
-        let gateway =
-            Setup::new().agent_with(&agent, if reason == "deadline" { "deadline = '1s'" } else { "" }).start().await;
+        let settings = if reason == "deadline" { "deadline = '1s'" } else { "start_timeout = '2s'" };
+        let gateway = Setup::new().agent_with(&agent, settings).start().await;
         let task = gateway.client(agent.name()).send("hi").await;
         assert_eq!((task.state(), task.reason().as_str()), (TaskState::Failed, reason), "{task:#?}");
         assert!(task.said().contains(cause) && !task.said().contains("127.0.0.1"), "{}", task.said());
         assert!(agent.messages().len() <= usize::from(reason == "deadline"));
     }
-}
-
-#[tokio::test]
-async fn a_cut_connection_leaves_the_outcome_unknown() {
-    let agent = Agent::new("a", |job| async move { job.released().await }).run().await;
-    let gateway = Setup::new().agent(&agent).start().await;
-    let client = gateway.client("a");
-    let id = client.start("hi").await.id;
-    until("the send", || agent.messages().len() == 1).await;
-    agent.restart().await.unwrap();
-    assert_eq!(client.wait_for(&id, TaskState::Failed).await.reason(), "outcome-unknown");
-    assert_eq!(agent.messages().len(), 1);
 }
 
 #[tokio::test]

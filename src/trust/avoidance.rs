@@ -1,24 +1,10 @@
-//! Pauses that grow while something keeps failing.
+//! Keeps callers' tasks away from something that failed, for longer each time.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::units::Timestamp;
-
-/// A pause that doubles with each failure in a row.
-#[derive(Clone, Copy)]
-pub(super) struct Backoff {
-    pub first: Duration,
-    pub longest: Duration,
-}
-
-impl Backoff {
-    /// The pause after this many failures, counted from 1.
-    pub fn after(self, failures: u32) -> Duration {
-        self.first.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(self.longest)
-    }
-}
+use crate::units::{Backoff, Timestamp};
 
 /// A time in which callers' tasks avoid something that failed. Then they try it again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,8 +20,8 @@ impl Avoidance {
     /// Starts the next, longer one. Tasks that fail together count once.
     pub fn fail(&mut self, now: Timestamp) {
         if !self.lasts_at(now) {
+            self.until = now + Self::BACKOFF.pause(self.failures);
             self.failures = self.failures.saturating_add(1);
-            self.until = now + Self::BACKOFF.after(self.failures);
         }
     }
 
