@@ -181,14 +181,14 @@ impl Relay {
             }
             if !had_history
                 && !closing.wants_history
-                && self.lacks_words(draft.record(), &closing)
+                && self.lacks_answer(draft.record(), &closing)
                 && state == TaskState::Completed
             {
                 closing.wants_history = true;
                 closing.read_at = now;
             }
         } else {
-            let is_wanted = self.lacks_words(draft.record(), &closing) || self.habits.keeps_unstreamed_output();
+            let is_wanted = self.lacks_answer(draft.record(), &closing) || self.habits.keeps_unstreamed_output();
             closing.read_at = NEVER;
             if is_wanted && state.is_terminal() {
                 match LAG_PAUSES.get(closing.reads - 1) {
@@ -203,7 +203,7 @@ impl Relay {
     /// Reading the task failed.
     pub(super) fn record_unavailable(&mut self, record: &TaskRecord, failure: &Failure, now: Timestamp) {
         let Some(mut closing) = self.closing.take() else { return };
-        let is_wanted = self.lacks_words(record, &closing) || self.habits.keeps_unstreamed_output();
+        let is_wanted = self.lacks_answer(record, &closing) || self.habits.keeps_unstreamed_output();
         closing.reads += 1;
         let miss = self.miss(failure);
         closing.read_at = match miss {
@@ -230,7 +230,7 @@ impl Relay {
     }
 
     /// Whether the task would end with no answer, or fail with no cause.
-    fn lacks_words(&self, record: &TaskRecord, closing: &Closing) -> bool {
+    fn lacks_answer(&self, record: &TaskRecord, closing: &Closing) -> bool {
         let status = &closing.update.status;
         match status.state {
             TaskState::Completed => {
@@ -252,16 +252,16 @@ impl Relay {
 
     /// When there is nothing more to wait for.
     pub(super) fn closing_ends(&self, record: &TaskRecord, closing: &Closing) -> Timestamp {
-        let lacks_words = self.lacks_words(record, closing);
-        let is_sample = self.habits.streams_everything() && !lacks_words;
+        let lacks_answer = self.lacks_answer(record, closing);
+        let is_sample = self.habits.streams_everything() && !lacks_answer;
         let is_reading = self.control_call.is_open() || closing.read_at != NEVER;
         let is_listening = self.primary_call.is_open() && closing.update.status.state.is_terminal();
-        let record_has_output = self.habits.keeps_unstreamed_output() || lacks_words && closing.met_outage;
+        let record_has_output = self.habits.keeps_unstreamed_output() || lacks_answer && closing.met_outage;
         let wait = match (is_reading, is_listening) {
             (true, _) if record_has_output && self.habits.keeps_tasks() == Some(true) => LONG_READ_TIMEOUT,
             (true, _) if is_sample && *record.cancel() == Cancel::No => SHORT_READ_TIMEOUT,
             (true, _) => READ_TIMEOUT,
-            (false, true) if lacks_words => LONG_TAIL,
+            (false, true) if lacks_answer => LONG_TAIL,
             (false, true) if !(is_sample && closing.has_record) => SHORT_TAIL,
             (false, _) => Duration::ZERO,
         };

@@ -106,7 +106,7 @@ impl Relay {
             draft.set_status(TaskState::Canceled, None, now);
         }
         if let Refresh::Pending { until, .. } = self.refresh
-            && (now >= until || !self.can_ask(draft.record()))
+            && (now >= until || !self.can_ask(draft.record()) && !self.is_sending())
         {
             self.refresh.finish(now);
         }
@@ -126,7 +126,9 @@ impl Relay {
         // An event that comes after the limit may have waited in a socket, with the task's end behind it.
         let was_just_heard = self.watch.heard_at.is_some_and(|at| at < limit && now.since(at) <= JUST_NOW);
         let was_read = matches!(self.refresh, Refresh::Done(at) if at >= limit);
-        if self.can_ask(draft.record()) && !was_just_heard && !was_read {
+        // So may the answer to a first message, if the gateway stood still.
+        let may_have_answer = self.is_sending() && now.since(limit) >= DOWNTIME;
+        if (self.can_ask(draft.record()) || may_have_answer) && !was_just_heard && !was_read {
             return self.refresh(now);
         }
         if draft.state().is_interrupted() {

@@ -7,6 +7,15 @@
 //!
 //! At most two calls are in flight: a *primary call* (a send or a stream) and a *control call* (a poll, a listing
 //! or a cancel).
+//!
+//! | Question | State | Files |
+//! |---|---|---|
+//! | What is in flight? | `PrimaryCall`, `ControlCall` | `calls`, `request` |
+//! | Does the agent have the message? | `TurnDelivery` | `send`, `doubt`, `search` |
+//! | What does the agent say? | `Question` | `receive`, `reply`, `question`, `failure` |
+//! | When is the task read next? | `Watch` | `watch`, `schedule` |
+//! | Has the turn ended, with nothing missing? | `Closing`, `StreamError` | `close`, `stream_error` |
+//! | Must the task stop? | `CancelProgress`, `Refresh` | `cancel`, `deadline` |
 
 mod calls;
 mod cancel;

@@ -8,7 +8,7 @@ mod matching;
 use std::time::Duration;
 
 use self::matching::{SentMessage, status_time};
-use super::failure::{is_server_error, retry_at};
+use super::failure::is_server_error;
 use super::send::TurnDelivery;
 use super::watch::SendStream;
 use super::{Mode, NEVER, Relay, SHORT_OUTAGE};
@@ -226,14 +226,15 @@ impl Relay {
             return;
         }
         let round = std::mem::take(&mut search.round);
-        let (next_at, until);
+        let until = if round.has_failed {
+            *search.failing_since.get_or_insert(now) + self.policy.start_timeout
+        } else {
+            *search.missing_since.get_or_insert(now) + SHORT_OUTAGE.min(self.policy.start_timeout)
+        };
+        let next_at = now + ROUNDS.pause(search.rounds + search.failed_rounds);
         if round.has_failed {
-            until = *search.failing_since.get_or_insert(now) + self.policy.start_timeout;
-            next_at = retry_at(draft.record(), search.failed_rounds, now);
             search.failed_rounds += 1;
         } else {
-            until = *search.missing_since.get_or_insert(now) + SHORT_OUTAGE.min(self.policy.start_timeout);
-            next_at = now + ROUNDS.pause(search.rounds);
             search.rounds += 1;
             search.failing_since = None;
             search.oldest = round.newest.map_or(search.oldest, |newest| look_back(newest.min(now)));

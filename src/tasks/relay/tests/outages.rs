@@ -69,6 +69,13 @@ fn an_old_event_after_a_pause_does_not_stand_in_for_a_read() {
 }
 
 #[test]
+fn an_answer_that_came_during_a_pause_is_read_before_the_deadline_applies() {
+    let mut world = after(BLOCKING, &[Move::Arrive(Lane::Primary), Move::Status(TaskState::Completed), HOURS]);
+    world.play(&Move::Deliver(Lane::Primary));
+    assert_eq!(world.outcome(), (TaskState::Completed, None));
+}
+
+#[test]
 fn a_question_that_is_read_after_the_deadline_can_be_answered() {
     let mut world = after(POLLED, &[&SENT[..], &[Move::Status(TaskState::InputRequired), HOURS]].concat());
     world.run_for(1, None);
