@@ -32,7 +32,7 @@ pub use ids::{CommandId, Digest, IdempotencyKey, Revision, TaskId, is_usable_id}
 pub use output_filter::OutputFilter;
 pub use reason::Reason;
 pub use record::{Cancel, TaskRecord, Webhook};
-pub use relay::{Action, Clearance, Experience, Mode, Policy, Relay};
+pub use relay::{Action, KnownHabits, Mode, Policy, Relay, SendPermission};
 pub use summary::Summary;
 pub use trace::Trace;
 pub use turn::{Delivery, TurnRecord};

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{CallEvent, Calls, Client, Context, Events};
 use crate::a2a::{Event, Failure, Message, SendRequest, Task, Text};
 use crate::tasks::{
-    Action, CallKind, Change, Clearance, Command, Draft, Experience, IdempotencyKey, Kind, Mode, Owner, Policy, Reason,
-    Relay, Remote, TaskHeader, TaskId, TaskRecord, Trace, Turn,
+    Action, CallKind, Change, Command, Draft, IdempotencyKey, Kind, KnownHabits, Mode, Owner, Policy, Reason, Relay,
+    Remote, SendPermission, TaskHeader, TaskId, TaskRecord, Trace, Turn,
 };
 use crate::units::Timestamp;
 
@@ -60,7 +60,7 @@ impl DirectTask {
             max_size: MAX_SIZE,
             hides_ids: false,
         };
-        let relay = |draft: &mut Draft| Relay::new(draft, policy, Experience::default(), None, now);
+        let relay = |draft: &mut Draft| Relay::new(draft, policy, KnownHabits::default(), None, now);
         let context_id = request.message.context_id.clone();
         let (mut draft, relay) = match asked {
             None => {
@@ -145,7 +145,7 @@ impl DirectTask {
     pub async fn step(&mut self, mut watch: impl FnMut(CallKind, Option<&CallEvent>)) {
         let now = Timestamp::now();
         let version = self.record().summary().version;
-        while let Some(action) = self.relay.advance(&mut self.draft, now, &Clearance::Go) {
+        while let Some(action) = self.relay.advance(&mut self.draft, now, &SendPermission::Go) {
             match action {
                 Action::DropPrimaryCall => self.calls.drop_primary_call(),
                 Action::DropControlCall => self.calls.drop_control_call(),

@@ -17,7 +17,7 @@ use crate::a2a::{Failure, Request};
 use crate::config;
 use crate::directory::Listing;
 use crate::tasks::{
-    Action, CallKind, Change, Clearance, Delivery, Draft, Experience, Mode, Policy, Reason, Relay, Usage,
+    Action, CallKind, Change, Delivery, Draft, KnownHabits, Mode, Policy, Reason, Relay, SendPermission, Usage,
 };
 use crate::units::Timestamp;
 use crate::upstream::{CallEvent, Calls};
@@ -76,7 +76,7 @@ impl Driver {
             hides_ids: true,
         };
         let output_filter = output_filter::of(settings, observer.contract());
-        let experience = Experience { habits: observer.habits(), sampled: observer.is_sampled() };
+        let experience = KnownHabits { habits: observer.habits(), sampled: observer.is_sampled() };
         let observer = Some(observer).filter(|_| !record.summary().state.is_terminal());
         let relay = Relay::new(&mut journal.draft, policy, experience, output_filter, Timestamp::now());
         Self {
@@ -137,31 +137,31 @@ impl Driver {
     }
 
     /// Whether a message may leave, by what is known of the agent now.
-    fn clearance(&mut self, journal: &mut Journal, now: Timestamp) -> Clearance {
+    fn clearance(&mut self, journal: &mut Journal, now: Timestamp) -> SendPermission {
         let runtime = journal.runtime();
         if journal.record().pending_turns().is_empty() && !self.relay.wants_agent(journal.record(), now) {
-            return Clearance::Wait;
+            return SendPermission::Wait;
         }
         if let Some(listing) = runtime.directory().agent(&self.listing.name) {
             self.listing = listing;
         }
         if self.listing.client.is_none() {
             runtime.directory().refresh_soon(&self.listing.name);
-            return Clearance::Blocked("its card has not been read".into());
+            return SendPermission::Blocked("its card has not been read".into());
         }
         self.relay.allow_streams(runtime.verifier().may_stream(&self.listing.name));
         if runtime.is_stopping()
             || self.context == Context::Unknown
             || self.agent_permit.as_ref().is_some_and(AgentPermit::is_queued)
         {
-            return Clearance::Wait;
+            return SendPermission::Wait;
         }
         if journal.record().turns()[0].delivery == Delivery::Queued
             && runtime.verifier().quarantined(&self.listing.name)
         {
             journal.draft.end(Reason::AgentUnavailable, "The agent was quarantined before the task could start.", now);
         }
-        Clearance::Go
+        SendPermission::Go
     }
 
     fn act(&mut self, journal: &Journal, action: Action) {

@@ -85,7 +85,7 @@ pub struct Policy {
 
 /// What is known of the agent when a task is taken up.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Experience {
+pub struct KnownHabits {
     pub habits: Habits,
     /// The task is one of the sample whose stream is checked against the agent's record, whatever the habits say.
     pub sampled: bool,
@@ -93,7 +93,7 @@ pub struct Experience {
 
 /// Whether a send may leave now.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Clearance {
+pub enum SendPermission {
     Go,
     /// Not yet, through no fault of the agent. The driver advances again when that changes.
     Wait,
@@ -144,7 +144,7 @@ impl Relay {
     pub fn new(
         draft: &mut Draft,
         policy: Policy,
-        experience: Experience,
+        known: KnownHabits,
         output_filter: Option<Box<dyn OutputFilter>>,
         now: Timestamp,
     ) -> Self {
@@ -152,8 +152,8 @@ impl Relay {
         let delivery = record.pending_turns().first().map(|turn| turn.delivery);
         let mut relay = Self {
             policy,
-            habits: experience.habits,
-            sampled: experience.sampled,
+            habits: known.habits,
+            sampled: known.sampled,
             observations: Vec::new(),
             recorder: OutputRecorder::new(output_filter, policy.max_size, policy.hides_ids, record.summary().usage),
             primary_call: PrimaryCall::None,
@@ -251,16 +251,16 @@ impl Relay {
     }
 
     /// Acts on the record and the time. Call until it returns `None`.
-    pub fn advance(&mut self, draft: &mut Draft, now: Timestamp, clearance: &Clearance) -> Option<Action> {
+    pub fn advance(&mut self, draft: &mut Draft, now: Timestamp, permission: &SendPermission) -> Option<Action> {
         self.discount_downtime(now);
         self.write_overdue(draft, now);
         self.expire(draft, now);
-        let action = self.next_action(draft, now, clearance);
+        let action = self.next_action(draft, now, permission);
         self.due_at = if action.is_none() { self.wake_at(draft.record(), now) } else { NEVER };
         action
     }
 
-    fn next_action(&mut self, draft: &mut Draft, now: Timestamp, clearance: &Clearance) -> Option<Action> {
+    fn next_action(&mut self, draft: &mut Draft, now: Timestamp, permission: &SendPermission) -> Option<Action> {
         if let Some(action) = self.take_abandoned_call() {
             return Some(action);
         }
@@ -274,7 +274,7 @@ impl Relay {
             return Some(self.start_control_call(CallKind::Cancel));
         }
         if now >= self.next_send(draft.record())
-            && let Some(action) = self.try_send(draft, clearance, now)
+            && let Some(action) = self.try_send(draft, permission, now)
         {
             return Some(action);
         }

@@ -13,7 +13,7 @@ impl Relay {
         }
         let send = self.next_send(record);
         let times = [
-            // A send that is due and has not left waits for its clearance, not for the clock.
+            // A send that is due and has not left waits for its permission, not for the clock.
             if send > now { send } else { NEVER },
             self.next_cancel(record),
             self.next_watch(record),

@@ -6,7 +6,7 @@ use super::calls::PrimaryCall;
 use super::failure::retry_at;
 use super::search::Search;
 use super::watch::SendStream;
-use super::{Action, Clearance, Mode, NEVER, Relay, SHORT_OUTAGE, is_named};
+use super::{Action, Mode, NEVER, Relay, SHORT_OUTAGE, SendPermission, is_named};
 use crate::a2a::{Departure, Error, ErrorKind, Failure, TaskState, Text};
 use crate::tasks::{CallKind, Change, Draft, Observation, Reason, Remote, TaskRecord};
 use crate::units::{Span, Timestamp};
@@ -63,7 +63,12 @@ impl Relay {
     }
 
     /// Sends the turn that is due, if it may leave.
-    pub(super) fn try_send(&mut self, draft: &mut Draft, clearance: &Clearance, now: Timestamp) -> Option<Action> {
+    pub(super) fn try_send(
+        &mut self,
+        draft: &mut Draft,
+        permission: &SendPermission,
+        now: Timestamp,
+    ) -> Option<Action> {
         if self.delivery.is_in_doubt() {
             if !self.may_repeat(draft.record(), now) {
                 let cause = self.last_failure.take().unwrap_or_else(|| "an earlier attempt got no answer".into());
@@ -73,11 +78,11 @@ impl Relay {
         } else if now >= self.time_limit(draft.record(), now) {
             return None;
         }
-        match clearance {
-            Clearance::Go if self.control_call.finish(CallKind::Poll) => return Some(Action::DropControlCall),
-            Clearance::Go => return Some(self.send(draft, now)),
-            Clearance::Blocked(cause) => self.retry_send(draft, cause.clone(), None, now),
-            Clearance::Wait => {}
+        match permission {
+            SendPermission::Go if self.control_call.finish(CallKind::Poll) => return Some(Action::DropControlCall),
+            SendPermission::Go => return Some(self.send(draft, now)),
+            SendPermission::Blocked(cause) => self.retry_send(draft, cause.clone(), None, now),
+            SendPermission::Wait => {}
         }
         None
     }

@@ -122,12 +122,12 @@ fn relay(draft: &mut Draft, habits: Habits, now: Timestamp) -> Relay {
         max_size: 1 << 20,
         hides_ids: true,
     };
-    let mut experience = Experience::default();
+    let mut known = KnownHabits::default();
     for _ in (0..10).filter(|_| habits.trusted) {
-        experience.habits.learn(Observation::TaskKept);
-        experience.habits.learn(Observation::StreamWasWhole);
+        known.habits.learn(Observation::TaskKept);
+        known.habits.learn(Observation::StreamWasWhole);
     }
-    Relay::new(draft, policy, experience, habits.filtered.then(|| Box::new(Whole) as _), now)
+    Relay::new(draft, policy, known, habits.filtered.then(|| Box::new(Whole) as _), now)
 }
 
 impl World {
@@ -144,7 +144,7 @@ impl World {
 
     /// What a driver does: advance, commit, act.
     fn settle(&mut self) {
-        while let Some(action) = self.relay.advance(&mut self.draft, self.now, &Clearance::Go) {
+        while let Some(action) = self.relay.advance(&mut self.draft, self.now, &SendPermission::Go) {
             let call = |kind| Some(Call { kind, arrived: false, listening: false, sent: VecDeque::new() });
             match action {
                 Action::DropPrimaryCall => self.primary_call = None,
