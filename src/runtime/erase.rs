@@ -29,8 +29,8 @@ impl Runtime {
             self.forget(*id);
             self.wake_follower(*id);
             // One that still owes a webhook or a cancel has a driver.
-            if let Some(live_log) = self.driven(*id) {
-                live_log.retire();
+            if let Some(task) = self.driven(*id) {
+                task.stop();
             }
         }
         if erased.is_empty() { Err(Error::task_not_found()) } else { Ok(erased.len()) }

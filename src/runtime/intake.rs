@@ -1,8 +1,12 @@
 //! What is made of a caller's message before it is recorded: its idempotency key and its stored form.
 
+use http::HeaderMap;
+
 use super::{Call, Runtime, headers};
 use crate::a2a::{Content, Error, ErrorKind, Extra, Json, SendConfiguration, SendRequest, Text, extensions};
-use crate::tasks::{IdempotencyKey, Kind, Turn};
+use crate::directory::{Listing, Target};
+use crate::tasks::{IdempotencyKey, Kind, TaskHeader, Turn};
+use crate::views::View;
 
 impl Runtime {
     /// The idempotency key by which a repeat of this send is known, unless the caller's are not looked for.
@@ -13,54 +17,83 @@ impl Runtime {
             .then(|| idempotency_key(&principal.owner().principal, &call.agent, request))
     }
 
-    /// A message as it is stored for a task of this `kind` at `agent`: cut by its `request_view`, and
-    /// without ids or anything that only concerns how the caller is answered.
-    ///
-    /// The kind is the task's, because the name may since have left the config, or have gone to a flow.
-    pub(super) fn turn(
+    /// The first message of a task at `target`, as it is stored.
+    pub(super) fn first_turn(
         &self,
-        agent: &str,
-        kind: Kind,
+        target: &Target,
         idempotency_key: IdempotencyKey,
-        mut request: SendRequest,
-        headers: &http::HeaderMap,
+        request: SendRequest,
+        headers: &HeaderMap,
+    ) -> Result<Turn, Error> {
+        match target {
+            Target::Agent(listing) => {
+                self.agent_turn(listing, listing.settings.request_view.as_slice(), idempotency_key, request, headers)
+            }
+            Target::Flow(_) | Target::BuiltIn => Ok(self.flow_turn(idempotency_key, request, headers)),
+        }
+    }
+
+    /// A later message of `task`, as it is stored.
+    pub(super) async fn follow_up_turn(
+        &self,
+        task: &TaskHeader,
+        idempotency_key: IdempotencyKey,
+        request: SendRequest,
+        headers: &HeaderMap,
+    ) -> Result<Turn, Error> {
+        if task.kind == Kind::Flow {
+            return Ok(self.flow_turn(idempotency_key, request, headers));
+        }
+        let listing = self.listing_of(task).await?.ok_or_else(|| {
+            let cause = format!("Agent {} is no longer in the gateway's config, and gets no more messages", task.agent);
+            Error::new(ErrorKind::UnsupportedOperation, cause)
+        })?;
+        self.agent_turn(&listing, &self.request_views(&listing), idempotency_key, request, headers)
+    }
+
+    fn agent_turn(
+        &self,
+        listing: &Listing,
+        views: &[View],
+        idempotency_key: IdempotencyKey,
+        request: SendRequest,
+        headers: &HeaderMap,
     ) -> Result<Turn, Error> {
         let extensions: Vec<_> = extensions::listed(headers).collect();
-        let sealed_headers;
-        if kind == Kind::Remote {
-            let listing = self.directory().agent(agent).ok_or_else(|| {
-                let cause = format!("Agent {agent} is no longer in the gateway's config, and gets no more messages");
-                Error::new(ErrorKind::UnsupportedOperation, cause)
-            })?;
-            let declared = listing.card.iter().flat_map(|card| &card.capabilities.extensions);
-            if let Some(missing) =
-                declared.filter(|extension| extension.required).find(|extension| !extensions.contains(&extension.uri))
-            {
-                return Err(Error::new(
-                    ErrorKind::ExtensionRequired,
-                    format!("The agent requires the extension {}", missing.uri),
-                ));
-            }
-            if let Some(view) = &listing.settings.request_view {
-                request = view.request(request);
-            }
-            sealed_headers = headers::seal(self.key(), headers, &listing.settings.forward_headers);
-        } else {
-            // A flow keeps what any of its branches may need, and each takes its own.
-            let config = self.config();
-            let wanted = |name: &&_| config.agents.values().any(|agent| agent.forward_headers.contains(name));
-            sealed_headers =
-                headers::seal(self.key(), headers, &Vec::from_iter(headers.keys().filter(wanted).cloned()));
+        let mut declared = listing.card.iter().flat_map(|card| &card.capabilities.extensions);
+        if let Some(missing) = declared.find(|extension| extension.required && !extensions.contains(&extension.uri)) {
+            let cause = format!("The agent requires the extension {}", missing.uri);
+            return Err(Error::new(ErrorKind::ExtensionRequired, cause));
         }
-        let SendConfiguration { accepted_output_modes, mut extra, .. } = request.configuration;
-        // 0.3's names for what the gateway itself decides must not reach a 0.3 agent as unknown fields.
-        extra.0.retain(|(key, _)| {
-            !["blocking", "pushnotificationconfig"].contains(&key.replace('_', "").to_lowercase().as_str())
-        });
-        request.configuration = SendConfiguration { accepted_output_modes, extra, ..SendConfiguration::default() };
-        (request.tenant, request.message.task_id, request.message.context_id) = Default::default();
+        let request = stored_form(views.iter().fold(request, |request, view| view.request(request)));
+        let sealed_headers = headers::seal(self.key(), headers, &listing.settings.forward_headers);
         Ok(Turn { idempotency_key, request, extensions, sealed_headers })
     }
+
+    /// A flow keeps the headers that any of its branches may need, and each takes its own.
+    fn flow_turn(&self, idempotency_key: IdempotencyKey, request: SendRequest, headers: &HeaderMap) -> Turn {
+        let config = self.config();
+        let is_forwarded = |name: &&_| config.agents.values().any(|agent| agent.forward_headers.contains(name));
+        let forwarded: Vec<_> = headers.keys().filter(is_forwarded).cloned().collect();
+        Turn {
+            idempotency_key,
+            request: stored_form(request),
+            extensions: extensions::listed(headers).collect(),
+            sealed_headers: headers::seal(self.key(), headers, &forwarded),
+        }
+    }
+}
+
+/// A request without its ids, and without what only concerns how the caller is answered.
+fn stored_form(mut request: SendRequest) -> SendRequest {
+    let SendConfiguration { accepted_output_modes, mut extra, .. } = request.configuration;
+    // 0.3's names for what the gateway itself decides must not reach a 0.3 agent as unknown fields.
+    extra.0.retain(|(key, _)| {
+        !["blocking", "pushnotificationconfig"].contains(&key.replace('_', "").to_lowercase().as_str())
+    });
+    request.configuration = SendConfiguration { accepted_output_modes, extra, ..SendConfiguration::default() };
+    (request.tenant, request.message.task_id, request.message.context_id) = Default::default();
+    request
 }
 
 /// What makes two sends the same: the principal, the agent, the ids and the content.

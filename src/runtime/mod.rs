@@ -1,29 +1,28 @@
-//! Runs the pure parts: commits what they decide, then carries out their effects.
+//! Does the I/O for drivers, and answers callers from what those commit.
 //!
-//! Each open task has one driver, which holds its `Journal`. Everyone else reads the committed log
-//! through a `Reader`, and asks for changes with a [`Command`](crate::tasks::Command).
+//! Each open task has one [`Driver`](crate::driver::Driver), which a `runner` runs. Everyone else reads the committed
+//! log through a `Reader`, and asks for changes with a [`Command`](crate::tasks::Command).
 
 mod admission;
 mod answer;
-mod budget;
 mod builtin;
 mod call;
 mod cancel;
-mod driver;
+mod commands;
 mod erase;
-mod fanout;
 mod headers;
 mod intake;
-mod journal;
 mod limiter;
 mod live_log;
+mod mailbox;
 mod query;
 mod reader;
-mod remote;
+mod recovery;
+mod runner;
+mod targets;
 mod upkeep;
 mod validity;
 mod viewer;
-mod webhook_worker;
 mod webhooks;
 
 use std::sync::Arc;
@@ -32,6 +31,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use foldhash::HashMap;
+use indexmap::IndexMap;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use tokio::sync::{Notify, Semaphore};
@@ -39,15 +39,17 @@ use tokio::task::JoinSet;
 
 pub use self::call::{Call, Frame, Reply};
 use self::limiter::AgentLimiter;
-use self::live_log::LiveLog;
+use self::mailbox::DrivenTask;
 pub use self::query::{page_token, read_page_token};
+use self::reader::FollowedTask;
 use crate::a2a::{Error, ErrorKind, Request, Response, Text, extensions};
 use crate::access::Access;
 use crate::config::{self, Config};
 use crate::directory::Directory;
 use crate::keys::GatewayKey;
 use crate::store::{Store, StoreError};
-use crate::tasks::{Digest, TaskId, TaskRecord};
+use crate::tasks::{Digest, TaskHeader, TaskId, TaskRecord};
+use crate::units::Amount;
 use crate::verifier::Verifier;
 use crate::{push, upstream};
 
@@ -73,9 +75,8 @@ struct Inner {
     services: Services,
     settings: ArcSwap<Settings>,
     /// The tasks that this replica drives.
-    driven: Mutex<HashMap<TaskId, Arc<LiveLog>>>,
-    /// The tasks that are read here and driven elsewhere, or not yet again.
-    followed: Mutex<HashMap<TaskId, Arc<LiveLog>>>,
+    driven: Mutex<HashMap<TaskId, DrivenTask>>,
+    followed: Mutex<HashMap<TaskId, FollowedTask>>,
     /// Locks, picked by id, under which a stored task gets its one driver.
     adopting: [tokio::sync::Mutex<()>; 64],
     finished: Cache<TaskId, Arc<TaskRecord>, query::BySize>,
@@ -93,7 +94,7 @@ struct Inner {
 /// A config, and what is built from it. It is swapped whole on a reload.
 struct Settings {
     config: Arc<Config>,
-    limiters: HashMap<Text, Arc<AgentLimiter>>,
+    limiters: IndexMap<Text, Arc<AgentLimiter>, foldhash::fast::RandomState>,
     admitting: Arc<Semaphore>,
     sender: push::Sender,
 }
@@ -101,12 +102,15 @@ struct Settings {
 impl Settings {
     fn new(config: Arc<Config>, old: Option<&Self>) -> Self {
         let limiter = |name: &Text, agent: &Arc<config::Agent>| match old.and_then(|old| old.limiters.get(name)) {
-            Some(limiter) => limiter.reloaded(agent.clone()),
+            Some(limiter) => {
+                limiter.reload(agent.clone());
+                limiter.clone()
+            }
             None => AgentLimiter::new(name.clone(), agent.clone()),
         };
         Self {
             limiters: config.agents.iter().map(|(name, agent)| (name.clone(), limiter(name, agent))).collect(),
-            admitting: limiter::semaphore(config.limits.admitting),
+            admitting: Arc::new(Semaphore::new(config.limits.admitting.min(Semaphore::MAX_PERMITS))),
             sender: push::Sender::new(&config),
             config,
         }
@@ -115,7 +119,8 @@ impl Settings {
 
 impl Runtime {
     /// Starts the runtime, which at once begins to take up the tasks that the store holds open.
-    pub fn start(config: Arc<Config>, services: Services) -> Self {
+    pub async fn start(config: Arc<Config>, services: Services) -> Self {
+        let unrecovered = recovery::count_unrecovered(&services.store).await;
         let runtime = Self(Arc::new(Inner {
             services,
             settings: ArcSwap::from_pointee(Settings::new(config, None)),
@@ -131,8 +136,9 @@ impl Runtime {
             inbox: Notify::new(),
             upkeep: Mutex::default(),
         }));
+        runtime.set_unrecovered(unrecovered);
         let mut upkeep = JoinSet::new();
-        upkeep.spawn(runtime.clone().recover());
+        upkeep.spawn(runtime.clone().recover(unrecovered));
         upkeep.spawn(runtime.clone().listen());
         upkeep.spawn(runtime.clone().read_inbox());
         upkeep.spawn(runtime.clone().expire());
@@ -144,14 +150,19 @@ impl Runtime {
     pub fn reload(&self, config: Arc<Config>) {
         let settings = Settings::new(config, Some(&self.0.settings.load()));
         self.0.settings.store(Arc::new(settings));
+        // The tasks that were left to other replicas may be ours now.
+        self.0.orphans.notify_one();
     }
 
     /// Lets sends in flight learn their task's id, for at most `time_limit`, then lets go of every task.
     pub async fn stop(&self, time_limit: Duration) {
         self.0.stopping.store(true, Ordering::SeqCst);
         self.0.upkeep.lock().abort_all();
-        self.0.followed.lock().values().for_each(|live_log| live_log.retire());
-        self.0.driven.lock().values().for_each(|live_log| live_log.wake_driver());
+        let mut followed: Vec<_> =
+            self.0.followed.lock().iter().map(|(id, task)| (*id, task.live_log.clone())).collect();
+        followed.sort_unstable_by_key(|(id, _)| *id);
+        followed.iter().for_each(|(_, live_log)| live_log.retire());
+        self.driven_tasks().iter().for_each(|(_, task)| task.mailbox.wake_driver());
         let idle = async {
             loop {
                 let idle = self.0.idle.notified();
@@ -162,9 +173,9 @@ impl Runtime {
             }
         };
         if tokio::time::timeout(time_limit, idle).await.is_err() {
-            let driven = self.0.driven.lock();
+            let driven = self.driven_tasks();
             tracing::warn!(tasks = driven.len(), "stopping with sends still in flight");
-            driven.values().for_each(|live_log| live_log.retire());
+            driven.iter().for_each(|(_, task)| task.stop());
         }
     }
 
@@ -238,8 +249,37 @@ impl Runtime {
         !self.is_stopping() && self.store().is_healthy() && self.directory().ready()
     }
 
+    /// How many tasks are in memory, for a driver or for readers.
+    #[cfg(test)]
+    pub(crate) fn resident_tasks(&self) -> usize {
+        self.0.driven.lock().len() + self.0.followed.lock().len()
+    }
+
     fn is_stopping(&self) -> bool {
         self.0.stopping.load(Ordering::SeqCst)
+    }
+
+    fn driven(&self, id: TaskId) -> Option<DrivenTask> {
+        self.0.driven.lock().get(&id).cloned()
+    }
+
+    /// The tasks that are driven here, oldest first.
+    fn driven_tasks(&self) -> Vec<(TaskId, DrivenTask)> {
+        let mut tasks: Vec<_> = self.0.driven.lock().iter().map(|(id, task)| (*id, task.clone())).collect();
+        tasks.sort_unstable_by_key(|(id, _)| *id);
+        tasks
+    }
+
+    fn daily_budget(&self, caller: &str) -> Option<Amount> {
+        self.0.settings.load().config.callers.get(caller)?.budget
+    }
+
+    /// Writes the refusal of a new task to the audit log, and gives it back.
+    fn deny(&self, task: &TaskHeader, error: Error) -> Error {
+        match self.access().principal_of(&task.owner) {
+            Some(caller) => self.access().deny(&caller, Some(&task.agent), error),
+            None => error,
+        }
     }
 
     fn limiter(&self, agent: &str) -> Option<Arc<AgentLimiter>> {

@@ -7,9 +7,10 @@ use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use indexmap::IndexSet;
+use tokio::time::Instant;
 
 use self::listing::Listings;
 use super::endpoint::Endpoint;

@@ -139,7 +139,7 @@ impl Run {
     }
 
     /// The last entries of the task, once [`next`](Self::next) says to finish.
-    pub fn finish(mut self) -> Vec<Change> {
+    pub fn finish(&mut self) -> Vec<Change> {
         let (mut artifacts, mut last_words) = (Vec::new(), None);
         let (state, message, reason) = match self.outcome.take() {
             Some(Outcome::Completed(reduced, files)) => {
@@ -175,8 +175,11 @@ impl Run {
         changes
     }
 
-    pub(super) fn report_step(&mut self, step: &Step) {
-        self.report.steps.push(Change::Step(Json::of(step)));
+    pub(super) fn queue_step(&mut self, step: &Step) {
+        self.report.steps.push(step.change());
+    }
+
+    pub(super) fn report_progress(&mut self, step: &Step) {
         if matches!(step, Step::Answered { .. } | Step::Dismissed) {
             // The caller's message has already put the task back to work.
             self.report.shown = None;

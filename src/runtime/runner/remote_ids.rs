@@ -11,37 +11,14 @@ use crate::tasks::{Digest, Summary, TaskHeader, TaskId, TaskRecord};
 /// How many of a context's newest tasks are asked for its name at the agent, page by page.
 const PAGES: [usize; 3] = [4, 64, 1024];
 
-/// The context that a first message names to the agent.
-#[derive(Debug, PartialEq)]
-pub(super) enum Context {
-    /// It has to be looked up, or the task that opened it has yet to hear from the agent.
-    Unknown,
-    /// Empty lets the agent open one.
-    Known(Text),
-}
-
-impl Context {
-    pub fn of(record: &TaskRecord) -> Self {
-        let settled = record.turns()[0].is_done() || record.summary().state.is_terminal();
-        if record.header().opens_context || settled { Self::Known(Text::default()) } else { Self::Unknown }
-    }
-
-    /// Its id at the agent; empty while that is not known.
-    pub fn id(&self) -> Text {
-        match self {
-            Self::Known(id) => id.clone(),
-            Self::Unknown => Text::default(),
-        }
-    }
-}
-
 /// What the agent calls a context: the name it gave an earlier task there, else one derived from
-/// the principal, so that two principals who choose the same id never meet.
-pub(super) async fn context(runtime: &Runtime, header: &TaskHeader) -> Context {
+/// the principal, so that two principals who choose the same id never meet. `None` while the store is down, or the
+/// task that opened the context has yet to hear from the agent.
+pub(super) async fn context(runtime: &Runtime, header: &TaskHeader) -> Option<Text> {
     let fields = [&header.owner.principal, &header.agent, &header.context_id];
     let derived = Digest::of(&fields.map(|field| field.as_bytes()));
     if let Some(known) = runtime.0.contexts.get(&derived) {
-        return Context::Known(known);
+        return Some(known);
     }
     let [principal, agent, context_id] = fields.map(|field| Some(field.clone()));
     let filter = Filter { principal, agent, context_id, ..Filter::default() };
@@ -49,19 +26,19 @@ pub(super) async fn context(runtime: &Runtime, header: &TaskHeader) -> Context {
     let unanswered = |task: &Summary| task.remote.task_id.is_empty() && !task.state.is_terminal();
     // Each page starts at the top, where a task moves when it is named.
     for size in PAGES {
-        let Ok(tasks) = runtime.store().list(&filter, None, size).await else { return Context::Unknown };
+        let tasks = runtime.store().list(&filter, None, size).await.ok()?;
         if let Some(task) = tasks.iter().find(|task| !task.remote.context_id.is_empty()) {
             runtime.0.contexts.insert(derived, task.remote.context_id.clone());
-            return Context::Known(task.remote.context_id.clone());
+            return Some(task.remote.context_id.clone());
         }
         if tasks.iter().any(|task| Some(task.id.key()) == opener && unanswered(task)) {
-            return Context::Unknown;
+            return None;
         }
         if tasks.len() < size {
             break;
         }
     }
-    Context::Known(derived.text())
+    Some(derived.text())
 }
 
 /// The agent's ids for the tasks that a send refers to, if it refers to any. They were checked on
