@@ -98,8 +98,13 @@ impl AgentLink {
         let context = headers::context(runtime.key(), record.header(), turn, forwarded);
         let mut request = remote.request(record, call_kind);
         let (client, references) = (self.listing.client.clone(), remote_ids::references(runtime, record, &request));
+        let may_be_repeated =
+            matches!(call_kind, CallKind::Send | CallKind::SendStream) && self.listing.repeat_window().is_some();
         self.calls.start(call_kind, context, async move {
-            let client = client.ok_or_else(|| Failure::not_sent("its card has not been read"))?;
+            let mut client = client.ok_or_else(|| Failure::not_sent("its card has not been read"))?;
+            if may_be_repeated {
+                client = client.verbatim().unwrap_or(client);
+            }
             if let (Some(lookup), Request::Send(send) | Request::SendStreaming(send)) = (references, &mut request) {
                 send.message.reference_task_ids = lookup.await?;
             }

@@ -101,3 +101,34 @@ async fn an_answer_that_meets_a_502_leaves_the_question_standing() {
     assert_eq!(client.send(answer).await.output(), "yes");
     assert_eq!(agent.messages().len(), 2);
 }
+
+#[tokio::test]
+async fn a_crash_between_two_gateways_leaves_nothing_in_doubt() {
+    let asks = |job: Job| async move {
+        job.hold().await;
+        let answer = job.ask("Sure?").await;
+        job.complete(Part::text(answer.text()));
+    };
+    let agent = Agent::new("agent", asks).run().await;
+    let mut far = Setup::new().agent(&agent).spawn().await;
+    let url = far.url("/agents/agent");
+    let settings = format!("agents.far = {{ url = '{url}', auth.bearer = '{API_KEY}', {BLOCKING} }}");
+    let near = Setup::new().toml(&settings).spawn().await;
+    let task = near.client("far").start(serde_json::json!({ "b": 1, "a": [2.50] })).await;
+    until("the send", || agent.messages().len() == 1).await;
+
+    let near = near.kill().await.spawn().await;
+    agent.release();
+    near.client("far").wait_for(&task.id, TaskState::InputRequired).await;
+    let timeline = near.admin_get(&format!("/admin/tasks/{}", task.id)).await.to_string();
+    assert!(!timeline.contains("agent's list"), "it was repeated, not looked for: {timeline}");
+
+    // The far gateway has not read the answer when the near one dies.
+    far.process().signal("STOP");
+    near.client("far").start(task.follow_up("yes")).await;
+    let near = near.kill().await;
+    far.process().signal("CONT");
+    let near = near.start().await;
+    assert_eq!(near.client("far").wait_for(&task.id, TaskState::Completed).await.output(), "yes");
+    assert_eq!(agent.messages().len(), 2);
+}
