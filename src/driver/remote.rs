@@ -8,7 +8,7 @@ use super::{AgentState, Decisions, Effect, Environment, NEVER, PermitNeed, cost}
 use crate::a2a::{Error, Request, Text};
 use crate::config::Agent;
 use crate::store::Charge;
-use crate::tasks::{CallKind, Change, Clearance, Delivery, Draft, Reason, Relay, TaskRecord, Usage};
+use crate::tasks::{CallKind, Change, Delivery, Draft, Reason, Relay, SendPermission, TaskRecord, Usage};
 use crate::units::{Amount, Timestamp};
 use crate::upstream::CallEvent;
 
@@ -132,7 +132,7 @@ impl RemoteWork {
         }
         if self.reservation.is_some() {
             // A task that is cancelled or runs out of time while it waits must reserve nothing.
-            self.run_relay(decisions, now, &Clearance::Wait);
+            self.run_relay(decisions, now, &SendPermission::Wait);
             self.reservation.take_if(|_| decisions.draft.state().is_terminal());
         }
         if let Some(reservation) = &mut self.reservation {
@@ -148,20 +148,20 @@ impl RemoteWork {
         self.update_bill(decisions, now, environment);
     }
 
-    fn run_relay(&mut self, decisions: &mut Decisions, now: Timestamp, clearance: &Clearance) {
+    fn run_relay(&mut self, decisions: &mut Decisions, now: Timestamp, clearance: &SendPermission) {
         while let Some(action) = self.relay.advance(&mut decisions.draft, now, clearance) {
             decisions.effects.push(Effect::Agent(action));
         }
     }
 
     /// Whether a message may leave, by what is known of the agent now.
-    fn clearance(&mut self, draft: &mut Draft, now: Timestamp, environment: &mut impl Environment) -> Clearance {
+    fn clearance(&mut self, draft: &mut Draft, now: Timestamp, environment: &mut impl Environment) -> SendPermission {
         let record = draft.record();
         if record.pending_turns().is_empty() && !self.relay.wants_agent(record, now) {
-            return Clearance::Wait;
+            return SendPermission::Wait;
         }
         let AgentState::Callable { may_stream, is_quarantined } = environment.agent_state() else {
-            return Clearance::Blocked("its card has not been read".into());
+            return SendPermission::Blocked("its card has not been read".into());
         };
         self.relay.allow_streams(may_stream);
         let may_send = !environment.is_stopping()
@@ -169,12 +169,12 @@ impl RemoteWork {
             && self.reservation.as_ref().is_none_or(|reservation| reservation.allows_sending())
             && permit_need(record).is_none_or(|need| environment.acquire_permit(need));
         if !may_send {
-            return Clearance::Wait;
+            return SendPermission::Wait;
         }
         if is_quarantined && record.turns()[0].delivery == Delivery::Queued {
             draft.end(Reason::AgentUnavailable, "The agent was quarantined before the task could start.", now);
         }
-        Clearance::Go
+        SendPermission::Go
     }
 
     /// A task counts against `concurrency` while its agent works on it, and not while it waits for anyone else.

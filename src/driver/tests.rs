@@ -11,7 +11,7 @@ use crate::config::Agent;
 use crate::flows::{Branch, Flow};
 use crate::store::Charge;
 use crate::tasks::fixtures::{header, turn};
-use crate::tasks::{Action, Experience, Kind, Mode, Policy, Reason, Relay, TaskHeader, TaskId};
+use crate::tasks::{Action, Kind, KnownHabits, Mode, Policy, Reason, Relay, TaskHeader, TaskId};
 use crate::units::Amount;
 
 const START: Timestamp = Timestamp(1_800_000_000_000);
@@ -127,7 +127,7 @@ impl Replica {
             max_size: 1 << 20,
             hides_ids: true,
         };
-        let relay = Relay::new(&mut draft, policy, Experience::default(), None, now);
+        let relay = Relay::new(&mut draft, policy, KnownHabits::default(), None, now);
         let budgets = Budgets::of(draft.record().header(), self.daily_budget);
         let work = RemoteWork::new(draft.record(), relay, agent.clone(), budgets, None, None);
         Driver::new(draft, Work::Remote(work))

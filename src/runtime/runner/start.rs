@@ -12,7 +12,7 @@ use crate::flows::{Flow, Step};
 use crate::runtime::builtin::{self, BuiltinRequest};
 use crate::runtime::limiter::AgentPermit;
 use crate::runtime::{Runtime, is_unreadable};
-use crate::tasks::{Cancel, Change, Draft, Entry, Experience, Kind, Mode, Policy, Reason, Relay, TaskRecord};
+use crate::tasks::{Cancel, Change, Draft, Entry, Kind, KnownHabits, Mode, Policy, Reason, Relay, TaskRecord};
 use crate::units::Timestamp;
 
 /// A driver that is ready to be run.
@@ -115,7 +115,7 @@ impl Prepared {
             _ => listing.contract_for(&request.message),
         };
         let output_filter = output_filter::of(settings, contract);
-        let experience = observer.as_ref().map_or_else(Experience::default, |observer| Experience {
+        let experience = observer.as_ref().map_or_else(KnownHabits::default, |observer| KnownHabits {
             habits: observer.habits(),
             sampled: observer.is_sampled(),
         });

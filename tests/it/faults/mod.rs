@@ -2,6 +2,8 @@
 
 mod agents;
 mod database;
+mod doubts;
+mod outages;
 mod reloads;
 mod restarts;
 mod stop;
