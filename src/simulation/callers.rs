@@ -26,7 +26,7 @@ pub struct Job {
     pub number: usize,
     pub caller: &'static str,
     pub agent: Text,
-    pub has_webhook: bool,
+    pub webhook: Webhook,
     pub intent: Intent,
 }
 
@@ -40,6 +40,14 @@ pub enum Intent {
     Cancel,
     /// Asks for work that goes on until it is cancelled, and cancels after a moment.
     CancelHeld,
+}
+
+/// When the caller sets a webhook.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Webhook {
+    Never,
+    WithSend,
+    AfterSend,
 }
 
 impl Job {
@@ -69,13 +77,13 @@ struct Caller<'a> {
     status: TaskStatus,
 }
 
-/// How a call ended.
+/// How an attempt at a call ended.
 #[derive(Clone, Copy, PartialEq)]
-enum Verdict {
-    Answered,
+enum Attempt {
+    /// It was answered, or refused for good.
+    Final,
     /// The same call may yet get an answer.
     Repeat,
-    Refused,
 }
 
 /// Makes up a job for `agent`, and does it.
@@ -87,7 +95,12 @@ pub async fn run(world: &World, agent: Text, mut rng: Rng) {
         _ => Intent::Finish,
     };
     let (number, caller) = (world.history.lock().jobs.len(), CALLERS[rng.usize(..CALLERS.len())]);
-    let job = Job { number, caller, agent, has_webhook: rng.u8(..4) == 0, intent };
+    let webhook = match rng.u8(..12) {
+        0..3 => Webhook::WithSend,
+        3 => Webhook::AfterSend,
+        _ => Webhook::Never,
+    };
+    let job = Job { number, caller, agent, webhook, intent };
     world.history.lock().jobs.push(job.clone());
     let (task_id, context_id, status) = Default::default();
     Caller { world, job, rng, task_id, context_id, status }.work().await;
@@ -102,11 +115,11 @@ impl Caller<'_> {
             ..Message::default()
         };
         let mut send = SendRequest::from(message);
-        if self.job.has_webhook {
-            let (url, token) =
-                (format!("https://{WEBHOOK_HOST}/{}", self.job.number).into(), Hidden(self.job.webhook_token()));
-            send.configuration.task_push_notification_config =
-                Some(PushConfig { url, token, ..PushConfig::default() }.into());
+        let (url, token) =
+            (format!("https://{WEBHOOK_HOST}/{}", self.job.number).into(), Hidden(self.job.webhook_token()));
+        let webhook = PushConfig { url, token, ..PushConfig::default() };
+        if self.job.webhook == Webhook::WithSend {
+            send.configuration.task_push_notification_config = Some(webhook.clone().into());
         }
         self.send(&send).await;
         if self.rng.u8(..8) == 0 {
@@ -114,6 +127,12 @@ impl Caller<'_> {
         }
         if self.task_id.is_empty() {
             return;
+        }
+        if self.job.webhook == Webhook::AfterSend {
+            self.insist(|caller| {
+                Request::CreatePushConfig(PushConfig { task_id: caller.task_id.clone(), ..webhook.clone() })
+            })
+            .await;
         }
         if self.rng.u8(..8) == 0 {
             self.pry().await;
@@ -126,14 +145,14 @@ impl Caller<'_> {
     }
 
     /// Sends a message, in any of the three ways, until it has an answer.
-    async fn send(&mut self, send: &SendRequest) -> Verdict {
+    async fn send(&mut self, send: &SendRequest) {
         self.insist(|caller| {
             let mut send = send.clone();
             let way = if caller.job.intent == Intent::Finish { caller.rng.u8(..3) } else { 0 };
             send.configuration.return_immediately = way == 0;
             if way == 2 { Request::SendStreaming(send) } else { Request::Send(send) }
         })
-        .await
+        .await;
     }
 
     /// Cancels once. It is for the gateway to get that to the agent.
@@ -188,25 +207,25 @@ impl Caller<'_> {
         self.call(stranger, request).await;
     }
 
-    async fn insist(&mut self, request: impl Fn(&mut Self) -> Request) -> Verdict {
+    async fn insist(&mut self, request: impl Fn(&mut Self) -> Request) {
         let mut wait = 100;
         loop {
             let request = request(self);
             match self.call(self.job.caller, request).await {
-                Verdict::Repeat => pause(wait).await,
-                verdict => return verdict,
+                Attempt::Repeat => pause(wait).await,
+                Attempt::Final => return,
             }
             wait = (2 * wait).min(4000);
         }
     }
 
     /// Makes one call, and notes all that comes of it.
-    async fn call(&mut self, caller: &'static str, request: Request) -> Verdict {
+    async fn call(&mut self, caller: &'static str, request: Request) -> Attempt {
         let process = {
             let serving = self.world.serving.lock();
             serving.get(self.rng.usize(..serving.len().max(1))).cloned()
         };
-        let Some(process) = process else { return Verdict::Repeat };
+        let Some(process) = process else { return Attempt::Repeat };
         let (operation, began) = (request.operation(), Timestamp::now());
         let (world, job) = (self.world, self.job.number);
         let note = |outcome| {
@@ -221,18 +240,18 @@ impl Caller<'_> {
             ended = exchange => ended.ok(),
         };
         match ended {
-            Some(Ok(())) => Verdict::Answered,
+            Some(Ok(())) => Attempt::Final,
             Some(Err(error)) => {
                 // tokio wakes those who wait for one `watch` in random order, so each goes on in its own millisecond.
                 pause(1 + job as u64).await;
                 note(Outcome::Refused(error.kind, error.message));
                 // A replica may not have the newest config yet.
                 let is_late = error.kind == ErrorKind::AgentNotFound && !self.task_id.is_empty();
-                if error.kind == ErrorKind::Unavailable || is_late { Verdict::Repeat } else { Verdict::Refused }
+                if error.kind == ErrorKind::Unavailable || is_late { Attempt::Repeat } else { Attempt::Final }
             }
             None => {
                 note(Outcome::Disconnected);
-                Verdict::Repeat
+                Attempt::Repeat
             }
         }
     }
@@ -268,6 +287,7 @@ impl Caller<'_> {
             Response::Event(event) => self.see(event, note),
             Response::Task(task) => self.see(Event::Task(task), note),
             Response::Tasks(page) => page.tasks.into_iter().for_each(|task| self.see(Event::Task(task), note)),
+            Response::PushConfig(_) => {}
             other => panic!("no caller asks for {other:?}"),
         }
         Ok(())

@@ -94,7 +94,7 @@ pub struct OutboundRequest {
     pub credential: Text,
     /// The span in its `traceparent`, which tells whose task it is for.
     pub span_id: u64,
-    /// `None` for a card.
+    /// `None` for a card, or a method of another version.
     pub operation: Option<Operation>,
     pub message_id: Text,
     pub outage: Option<Outage>,

@@ -86,7 +86,7 @@ pub fn render(facts: &Facts<'_>, job: Option<usize>) -> String {
             );
         }
         for request in &task.requests {
-            let operation = request.operation.map_or("its card", Operation::name);
+            let operation = request.operation.map_or("something that is not in 1.0", Operation::name);
             let outage = request.outage.map(|outage| format!(": {outage:?}")).unwrap_or_default();
             add(
                 request.at,

@@ -15,6 +15,10 @@ use crate::units::Timestamp;
 
 /// The default of an agent's `start_timeout`.
 const START_TIMEOUT: Duration = Duration::from_secs(30);
+/// The default of `breaker.failures`.
+const BREAKER_FAILURES: usize = 20;
+/// For this long, a bare 404 from an agent that has taken messages before counts as an outage.
+const SHORT_OUTAGE: Duration = Duration::from_secs(15);
 
 type Cause = Option<&'static str>;
 
@@ -38,10 +42,13 @@ pub fn cause_of_failure<'a>(facts: &Facts<'a>, task: &TaskFacts<'a>) -> Cause {
         (Reason::OverBudget, _) => over_budget(facts, task),
         (Reason::BranchesFailed | Reason::OutcomeUnknown, Kind::Flow) => {
             let failed = facts.branches(task).any(|branch| branch.summary.state != TaskState::Completed);
-            failed.then_some("a branch failed").or_else(|| over_budget(facts, task))
+            failed
+                .then_some("a branch failed")
+                .or_else(|| over_budget(facts, task))
+                .or_else(|| open_breaker(facts, task))
         }
         (Reason::OutcomeUnknown, Kind::Remote) => send_in_doubt(facts, task),
-        (Reason::Unreachable, Kind::Remote) => unreachable(task),
+        (Reason::Unreachable, Kind::Remote) => unreachable(facts, task),
         (Reason::InputTimeout, _) => unanswered(task),
         (Reason::TooLarge, _) => {
             task.work().filter(|work| work.profile.manner == Manner::Floods).map(|_| "the agent said too much")
@@ -57,6 +64,9 @@ fn without_reason<'a>(facts: &Facts<'a>, task: &TaskFacts<'a>) -> Cause {
     }
     if matches!(task.job.intent, Intent::Cancel | Intent::CancelHeld) {
         return Some("its caller cancelled");
+    }
+    if task.summary.kind == Kind::Flow {
+        return facts.parent(task).map(|_| "its flow no longer needed it");
     }
     let work = task.work()?;
     let Arrival { at, process, .. } = work.arrivals[0];
@@ -91,32 +101,41 @@ fn send_in_doubt(facts: &Facts<'_>, task: &TaskFacts<'_>) -> Cause {
     let is_first_message = task.summary.remote.task_id.is_empty();
     match task.work() {
         _ if profile.manner == Manner::Idempotent => {
-            outage_outlasted(task).then_some("a send in doubt, and a long outage")
+            calls_failed_for(task, START_TIMEOUT).then_some("a send in doubt, and a long outage")
         }
         None => Some("a send in doubt that never arrived"),
         Some(_) if is_first_message && !facts.history.abilities[profile.name].lists => {
             Some("a send in doubt that the agent cannot list")
         }
-        Some(_) => outage_outlasted(task).then_some("a send in doubt, and a long outage"),
+        Some(_) => calls_failed_for(task, START_TIMEOUT).then_some("a send in doubt, and a long outage"),
     }
 }
 
-/// Whether the gateway's calls for the task failed for `start_timeout`, up to its end.
-fn outage_outlasted(task: &TaskFacts<'_>) -> bool {
+/// Whether the gateway's calls for the task failed for `span`, up to its end.
+fn calls_failed_for(task: &TaskFacts<'_>, span: Duration) -> bool {
     let mut calls = task.requests.iter().filter(|request| request.at <= task.ended_at());
     let first_failure = calls.clone().find(|request| request.outage.is_some());
-    first_failure.is_some_and(|first| first.at + START_TIMEOUT <= task.ended_at() + Duration::from_millis(50))
+    first_failure.is_some_and(|first| first.at + span <= task.ended_at() + Duration::from_millis(50))
         && calls.next_back().is_some_and(|last| last.outage.is_some())
 }
 
-fn unreachable(task: &TaskFacts<'_>) -> Cause {
+fn unreachable(facts: &Facts<'_>, task: &TaskFacts<'_>) -> Cause {
     if task.work().is_some() {
         return None;
     }
-    if task.requests.last().is_some_and(|request| request.outage == Some(Outage::Status(404))) {
-        return Some("the first message met a bare 404");
+    if let Some(last) = task.requests.last().filter(|request| request.outage == Some(Outage::Status(404))) {
+        let has_served = |other: &TaskFacts<'_>| {
+            let mut deliveries = other.entries(|change| matches!(change, Change::Delivered { .. }));
+            other.summary.agent == task.summary.agent
+                && other.work().is_some_and(|work| work.host == last.host)
+                && deliveries.any(|stored| stored.process == last.process && stored.stored_at < task.summary.created_at)
+        };
+        if !facts.tasks.iter().any(has_served) {
+            return Some("a bare 404 from an agent that the process had never reached");
+        }
+        return calls_failed_for(task, SHORT_OUTAGE).then_some("a bare 404 that lasted");
     }
-    outage_outlasted(task).then_some("the agent was down for its start_timeout")
+    calls_failed_for(task, START_TIMEOUT).then_some("the agent was down for its start_timeout")
 }
 
 fn unanswered(task: &TaskFacts<'_>) -> Cause {
@@ -161,6 +180,17 @@ fn over_budget<'a>(facts: &Facts<'a>, task: &TaskFacts<'a>) -> Cause {
     let is_priced = |task: &TaskFacts<'_>| task.summary.agent.ends_with("priced") || has_budget(task);
     let is_limited = task.job.caller == BUDGETED_CALLER.0 || facts.lineage(task).any(has_budget);
     (is_priced(task) && is_limited && task.work().is_none()).then_some("a budget did not allow it")
+}
+
+/// A branch that an open breaker turns away leaves no task, so only the flow's message tells of it.
+fn open_breaker(facts: &Facts<'_>, flow: &TaskFacts<'_>) -> Cause {
+    let message = flow.record.status_message()?.text();
+    let failures = facts.tasks.iter().filter(|task| {
+        matches!(task.summary.reason, Some(Reason::Unreachable | Reason::OutcomeUnknown))
+            && task.ended_at() <= flow.ended_at()
+            && message.contains(&format!("Agent {} keeps failing", task.summary.agent))
+    });
+    (failures.count() >= BREAKER_FAILURES).then_some("an agent's breaker was open")
 }
 
 /// Work at an agent that has left the config is finished all the same, unless it needs another message.

@@ -79,7 +79,6 @@ pub(super) fn outlives_connection(facts: &Facts<'_>, found: &mut Findings) {
     for call in &facts.history.caller_calls {
         if let Outcome::StreamEnded(state) = call.outcome
             && !state.is_settled()
-            && call.operation == Operation::Subscribe
         {
             found.of_run(format!("a stream of job {} ended without an error while its task was {state}", call.job));
         }
