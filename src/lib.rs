@@ -9,6 +9,7 @@ pub mod admin;
 pub mod cli;
 pub mod config;
 pub mod directory;
+mod driver;
 pub mod egress;
 pub mod flows;
 pub mod gateway;

@@ -151,8 +151,15 @@ impl Run {
     /// Takes a new step, and queues its entries for [`take_changes`](Self::take_changes).
     /// `task` is the branch's task, for `Asked` and `Ended`.
     pub fn record(&mut self, now: Timestamp, step: &Step, task: Option<&TaskRecord>) {
+        self.queue_step(step);
         self.apply(now, step, task);
-        self.report_step(step);
+        self.report_progress(step);
+    }
+
+    /// Takes a new step whose own entry is already stored.
+    pub fn record_stored(&mut self, at: Timestamp, step: &Step) {
+        self.apply(at, step, None);
+        self.report_progress(step);
     }
 
     /// Takes a stored step again. False, with nothing changed, if it does not fit the run,
@@ -224,6 +231,11 @@ impl Run {
     /// For each vote just decided, the agents that voted and whether they agreed with the result.
     pub fn take_votes(&mut self) -> Vec<(Text, bool)> {
         std::mem::take(&mut self.votes)
+    }
+
+    /// The branches that are working or asking.
+    pub fn live_branches(&self) -> impl Iterator<Item = usize> {
+        (self.round.base..self.round.next).filter(|&branch| self.branches[branch].is_live())
     }
 
     /// Whether the outcome is fixed, though branches may have yet to end.

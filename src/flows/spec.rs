@@ -183,3 +183,10 @@ pub enum Kind {
     /// The value of `expr`.
     Expr,
 }
+
+impl Flow {
+    /// The agents and flows that its branches name, as opposed to those that they find by a skill.
+    pub fn named_agents(&self) -> impl Iterator<Item = &Text> {
+        self.stages.iter().flat_map(|stage| &stage.branches).filter_map(|branch| branch.agent.as_ref())
+    }
+}

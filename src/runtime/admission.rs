@@ -4,17 +4,16 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::journal::{FirstCommit, Journal};
 use super::limiter::AgentPermit;
-use super::live_log::LiveLog;
 use super::reader::{Reader, stopping};
-use super::{Call, Runtime, driver, headers, validity};
+use super::runner::{self, FirstCommit, Origin, Prepared};
+use super::{Call, Runtime, headers, validity};
 use crate::a2a::{Error, ErrorKind, Message, PushConfig, SendRequest, Text};
 use crate::access::{Permit, Principal};
-use crate::store::{Committed, Filter};
-use crate::tasks::{
-    Command, Draft, IdempotencyKey, Kind, Lineage, MAX_PENDING_TURNS, TaskHeader, TaskId, TaskRecord, Turn,
-};
+use crate::directory::Target;
+use crate::flows::Child;
+use crate::store::Filter;
+use crate::tasks::{Command, Draft, IdempotencyKey, Kind, Lineage, Revision, TaskHeader, TaskId};
 use crate::units::Timestamp;
 
 const MAX_REFERENCES: usize = 100;
@@ -49,7 +48,7 @@ impl Runtime {
         }
         let now = Timestamp::now();
         let id = TaskId::generate(now);
-        let sealed = match &webhook {
+        let set_webhook = match &webhook {
             Some(config) => Some(Box::pin(self.seal_webhook(PushConfig::clone(config), id, call.version)).await?),
             None => None,
         };
@@ -57,27 +56,29 @@ impl Runtime {
         let admitting = self.acquire_admission(request.message.size()).await?;
 
         let repeat = self.idempotency_key(call, &request);
-        let kind = self.kind_of(&call.agent);
-        let turn =
-            self.turn(&call.agent, kind, repeat.unwrap_or_else(IdempotencyKey::unique), request, &call.headers)?;
+        let Some(target) = self.directory().target(&call.agent) else {
+            return Ok(Admitted { reader: Box::pin(self.repeat_or(repeat, agent_not_found())).await?, turn: 0 });
+        };
+        let turn = self.first_turn(&target, repeat.unwrap_or_else(IdempotencyKey::unique), request, &call.headers)?;
+        let (kind, revision) = kind_and_revision(&target);
         let opens_context = context_id.is_empty();
         let header = TaskHeader {
             id,
             owner: owner.clone(),
             agent: call.agent.clone(),
             kind,
-            revision: None,
+            revision,
             context_id: if opens_context { id.new_context() } else { context_id },
             opens_context,
             lineage: None,
             trace: headers::trace(&call.headers),
             hops,
         };
-        let mut draft = Box::new(Draft::create(header, turn, now));
-        if let Some((id, change)) = sealed {
-            draft.apply_command(Command::Webhook(id, change), now);
+        let mut draft = Draft::create(header, turn, now);
+        if let Some((_, command)) = set_webhook {
+            draft.apply_command(command, now);
         }
-        let mut reader = self.launch(draft, repeat, Some(&call.principal), Some(admitting)).await?;
+        let mut reader = self.launch(draft, target, repeat, Some(&call.principal), Some(admitting)).await?;
         if let Some(config) = webhook
             && reader.record().summary().id != id
         {
@@ -106,15 +107,19 @@ impl Runtime {
         // A repeat sends nothing, so it is answered whatever has become of the agent.
         let turn = match record.turn_with(idempotency_key, Timestamp::now()) {
             Some(first) => record.turns()[first].turn().clone(),
-            None => self.turn(&call.agent, record.header().kind, idempotency_key, request, &call.headers)?,
+            None => self.follow_up_turn(record.header(), idempotency_key, request, &call.headers).await?,
         };
+        let follow_up = Command::FollowUp(Box::new(turn));
         if let Some(config) = webhook {
+            // A message that is refused must not leave its webhook behind.
+            self.check_command(&mut reader, &follow_up)?;
             let webhook = self.set_webhook(&mut reader, *config, call.version).await?;
             if reader.record().turn_with(idempotency_key, Timestamp::now()).is_some() {
                 self.tell_after_repeat(&mut reader, webhook).await?;
             }
         }
-        self.follow_up(reader, turn).await
+        let turn = self.command(&mut reader, follow_up).await?.expect("the outcome of a follow-up is its turn");
+        Ok(Admitted { reader, turn })
     }
 
     /// Starts a branch of a flow, in a context of its own. Its id must be on record in the flow
@@ -122,20 +127,21 @@ impl Runtime {
     pub(super) async fn start_branch(
         &self,
         flow: &TaskHeader,
-        id: TaskId,
-        agent: &str,
+        child: &Child,
         lineage: Lineage,
         request: SendRequest,
         headers: &http::HeaderMap,
     ) -> Result<Box<Reader>, Error> {
-        let kind = self.kind_of(agent);
-        let turn = self.turn(agent, kind, IdempotencyKey::unique(), request, headers)?;
+        let (id, agent) = (child.task, self.current_name(&child.agent));
+        let target = self.directory().target(&agent).ok_or_else(agent_not_found)?;
+        let turn = self.first_turn(&target, IdempotencyKey::unique(), request, headers)?;
+        let (kind, revision) = kind_and_revision(&target);
         let header = TaskHeader {
             id,
             owner: flow.owner.clone(),
-            agent: agent.into(),
+            agent,
             kind,
-            revision: None,
+            revision,
             context_id: id.new_context(),
             opens_context: true,
             lineage: Some(lineage),
@@ -144,7 +150,7 @@ impl Runtime {
         };
         let principal = self.access().principal_of(&flow.owner);
         // The branches of a flow that was let in are not shed.
-        self.launch(Draft::create(header, turn, Timestamp::now()).into(), None, principal.as_ref(), None).await
+        self.launch(Draft::create(header, turn, Timestamp::now()), target, None, principal.as_ref(), None).await
     }
 
     /// How many gateways a call has passed, unless that is too many.
@@ -160,41 +166,35 @@ impl Runtime {
         Ok(hops)
     }
 
-    fn kind_of(&self, agent: &str) -> Kind {
-        if self.limiter(agent).is_some() { Kind::Remote } else { Kind::Flow }
-    }
-
     /// Hands a new task to a driver and waits for its first commit.
     async fn launch(
         &self,
-        draft: Box<Draft>,
+        draft: Draft,
+        target: Target,
         repeat: Option<IdempotencyKey>,
         principal: Option<&Principal>,
         admitting: Option<OwnedSemaphorePermit>,
     ) -> Result<Box<Reader>, Error> {
-        let header = draft.record().header();
-        if self.is_stopping() {
-            return Err(stopping());
-        }
+        let id = draft.record().header().id;
         self.check_store()?;
-        let (permit, agent_permit) = match (self.acquire_permits(&header.agent, principal), repeat) {
-            (Ok(room), _) => room,
-            (Err(error), None) => return Err(error),
-            // A repeat does no new work, so it needs no room.
-            (Err(error), Some(idempotency_key)) => {
-                let first = Box::pin(self.store().repeated(idempotency_key)).await?.ok_or(error)?;
-                return Box::pin(self.first_task(first)).await;
-            }
+        let (callers_permit, agent_permit) = match self.acquire_permits(&target, principal) {
+            Ok(permits) => permits,
+            Err(error) => return Box::pin(self.repeat_or(repeat, error)).await,
         };
-
-        let (id, live_log, (outcome, committed)) = (header.id, LiveLog::new(Vec::new()), oneshot::channel());
-        let first_commit = FirstCommit { repeat, outcome, _admitting: admitting };
-        driver::spawn(Journal::open(self, *draft, live_log.clone(), Some(first_commit), permit), agent_permit);
+        let prepared = Prepared::new_task(self, draft, target, agent_permit).await?;
+        let (outcome, committed) = oneshot::channel();
+        let origin = Origin::New(FirstCommit { repeat, outcome, _admitting: admitting });
+        let live_log = runner::spawn(self, prepared, origin, callers_permit, None);
         match committed.await.unwrap_or_else(|_| Err(stopping()))? {
-            Committed::Done => Reader::new(self.clone(), id, live_log).ok_or_else(Error::task_not_found),
-            Committed::OverBudget { .. } => Err(Error::new(ErrorKind::RateLimited, "Too little is left of a budget")),
-            Committed::Repeat(first) => Box::pin(self.first_task(first)).await,
+            stored if stored == id => Reader::new(self.clone(), id, live_log).ok_or_else(Error::task_not_found),
+            first => Box::pin(self.first_task(first)).await,
         }
+    }
+
+    /// The task that a refused send repeats, or else the refusal. A repeat does no new work, so it needs no room.
+    async fn repeat_or(&self, repeat: Option<IdempotencyKey>, refusal: Error) -> Result<Box<Reader>, Error> {
+        let Some(idempotency_key) = repeat else { return Err(refusal) };
+        self.first_task(self.store().repeated(idempotency_key).await?.ok_or(refusal)?).await
     }
 
     /// Takes places of `limits.admitting` for a message of `size` bytes, or sheds its task.
@@ -214,18 +214,22 @@ impl Runtime {
     /// Counts a new task against the limits of its caller and its agent.
     fn acquire_permits(
         &self,
-        agent: &str,
+        target: &Target,
         principal: Option<&Principal>,
     ) -> Result<(Option<Permit>, Option<AgentPermit>), Error> {
-        let permit = principal.map(|principal| self.access().task_permit(principal)).transpose()?;
-        match self.limiter(agent) {
-            Some(_) if self.verifier().quarantined(agent) => {
-                Err(Error::new(ErrorKind::Unavailable, format!("Agent {agent} is quarantined, and gets no new tasks")))
-            }
-            Some(limiter) => Ok((permit, Some(limiter.admit()?))),
-            None if self.config().is_callable(agent) => Ok((permit, None)),
-            None => Err(Error::new(ErrorKind::AgentNotFound, "Agent not found")),
+        if self.is_stopping() {
+            return Err(stopping());
         }
+        let permit = principal.map(|principal| self.access().task_permit(principal)).transpose()?;
+        let Target::Agent(listing) = target else { return Ok((permit, None)) };
+        let agent = &listing.name;
+        if self.verifier().quarantined(agent) {
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                format!("Agent {agent} is quarantined, and gets no new tasks"),
+            ));
+        }
+        Ok((permit, self.limiter(agent).map(|limiter| limiter.admit()).transpose()?))
     }
 
     /// The task that a send repeats, as it stands.
@@ -234,41 +238,6 @@ impl Runtime {
         let mut reader = self.follow(id).await?.ok_or_else(erased)?;
         reader.catch_up();
         Ok(reader)
-    }
-
-    /// Queues a turn, unless it repeats one.
-    pub(super) async fn follow_up(&self, mut reader: Box<Reader>, turn: Turn) -> Result<Admitted, Error> {
-        let (idempotency_key, size, now) = (turn.idempotency_key, turn.request.message.size(), Timestamp::now());
-        let outcome = |record: &TaskRecord| {
-            let state = record.summary().state;
-            match record.turn_with(idempotency_key, now) {
-                Some(number) => Some(Ok(number)),
-                None if state.is_terminal() => Some(Err(Error::new(
-                    ErrorKind::UnsupportedOperation,
-                    format!("The task is {state}, and takes no more messages"),
-                ))),
-                None if record.pending_turns().len() >= MAX_PENDING_TURNS => {
-                    let error =
-                        Error::new(ErrorKind::RateLimited, "Too many messages are waiting for this task's agent");
-                    Some(Err(error.retry_after(Duration::from_secs(1))))
-                }
-                None => self.check_room(record, size).err().map(Err),
-            }
-        };
-        let turn = self.command(&mut reader, Command::FollowUp(Box::new(turn)), outcome).await??;
-        Ok(Admitted { reader, turn })
-    }
-
-    /// Refuses to add `size` bytes to a task that they would take past its limit.
-    pub(super) fn check_room(&self, record: &TaskRecord, size: usize) -> Result<(), Error> {
-        let limit = self.config().limits.task;
-        if record.size() + size > limit {
-            return Err(Error::new(
-                ErrorKind::TooLarge,
-                format!("The task would grow past the limit of {limit} bytes"),
-            ));
-        }
-        Ok(())
     }
 
     async fn check_references(&self, call: &Call, message: &Message) -> Result<(), Error> {
@@ -300,4 +269,15 @@ impl Runtime {
         }
         Ok(())
     }
+}
+
+fn kind_and_revision(target: &Target) -> (Kind, Option<Revision>) {
+    match target {
+        Target::Agent(listing) => (Kind::Remote, Some(listing.revision)),
+        Target::Flow(_) | Target::BuiltIn => (Kind::Flow, None),
+    }
+}
+
+fn agent_not_found() -> Error {
+    Error::new(ErrorKind::AgentNotFound, "Agent not found")
 }

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::journal::{Halt, Journal};
-use super::{Runtime, fanout};
+use super::Runtime;
 use crate::a2a::card::{AgentCard, Skill};
 use crate::a2a::{Artifact, ArtifactUpdate, Error, Message, Part, TaskState, Text};
 use crate::config::BUILT_IN;
 use crate::flows::Flow;
-use crate::tasks::{Change, TaskRecord};
+use crate::tasks::{Change, Draft, TaskRecord};
 use crate::trust::{Claim, Verdict};
 use crate::units::Timestamp;
 use crate::views::Value;
@@ -36,7 +35,7 @@ pub(super) struct Query {
 }
 
 impl BuiltinRequest {
-    /// The order in the first part that holds one, as data or as JSON text.
+    /// The request in the first part that holds one, as data or as JSON text.
     pub fn read(message: &Message) -> Result<Self, Error> {
         for (index, part) in message.parts.iter().enumerate() {
             let Some(value) = Value::of_parts(std::slice::from_ref(part)).map(|value| value.decoded()) else {
@@ -56,16 +55,16 @@ impl BuiltinRequest {
         Err(Error::invalid("The built-in agent takes a data part that holds `discover` or `fanOut`"))
     }
 
-    /// The order, unless it names an agent that the owner of `task` may not call.
+    /// The request, unless it names an agent that the owner of `task` may not call.
     pub fn checked(self, runtime: &Runtime, task: &TaskRecord) -> Result<Self, Error> {
         let Self::FanOut(flow, _) = &self else { return Ok(self) };
         let (access, config) = (runtime.access(), runtime.config());
         let caller =
             access.principal_of(&task.summary().owner).ok_or_else(|| bad_fan_out("the caller is not known"))?;
-        let mut agents =
-            flow.stages.iter().flat_map(|stage| &stage.branches).filter_map(|branch| branch.agent.as_ref());
-        match agents.find(|agent| *agent == BUILT_IN || !config.is_callable(agent) || !access.may_call(&caller, agent))
-        {
+        let is_callable =
+            |agent: &Text| agent != BUILT_IN && config.is_callable(agent) && access.may_call(&caller, agent);
+        let forbidden = flow.named_agents().find(|agent| !is_callable(agent)).cloned();
+        match forbidden {
             Some(agent) => {
                 let error = bad_fan_out(format!("there is no agent named `{agent}` that the caller may call"));
                 Err(access.deny(&caller, Some(BUILT_IN), error))
@@ -114,9 +113,8 @@ impl Query {
 }
 
 /// Completes the task with the matching agents that its owner may call.
-pub(super) async fn discover(journal: &mut Journal, query: &Query) -> Result<(), Halt> {
-    let runtime = journal.runtime();
-    let (config, caller) = (runtime.config(), runtime.access().principal_of(&journal.record().summary().owner));
+pub(super) fn discover(runtime: &Runtime, draft: &mut Draft, query: &Query, now: Timestamp) {
+    let (config, caller) = (runtime.config(), runtime.access().principal_of(&draft.record().summary().owner));
     let granted =
         config.names().filter(|name| caller.as_ref().is_some_and(|caller| runtime.access().may_call(caller, name)));
     let agents: Vec<_> = granted.filter_map(|name| describe(runtime, name, query)).collect();
@@ -124,13 +122,9 @@ pub(super) async fn discover(journal: &mut Journal, query: &Query) -> Result<(),
     let found = json!({ "agents": agents });
     let parts = vec![Part::data(&found), Part::text(found.to_string())];
     let artifact = Artifact { artifact_id: "result".into(), name: "result".into(), parts, ..Artifact::default() };
-    let now = Timestamp::now();
-    journal.draft.write(fanout::delivered(), now);
-    journal
-        .draft
-        .write(Change::Artifact(ArtifactUpdate { artifact, last_chunk: true, ..ArtifactUpdate::default() }), now);
-    journal.draft.set_status(TaskState::Completed, None, now);
-    journal.commit().await
+    draft.write(Change::taken_by_gateway(), now);
+    draft.write(Change::Artifact(ArtifactUpdate { artifact, last_chunk: true, ..ArtifactUpdate::default() }), now);
+    draft.set_status(TaskState::Completed, None, now);
 }
 
 /// An agent as its published card has it, with the skills that match and have not been shown false.

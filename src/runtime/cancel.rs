@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::reader::Reader;
 use super::{Call, Runtime, validity};
 use crate::a2a::{CancelTask, Error, ErrorKind, Json, Task};
-use crate::tasks::{Cancel, Change, Command, TaskId, TaskRecord};
+use crate::tasks::{Change, Command, Kind, TaskId};
 
-/// How long a caller waits for the agent's word: less than the 5 s at which SDK clients give up.
+/// How long a caller waits for the agent's answer: less than the 5 s at which SDK clients give up.
 const CANCEL_REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Runtime {
@@ -15,14 +15,12 @@ impl Runtime {
         validity::check_metadata(&request.metadata, format_args!("metadata"))?;
         let mut reader = self.own_reader(call, &request.id).await?;
         // What the operator keeps from a partner in a message does not leave with a cancel either.
-        let metadata = match self.directory().agent(&call.agent) {
-            Some(listing) => match &listing.settings.request_view {
-                Some(view) => view.metadata(request.metadata),
-                None => request.metadata,
-            },
-            // A flow passes none on, and the view of an agent that has left the config is not known.
-            None => None,
-        };
+        let task = reader.record().header();
+        let listing = if task.kind == Kind::Remote { self.listing_of(task).await? } else { None };
+        // A flow passes none on.
+        let metadata = listing.and_then(|listing| {
+            self.request_views(&listing).iter().fold(request.metadata, |metadata, view| view.metadata(metadata))
+        });
         self.cancel_and_wait(&mut reader, metadata).await?;
         Ok(reader.record().task(None))
     }
@@ -33,25 +31,14 @@ impl Runtime {
         self.cancel_and_wait(&mut reader, None).await
     }
 
-    /// Records the request to cancel a task, and does not wait for the agent.
-    pub(super) async fn request_cancel(&self, reader: &mut Reader, metadata: Option<Json>) -> Result<(), Error> {
-        let recorded = |record: &TaskRecord| {
-            (record.summary().state.is_terminal() || *record.cancel() != Cancel::No).then_some(())
-        };
-        self.command(reader, Command::Cancel(metadata), recorded).await
-    }
-
     async fn cancel_and_wait(&self, reader: &mut Reader, metadata: Option<Json>) -> Result<(), Error> {
         reader.catch_up();
         let state = reader.record().summary().state;
         if state.is_terminal() {
             return Err(Error::new(ErrorKind::TaskNotCancelable, format!("The task is already {state}")));
         }
-        if let Some(metadata) = &metadata {
-            self.check_room(reader.record(), metadata.get().len())?;
-        }
-        self.request_cancel(reader, metadata).await?;
-        let word = async {
+        self.command(reader, Command::Cancel(metadata)).await?;
+        let answer = async {
             while !reader.record().summary().state.is_terminal() && reader.cursor.wait().await.is_ok() {
                 if let Some(Change::CancelRefused(error)) = reader.step().as_ref().map(|entry| &entry.change) {
                     return Err(error.clone());
@@ -59,6 +46,6 @@ impl Runtime {
             }
             Ok(())
         };
-        tokio::time::timeout(CANCEL_REPLY_TIMEOUT, word).await.unwrap_or(Ok(()))
+        tokio::time::timeout(CANCEL_REPLY_TIMEOUT, answer).await.unwrap_or(Ok(()))
     }
 }

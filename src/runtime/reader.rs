@@ -4,7 +4,7 @@ use std::collections::hash_map;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use tokio::sync::Notify;
 
 use super::Runtime;
 use super::live_log::LiveLog;
@@ -13,6 +13,13 @@ use crate::tasks::{Entry, TaskId, TaskRecord};
 
 /// How often a task that is driven elsewhere is read when no hint comes.
 const FOLLOW_PAUSE: Duration = Duration::from_secs(1);
+
+/// A task that is read here and driven elsewhere, or not yet again.
+pub(super) struct FollowedTask {
+    pub live_log: Arc<LiveLog>,
+    /// Says that the store may have new entries.
+    hint: Arc<Notify>,
+}
 
 /// A place in a task's committed log.
 pub(super) struct LogCursor {
@@ -96,12 +103,12 @@ impl Reader {
         }
     }
 
-    /// Reads up to and including the next entry that is `wanted`. Safe to cancel.
-    pub async fn until_entry(&mut self, wanted: impl Fn(&Entry) -> bool) -> Result<(), Error> {
+    /// Reads up to and including the next entry in which `found` finds something. Safe to cancel.
+    pub async fn until_entry<T>(&mut self, found: impl Fn(&Entry) -> Option<T>) -> Result<T, Error> {
         loop {
-            match self.step() {
-                Some(entry) if wanted(&entry) => return Ok(()),
-                Some(_) => {}
+            match self.step().map(|entry| found(&entry)) {
+                Some(Some(value)) => return Ok(value),
+                Some(None) => {}
                 None => self.cursor.wait().await?,
             }
         }
@@ -112,11 +119,12 @@ impl Runtime {
     /// A reader at the start of a task; `None` if there is no such task.
     pub(super) async fn follow(&self, id: TaskId) -> Result<Option<Box<Reader>>, Error> {
         // An idle driver learns that it was replaced only when the lease is next renewed.
-        if let Some(live_log) = self.driven(id).filter(|_| self.store().is_shared()) {
-            Box::pin(self.clone().check_leases(HashMap::from_iter([(id, live_log)]))).await;
+        if self.store().is_shared()
+            && let Some(task) = self.driven(id)
+        {
+            Box::pin(self.clone().check_leases(vec![(id, task)])).await;
         }
-        let driven = self.driven(id).filter(|live_log| !live_log.is_retired());
-        if let Some(reader) = driven.and_then(|live_log| Reader::new(self.clone(), id, live_log)) {
+        if let Some(reader) = self.live_log(id).and_then(|live_log| Reader::new(self.clone(), id, live_log)) {
             return Ok(Some(reader));
         }
         let Some(entries) = self.store().entries(id, 0).await? else { return Ok(None) };
@@ -128,7 +136,7 @@ impl Runtime {
     /// A live log that will get the task's next entries: its driver's, or one fed from the store that
     /// all of the task's readers on this replica share.
     async fn find_live_log(&self, id: TaskId, known: &LiveLog) -> Result<Arc<LiveLog>, Error> {
-        if let Some(live_log) = self.driven(id).filter(|live_log| !live_log.is_retired()) {
+        if let Some(live_log) = self.live_log(id) {
             return Ok(live_log);
         }
         // A store that is down may come back; only its word that the task is gone ends the reading.
@@ -136,16 +144,30 @@ impl Runtime {
             return Err(Error::task_not_found());
         }
         Ok(match self.0.followed.lock().entry(id) {
-            hash_map::Entry::Occupied(live_log) => live_log.get().clone(),
+            hash_map::Entry::Occupied(followed) => followed.get().live_log.clone(),
             hash_map::Entry::Vacant(place) => {
-                let live_log = place.insert(LiveLog::new(known.entries()));
-                tokio::spawn(self.clone().feed(id, live_log.clone()));
-                live_log.clone()
+                let followed =
+                    place.insert(FollowedTask { live_log: LiveLog::new(known.entries()), hint: Arc::default() });
+                tokio::spawn(self.clone().feed(id, followed.live_log.clone(), followed.hint.clone()));
+                followed.live_log.clone()
             }
         })
     }
 
-    async fn feed(self, id: TaskId, live_log: Arc<LiveLog>) {
+    /// The live log of a task that is driven here.
+    pub(super) fn live_log(&self, id: TaskId) -> Option<Arc<LiveLog>> {
+        self.driven(id).map(|task| task.live_log).filter(|live_log| !live_log.is_retired())
+    }
+
+    /// Has the readers of a task that is not driven here look at the store.
+    pub(super) fn wake_follower(&self, id: TaskId) {
+        if let Some(followed) = self.0.followed.lock().get(&id) {
+            followed.hint.notify_one();
+        }
+    }
+
+    /// Copies a task's new entries from the store, for as long as it has readers here and no driver.
+    async fn feed(self, id: TaskId, live_log: Arc<LiveLog>, hint: Arc<Notify>) {
         let mut watched = false;
         loop {
             // Before reading, so that every later commit brings a hint.
@@ -155,7 +177,7 @@ impl Runtime {
                 Ok(None) => break,
                 Err(_) => {}
             }
-            tokio::time::timeout(FOLLOW_PAUSE, live_log.woken()).await.ok();
+            tokio::time::timeout(FOLLOW_PAUSE, hint.notified()).await.ok();
             // The map and this task hold the live log; any other holder is a reader.
             if Arc::strong_count(&live_log) <= 2 || self.is_stopping() || self.driven(id).is_some() {
                 break;

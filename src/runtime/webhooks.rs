@@ -3,7 +3,7 @@
 use super::reader::Reader;
 use super::{Call, Runtime};
 use crate::a2a::{Error, ErrorKind, Json, ListPushConfigs, PushConfig, PushConfigId, PushConfigPage, Text, Version};
-use crate::tasks::{Command, Digest, MAX_WEBHOOKS, TaskId, TaskRecord, Webhook, WebhookChange, is_usable_id};
+use crate::tasks::{Command, Digest, MAX_WEBHOOKS, TaskId, Webhook, is_usable_id};
 
 /// The most that a config may take as JSON.
 const MAX_SIZE: usize = 32 * 1024;
@@ -16,13 +16,13 @@ pub(super) struct Registered {
 }
 
 impl Runtime {
-    /// Checks a config, and gives it an id and the form in which it is stored.
+    /// Checks a config, and gives it back with its id, and with the command that sets it.
     pub(super) async fn seal_webhook(
         &self,
         mut config: PushConfig,
         task: TaskId,
         version: Version,
-    ) -> Result<(Text, WebhookChange), Error> {
+    ) -> Result<(PushConfig, Command), Error> {
         config.tenant = Text::default();
         config.task_id = task.text();
         if config.id.is_empty() {
@@ -41,7 +41,9 @@ impl Runtime {
         }
         let sender = self.0.settings.load().sender.clone();
         sender.check(&config).await?;
-        Ok((config.id, WebhookChange::Set { sealed: self.key().seal(json.get().as_bytes()), version }))
+        let set =
+            Command::SetWebhook { id: config.id.clone(), sealed: self.key().seal(json.get().as_bytes()), version };
+        Ok((config, set))
     }
 
     pub(super) fn open_webhook(&self, webhook: &Webhook) -> Result<PushConfig, Error> {
@@ -57,42 +59,34 @@ impl Runtime {
         Ok(self.set_webhook(&mut reader, config, call.version).await?.config)
     }
 
-    /// Gives a task a webhook, unless it has that very one. The reader stops at the entry that sets it.
+    /// Gives a task a webhook, unless it has that very one.
     pub(super) async fn set_webhook(
         &self,
         reader: &mut Reader,
         config: PushConfig,
         version: Version,
     ) -> Result<Registered, Error> {
-        let (id, change) = self.seal_webhook(config, reader.record().summary().id, version).await?;
-        let WebhookChange::Set { sealed: ours, .. } = &change else { unreachable!("it was just sealed") };
-        // Sealing the same config twice gives two texts.
-        let plain = |sealed: &Text| self.key().open(sealed).ok();
-        let outcome = |record: &TaskRecord| match record.webhooks().get(&id) {
-            Some(webhook) if webhook.version == version && plain(&webhook.sealed) == plain(ours) => {
-                Some(self.open_webhook(webhook).map(|config| Registered { config, is_new: webhook.sealed == *ours }))
-            }
-            None if record.webhooks().len() >= MAX_WEBHOOKS => {
-                Some(Err(Error::invalid(format!("A task may have at most {MAX_WEBHOOKS} push notification configs"))))
-            }
-            _ => self.check_room(record, 0).err().map(Err),
+        let (config, set) = self.seal_webhook(config, reader.record().summary().id, version).await?;
+        reader.catch_up();
+        // Encrypting the same config twice gives two texts, so only the plain ones can be compared.
+        let is_same = |old: &Webhook| {
+            old.version == version
+                && self.key().open(&old.sealed).is_ok_and(|old| old == Json::of(&config).get().as_bytes())
         };
-        self.command(reader, Command::Webhook(id.clone(), change.clone()), outcome).await?
+        let is_new = !reader.record().webhooks().get(&config.id).is_some_and(is_same);
+        if is_new {
+            self.command(reader, set).await?;
+        }
+        Ok(Registered { config, is_new })
     }
 
     /// Has the webhook of a repeated send told how the task stands: a new one has missed events, and
     /// a task that has ended or waits has none to come. Any other is about to hear anyway.
     pub(super) async fn tell_after_repeat(&self, reader: &mut Reader, webhook: Registered) -> Result<(), Error> {
-        let (id, summary) = (webhook.config.id, reader.record().summary());
-        if !webhook.is_new && !summary.state.is_settled() {
-            return Ok(());
+        if webhook.is_new || reader.record().summary().state.is_settled() {
+            self.command(reader, Command::SendSnapshot(webhook.config.id)).await?;
         }
-        let asked_at = summary.version;
-        let outcome = |record: &TaskRecord| match record.webhooks().get(&id) {
-            Some(webhook) if webhook.snapshot_at <= asked_at => self.check_room(record, 0).err().map(Err),
-            _ => Some(Ok(())),
-        };
-        self.command(reader, Command::Webhook(id.clone(), WebhookChange::SnapshotDue), outcome).await?
+        Ok(())
     }
 
     pub(super) async fn get_webhook(&self, call: &Call, wanted: &PushConfigId) -> Result<PushConfig, Error> {
@@ -123,7 +117,6 @@ impl Runtime {
 
     pub(super) async fn delete_webhook(&self, call: &Call, unwanted: &PushConfigId) -> Result<(), Error> {
         let mut reader = self.own_reader(call, &unwanted.task_id).await?;
-        let gone = |record: &TaskRecord| (!record.webhooks().contains_key(&unwanted.id)).then_some(());
-        self.command(&mut reader, Command::Webhook(unwanted.id.clone(), WebhookChange::Deleted), gone).await
+        self.command(&mut reader, Command::DeleteWebhook(unwanted.id.clone())).await.map(drop)
     }
 }

@@ -41,9 +41,11 @@ async fn start_runtime(config: Arc<Config>, store: Store) -> anyhow::Result<Runt
     let (key, url) = (KEY.clone(), "https://gateway.test".parse()?);
     let directory = Directory::start(config.clone(), url, store.clone(), key.clone()).await?;
     let rest = async {
-        let access = Access::start(&config, store.clone()).await?;
+        let access = Access::start(&config, store.clone(), directory.clone()).await?;
         let verifier = Verifier::start(directory.clone(), store.clone()).await?;
-        anyhow::Ok(Runtime::start(config, Services { store, key, directory: directory.clone(), access, verifier }))
+        anyhow::Ok(
+            Runtime::start(config, Services { store, key, directory: directory.clone(), access, verifier }).await,
+        )
     };
     rest.await.inspect_err(|_| directory.stop())
 }
@@ -72,7 +74,7 @@ impl Process {
     pub async fn reload(&self, world: &World, settings: &Settings) {
         world.history.lock().processes[self.number].configs.push((Timestamp::now()..=NEVER, settings.clone()));
         let config = Arc::new(settings.config(self.number));
-        self.runtime.access().reload(&config).await.expect("the callers are valid");
+        self.runtime.access().prepare_reload(&config).expect("the callers are valid")();
         while self.runtime.directory().reload(config.clone()).await.is_err() {
             pause(1000).await;
         }

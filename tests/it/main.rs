@@ -17,6 +17,7 @@ mod guides;
 mod layers;
 mod lifecycle;
 mod push;
+mod recovery;
 mod replicas;
 mod security;
 mod store;

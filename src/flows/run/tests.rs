@@ -153,7 +153,7 @@ impl Bench {
     }
 
     /// The result's value, or why there is none.
-    fn finish(self) -> Result<serde_json::Value, Option<Reason>> {
+    fn finish(mut self) -> Result<serde_json::Value, Option<Reason>> {
         assert_eq!((self.run.next(self.now), self.live()), (Some(Action::Finish), vec![]));
         let outcome = self.run.finish().into_iter().find_map(|change| match change {
             Change::Artifact(update) if update.artifact.name == "result" => {

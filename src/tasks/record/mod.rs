@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 
 use super::{Change, Delivery, Entry, Kind, Reason, Remote, Summary, TaskHeader, TurnRecord, WebhookChange, chunks};
 use crate::a2a::{Artifact, Extra, Json, Message, StatusUpdate, TaskStatus, Text, Version};
-use crate::units::Timestamp;
+use crate::units::{Amount, Timestamp};
 
 pub(super) type Map<V> = IndexMap<Text, V, foldhash::fast::RandomState>;
 
@@ -44,6 +44,8 @@ pub struct TaskRecord {
     /// The last entry that queued or sent a turn.
     last_turn: u64,
     cancel: Cancel,
+    reserved: Option<Amount>,
+    reported_cost: Option<Amount>,
     webhooks: Map<Webhook>,
     /// The last entry that callers see as an event.
     last_event: u64,
@@ -75,6 +77,9 @@ pub struct Webhook {
     pub cursor: u64,
     /// The last entry at which it became owed the whole task; 0 if none.
     pub snapshot_at: u64,
+    /// How many attempts in a row have failed, and when the last of them did.
+    pub failures: u32,
+    pub failed_at: Timestamp,
 }
 
 impl TaskRecord {
@@ -108,6 +113,8 @@ impl TaskRecord {
             question: None,
             last_turn: 0,
             cancel: Cancel::No,
+            reserved: None,
+            reported_cost: None,
             webhooks: Map::default(),
             last_event: 0,
             worked: Duration::ZERO,
@@ -180,10 +187,11 @@ impl TaskRecord {
             }
             Change::CancelRequested(metadata) => self.cancel = Cancel::Requested(metadata.clone()),
             Change::CancelRefused(_) | Change::LateOutcome(_) => self.cancel = Cancel::No,
-            Change::Webhook(id, change) => self.change_webhook(entry.seq, id, change),
+            Change::Webhook(id, change) => self.change_webhook(entry, id, change),
             Change::Usage(usage) => self.summary.usage = *usage,
             Change::Created(_) | Change::Step(_) | Change::Note(_) | Change::CommandDone(..) => {}
-            Change::Reserved(_) | Change::CostReported(_) => {}
+            Change::Reserved(amount) => self.reserved = Some(*amount),
+            Change::CostReported(amount) => self.reported_cost = Some(*amount),
         }
         if entry.change.is_event() {
             self.last_event = entry.seq;
@@ -231,12 +239,21 @@ impl TaskRecord {
         }
     }
 
-    fn change_webhook(&mut self, seq: u64, id: &Text, change: &WebhookChange) {
+    fn change_webhook(&mut self, entry: &Entry, id: &Text, change: &WebhookChange) {
+        let seq = entry.seq;
         match change {
             WebhookChange::Set { sealed, version } => {
                 // A replaced webhook takes over what was owed.
                 let (cursor, snapshot_at) = self.webhooks.get(id).map_or((seq, 0), |old| (old.cursor, old.snapshot_at));
-                let webhook = Webhook { sealed: sealed.clone(), version: *version, set_at: seq, cursor, snapshot_at };
+                let webhook = Webhook {
+                    sealed: sealed.clone(),
+                    version: *version,
+                    set_at: seq,
+                    cursor,
+                    snapshot_at,
+                    failures: 0,
+                    failed_at: entry.at,
+                };
                 self.webhooks.insert(id.clone(), webhook);
             }
             WebhookChange::SnapshotDue => {
@@ -248,9 +265,16 @@ impl TaskRecord {
             WebhookChange::Delivered { through } | WebhookChange::GaveUp { through } => {
                 if let Some(webhook) = self.webhooks.get_mut(id) {
                     webhook.cursor = webhook.cursor.max(*through);
+                    webhook.failures = 0;
                 }
             }
-            WebhookChange::Failed { .. } | WebhookChange::Retrying => {}
+            WebhookChange::Failed { .. } => {
+                if let Some(webhook) = self.webhooks.get_mut(id) {
+                    webhook.failures += 1;
+                    webhook.failed_at = entry.at;
+                }
+            }
+            WebhookChange::Retrying => {}
         }
     }
 
@@ -315,6 +339,16 @@ impl TaskRecord {
     /// Whether the agent has to be told to stop.
     pub fn cancel(&self) -> &Cancel {
         &self.cancel
+    }
+
+    /// What the task has reserved from its budgets, if it has.
+    pub fn reserved(&self) -> Option<Amount> {
+        self.reserved
+    }
+
+    /// What the agent last said that the task has cost.
+    pub fn reported_cost(&self) -> Option<Amount> {
+        self.reported_cost
     }
 
     /// The webhooks, by id.

@@ -299,8 +299,8 @@ impl World {
                     self.relay.failure(&mut self.draft, call.kind, failure, self.now);
                 }
             }
-            Move::Cancel => self.draft.apply_command(Command::Cancel(None), self.now),
-            Move::FollowUp => self.draft.apply_command(Command::FollowUp(Box::new(turn())), self.now),
+            Move::Cancel => drop(self.draft.apply_command(Command::Cancel(None), self.now)),
+            Move::FollowUp => drop(self.draft.apply_command(Command::FollowUp(Box::new(turn())), self.now)),
             Move::Wait(millis) => self.now = self.now + Duration::from_millis(millis),
             Move::Crash => {
                 (self.primary_call, self.control_call) = (None, None);

@@ -1,0 +1,91 @@
+//! A flow that has been away asks its branches' agents before it applies a deadline or a timeout: they may have
+//! finished in time.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::FlowWork;
+use crate::driver::{Decisions, Effect};
+use crate::units::Timestamp;
+
+/// A timer that is noticed this late shows that the driver was held up, as by an outage of the store.
+const LATE: Duration = Duration::from_secs(1);
+/// How long the branches have to ask their agents. It allows for a lease that has yet to pass to another replica.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Whether the flow can trust what it last heard of its branches.
+pub(super) enum Freshness {
+    /// It has been following them, and has asked after every timer that was due by `refreshed_at`.
+    Current {
+        refreshed_at: Timestamp,
+    },
+    /// It was taken up from the store.
+    Stale,
+    /// Its live branches are to be asked.
+    RefreshDue,
+    Refreshing {
+        waiting_for: BTreeSet<usize>,
+        until: Timestamp,
+    },
+}
+
+impl Freshness {
+    pub fn current() -> Self {
+        Self::Current { refreshed_at: Timestamp(0) }
+    }
+
+    pub fn heard_from(&mut self, branch: usize) {
+        if let Self::Refreshing { waiting_for, .. } = self {
+            waiting_for.remove(&branch);
+        }
+    }
+
+    /// When the refresh under way ends, if nothing else happens.
+    pub fn refreshing_until(&self) -> Option<Timestamp> {
+        match self {
+            Self::Refreshing { waiting_for, .. } if waiting_for.is_empty() => Some(Timestamp(0)),
+            Self::Refreshing { until, .. } => Some(*until),
+            _ => None,
+        }
+    }
+}
+
+impl FlowWork {
+    /// Whether the timer that is due may end a branch or the flow. If not, the branches are asked first.
+    pub(super) fn may_apply_timer(&mut self, now: Timestamp) -> bool {
+        let due = self.run.wake_at().unwrap_or(now);
+        match self.freshness {
+            Freshness::Current { refreshed_at } if due <= refreshed_at || now.since(due) < LATE => return true,
+            Freshness::Current { .. } | Freshness::Stale => self.freshness = Freshness::RefreshDue,
+            Freshness::RefreshDue | Freshness::Refreshing { .. } => {}
+        }
+        false
+    }
+
+    /// Ends a refresh that has all its answers, or is out of time.
+    pub(super) fn finish_refresh(&mut self, now: Timestamp) {
+        if self.freshness.refreshing_until().is_some_and(|until| until <= now) {
+            self.freshness = Freshness::Current { refreshed_at: now };
+        }
+    }
+
+    pub(super) fn request_refreshes(&mut self, decisions: &mut Decisions, now: Timestamp) {
+        if matches!(self.freshness, Freshness::RefreshDue) {
+            let waiting_for: BTreeSet<_> = self.run.live_branches().collect();
+            decisions.effects.extend(waiting_for.iter().copied().map(Effect::RefreshBranch));
+            self.freshness = Freshness::Refreshing { waiting_for, until: now + REFRESH_TIMEOUT };
+        }
+    }
+
+    /// Asks the branches on behalf of the flow above.
+    pub(in crate::driver) fn refresh(&mut self) {
+        if self.is_current() {
+            self.freshness = Freshness::RefreshDue;
+        }
+    }
+
+    /// Whether no refresh is under way.
+    pub(in crate::driver) fn is_current(&self) -> bool {
+        matches!(self.freshness, Freshness::Current { .. } | Freshness::Stale)
+    }
+}
