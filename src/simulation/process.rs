@@ -74,10 +74,11 @@ impl Process {
     pub async fn reload(&self, world: &World, settings: &Settings) {
         world.history.lock().processes[self.number].configs.push((Timestamp::now()..=NEVER, settings.clone()));
         let config = Arc::new(settings.config(self.number));
-        self.runtime.access().prepare_reload(&config).expect("the callers are valid")();
+        let apply_callers = self.runtime.access().prepare_reload(&config).expect("the callers are valid");
         while self.runtime.directory().reload(config.clone()).await.is_err() {
             pause(1000).await;
         }
+        apply_callers();
         self.runtime.reload(config);
         if let [.., (period, _), _] = &mut world.history.lock().processes[self.number].configs[..] {
             *period = *period.start()..=Timestamp::now();
