@@ -36,6 +36,9 @@ impl Runtime {
     async fn post_until_done(&self, reader: &mut Reader, command: Command) -> Result<CommandOutcome, Error> {
         self.check_store()?;
         let (task, seen) = (reader.record().summary().id, reader.record().summary().version);
+        if self.is_stopping() && self.driven(task).is_none() {
+            return Err(stopping());
+        }
         let posted = PostedCommand {
             id: CommandId(fastrand::u64(..)),
             command,
