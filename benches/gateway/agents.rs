@@ -4,8 +4,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_gateway::a2a::Part;
-use a2a_gateway::samples::{Agent, Dialect, Job, Running};
+use a2a_gateway::internals::a2a::Part;
+use a2a_gateway::internals::samples::{Agent, Dialect, Job, Running};
 use anyhow::Result;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;

@@ -1,12 +1,12 @@
 //! A caller in any dialect, which checks every reply. It is the gateway's own upstream client.
 
-use a2a_gateway::a2a::{
+use a2a_gateway::internals::a2a::{
     Event, GetTask, Interface, ListTasks, Message, Part, Request, Response, Role, SendRequest, Subscribe, Task,
     TaskState, Text,
 };
-use a2a_gateway::config::Config;
-use a2a_gateway::samples::Dialect;
-use a2a_gateway::upstream::{Client, Connector, Context, Events};
+use a2a_gateway::internals::config::Config;
+use a2a_gateway::internals::samples::Dialect;
+use a2a_gateway::internals::upstream::{Client, Connector, Context, Events};
 use anyhow::{Context as _, Result, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use url::Url;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use a2a_gateway::samples::Agent;
+use a2a_gateway::internals::samples::Agent;
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use futures_util::try_join;

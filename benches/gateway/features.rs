@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use a2a_gateway::a2a::{Part, PushConfig, TaskState};
-use a2a_gateway::samples::{Agent, Dialect};
+use a2a_gateway::internals::a2a::{Part, PushConfig, TaskState};
+use a2a_gateway::internals::samples::{Agent, Dialect};
 use anyhow::{Result, ensure};
 use serde_json::json;
 

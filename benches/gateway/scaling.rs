@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_gateway::a2a::Part;
-use a2a_gateway::samples::Agent;
+use a2a_gateway::internals::a2a::Part;
+use a2a_gateway::internals::samples::Agent;
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use tokio::sync::Semaphore;

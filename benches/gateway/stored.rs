@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use a2a_gateway::a2a::TaskState;
+use a2a_gateway::internals::a2a::TaskState;
 use anyhow::{Context, Result, ensure};
 use futures_util::future::OptionFuture;
 use futures_util::{FutureExt, try_join};

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-use a2a_gateway::samples::Agent;
+use a2a_gateway::internals::samples::Agent;
 use anyhow::Result;
 use futures_util::future::try_join_all;
 

@@ -1,7 +1,7 @@
 //! Scripted stand-ins for the agents that the example flows name.
 
-use a2a_gateway::a2a::Part;
-use a2a_gateway::samples::{Agent, Job};
+use a2a_gateway::internals::a2a::Part;
+use a2a_gateway::internals::samples::{Agent, Job};
 use serde_json::{Value, json};
 
 /// The sample agent with this name, if there is one.

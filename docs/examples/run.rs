@@ -4,8 +4,8 @@
 
 mod cast;
 
-use a2a_gateway::config::Config;
-use a2a_gateway::gateway::Gateway;
+use a2a_gateway::internals::config::Config;
+use a2a_gateway::internals::gateway::Gateway;
 use anyhow::Context;
 
 #[tokio::main]

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use a2a::tolerant::{self, Place};
 use a2a::{ArtifactUpdate, Error, Event, Json, Operation, Request, Response, StatusUpdate, Task, Version, rest, v03};
-pub use envelope::read_request;
+use envelope::Envelope;
 use tasks::{Change, Entry, IdempotencyKey, Turn};
 
 /// All that `envelope` needs of the server. Errors are not shown here, so they stay whole.
@@ -25,6 +25,13 @@ mod server {
     pub mod reply {
         pub use std::convert::identity as abridged;
     }
+}
+
+/// Reads a whole JSON-RPC request, as the listener does once the body has passed its limits.
+pub fn read_request(body: &[u8], version: Version) -> Result<Request, Error> {
+    let envelope = Envelope::read(body, version)?;
+    let operation = envelope.operation(version)?;
+    envelope.request(operation, version)
 }
 
 /// The input, if it passes the checks that come before every JSON reader.

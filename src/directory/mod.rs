@@ -71,11 +71,6 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// Whether both reach the same agent, whatever their names and credentials.
-    pub fn is_at_same_address(&self, other: &Self) -> bool {
-        self.address == other.address
-    }
-
     /// For how long after a message was first sent the agent takes the identical one from us for a repeat, if its
     /// card says so.
     pub fn repeat_window(&self) -> Option<Duration> {

@@ -17,6 +17,7 @@ pub(super) struct Decisions {
 
 /// An entry that stands only if its charges fit their limits. It is the last of its commit, so that it alone can be
 /// taken back.
+#[expect(clippy::large_enum_variant, reason = "the whole is boxed")]
 enum Proposal {
     Made { change: Change, charges: Vec<Charge> },
     Written { draft_before: Checkpoint, charges_before: usize },

@@ -47,8 +47,6 @@ impl<'a> Fetch<'a> {
 
 /// A whole reply, whatever its status.
 pub struct Fetched {
-    /// The URL that answered, after redirects.
-    pub url: Url,
     /// Its status.
     pub status: StatusCode,
     /// Its headers.
@@ -58,11 +56,6 @@ pub struct Fetched {
 }
 
 impl Client {
-    /// Fetches a URL that the operator wrote, reading at most `limit` bytes.
-    pub async fn get(&self, url: &Url, limit: usize) -> Result<Fetched, Error> {
-        self.fetch(Fetch::new(url, limit)).await
-    }
-
     /// Runs one exchange. Each redirect is judged afresh, for the guard and for credentials.
     pub async fn fetch(&self, fetch: Fetch<'_>) -> Result<Fetched, Error> {
         let outcome = tokio::time::timeout(fetch.timeout, self.follow(&fetch)).await;
@@ -88,7 +81,7 @@ impl Client {
                 }
                 _ => {
                     let body = body.read(fetch.limit).await?;
-                    return Ok(Fetched { url, status: head.status, headers: head.headers, body });
+                    return Ok(Fetched { status: head.status, headers: head.headers, body });
                 }
             }
         }

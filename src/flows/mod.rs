@@ -15,8 +15,8 @@ mod stage_ref;
 mod step;
 mod template;
 
-pub use check::{Problem, check};
+pub use check::check;
 pub use run::{Action, DesiredState, Run};
-pub use spec::{Branch, Flow, Kind, MAX_DEPTH, MAX_DESCENDANTS, MAX_WIDTH, OnAsk, Reduce, Require, Stage};
+pub use spec::{Branch, Flow, MAX_DEPTH, MAX_DESCENDANTS, MAX_WIDTH, Require};
 pub use step::{Child, Step};
-pub use template::{Expression, Template};
+pub use template::Template;

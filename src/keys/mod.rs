@@ -5,7 +5,7 @@ mod set;
 
 use anyhow::Context;
 pub use gateway::{GatewayKey, write_private};
-pub use set::{KeySet, PublicKey};
+pub use set::KeySet;
 
 /// A SHA-256 digest.
 pub type Sha256 = [u8; 32];

@@ -3,8 +3,8 @@
 //! They are real HTTP servers on the gateway's own bindings, so they speak all four dialects.
 //!
 //! ```no_run
-//! use a2a_gateway::a2a::Part;
-//! use a2a_gateway::samples::Agent;
+//! use a2a_gateway::internals::a2a::Part;
+//! use a2a_gateway::internals::samples::Agent;
 //!
 //! # async fn example() -> std::io::Result<()> {
 //! let agent = Agent::new("tailor", |job| async move {

@@ -21,5 +21,4 @@ pub use backend::{Arrival, Backend, BodyLimits, Card};
 pub use bindings::Bindings;
 pub use dialect::Dialect;
 pub use gateway::service;
-pub use jsonrpc::read_request;
 pub use listener::{Listener, Service};

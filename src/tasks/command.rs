@@ -7,7 +7,7 @@ use crate::a2a::{Error, ErrorKind, Json, Text, Version};
 use crate::units::Timestamp;
 
 /// How many messages may wait for one task's agent.
-pub const MAX_PENDING_TURNS: usize = 16;
+const MAX_PENDING_TURNS: usize = 16;
 
 /// How many webhooks one task may have.
 pub const MAX_WEBHOOKS: usize = 16;

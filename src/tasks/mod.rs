@@ -26,7 +26,7 @@ pub use answer::{
     BRANCHES_ARTIFACT, DATA_WITHHELD, FILE_WITHHELD, RESULT_ARTIFACT, TEXT_WITHHELD, TaskAnswer, is_notice,
 };
 pub use call_kind::CallKind;
-pub use command::{Command, MAX_PENDING_TURNS, MAX_WEBHOOKS, PostedCommand};
+pub use command::{Command, MAX_WEBHOOKS, PostedCommand};
 pub use draft::{Checkpoint, Draft, REPEAT_WINDOW};
 pub use entry::{Change, CommandOutcome, Entry, Kind, Lineage, Owner, Remote, TaskHeader, Turn, Usage, WebhookChange};
 pub use habits::{Habits, Observation};

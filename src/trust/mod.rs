@@ -24,7 +24,7 @@ mod trust_record;
 mod watch;
 
 pub use claim::Claim;
-pub use claim_record::{Counts, Report, Verdict};
+pub use claim_record::{Report, Verdict};
 pub use contract::Contract;
 pub use cusum::Tolerance;
 pub use departures::{DepartureCounts, DepartureReport};
@@ -33,6 +33,6 @@ pub use evidence::{Evidence, Finding, Origin, Outcome};
 pub use probe::{Probe, Question};
 pub use profile::Profile;
 pub use readback::Readback;
-pub use schedule::{Due, Round};
-pub use trust_record::{Backlog, RankKey, TrustRecord, Votes};
+pub use schedule::Due;
+pub use trust_record::{Backlog, TrustRecord, Votes};
 pub use watch::Watch;

@@ -7,7 +7,7 @@ pub mod pki;
 mod provider;
 mod tokens;
 
-use a2a_gateway::a2a::{ErrorKind, TaskState};
+use a2a_gateway::internals::a2a::{ErrorKind, TaskState};
 
 use crate::support::*;
 
@@ -15,7 +15,7 @@ use crate::support::*;
 async fn caller_of(gateway: &Gateway, client: &Client) -> Result<String, ErrorKind> {
     let event = client.try_send("who am I?").await.map_err(|error| error.kind)?;
     assert_eq!(event.status().unwrap().state, TaskState::Completed);
-    let a2a_gateway::a2a::Event::Task(task) = event else { unreachable!() };
+    let a2a_gateway::internals::a2a::Event::Task(task) = event else { unreachable!() };
     Ok(gateway.admin_get(&format!("/admin/tasks/{}", task.id)).await["caller"].as_str().unwrap().into())
 }
 

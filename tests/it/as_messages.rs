@@ -1,6 +1,6 @@
 //! Clients that post 0.3 JSON-RPC to `/v1/message:send` and `/v1/message:stream`, and read only messages.
 
-use a2a_gateway::a2a::{Error, ErrorKind, Part, TaskState};
+use a2a_gateway::internals::a2a::{Error, ErrorKind, Part, TaskState};
 use http::Method;
 use serde_json::{Value, json};
 

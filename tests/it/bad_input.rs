@@ -2,7 +2,9 @@
 
 use std::convert::Infallible;
 
-use a2a_gateway::a2a::{CancelTask, Content, ErrorKind, GetTask, Json, Operation, Part, Request, SendRequest, pb};
+use a2a_gateway::internals::a2a::{
+    CancelTask, Content, ErrorKind, GetTask, Json, Operation, Part, Request, SendRequest, pb,
+};
 use bytes::Bytes;
 use futures_util::future::select_all;
 use http::Method;

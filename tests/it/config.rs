@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use a2a_gateway::config::{self, Auth, Config, StoreUrl};
+use a2a_gateway::internals::config::{self, Auth, Config, StoreUrl};
 use serde_json::Value;
 use tempfile::{TempDir, tempdir};
 

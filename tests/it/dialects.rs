@@ -1,10 +1,10 @@
 //! Every dialect of caller against every dialect of agent, and how a request picks its dialect and agent.
 
-use a2a_gateway::a2a::{
+use a2a_gateway::internals::a2a::{
     Content, Error, ErrorKind, Event, GetTask, Hidden, ListPushConfigs, ListTasks, Message, Operation, Part,
     PushConfig, PushConfigId, Request, Response, SendRequest, Subscribe, TaskState, Tenant,
 };
-use a2a_gateway::samples::Job;
+use a2a_gateway::internals::samples::Job;
 use futures_util::future::join_all;
 use http::Method;
 use serde_json::{Value, json};

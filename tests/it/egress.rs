@@ -5,10 +5,10 @@ use std::future::poll_fn;
 use std::path::Path;
 use std::task::Poll;
 
-use a2a_gateway::a2a::{Failure, Interface};
-use a2a_gateway::config::{Config, Egress};
-use a2a_gateway::egress::{self, Client, Denial, Error, Fetch};
-use a2a_gateway::upstream::Connector;
+use a2a_gateway::internals::a2a::{Failure, Interface};
+use a2a_gateway::internals::config::{Config, Egress};
+use a2a_gateway::internals::egress::{self, Client, Denial, Error, Fetch};
+use a2a_gateway::internals::upstream::Connector;
 use bytes::Bytes;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, Method};
@@ -50,7 +50,7 @@ async fn proxy() -> Wire {
 async fn loopback_is_refused_in_every_spelling_unless_it_was_named() {
     let (server, client) = (Wire::always(reply(200, &[], "ok")).await, Client::new(&Egress::default()));
     // An open connection to a named host must not serve a request that is not.
-    assert_eq!(client.get(&at("127.0.0.1", &server), LIMIT).await.unwrap().body, "ok");
+    assert_eq!(client.fetch(Fetch::new(&at("127.0.0.1", &server), LIMIT)).await.unwrap().body, "ok");
     for host in ["127.0.0.1", "localhost", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"] {
         let url = at(host, &server);
         assert_eq!(client.fetch(Fetch { named: &[], ..Fetch::new(&url, LIMIT) }).await.err(), Some(DENIED), "{host}");
@@ -140,7 +140,7 @@ async fn a_fetch_is_bounded_in_size_redirects_and_time() {
     ];
     for (answer, error) in cases {
         let server = Wire::always(answer).await;
-        assert_eq!(client.get(&at("127.0.0.1", &server), LIMIT).await.err(), Some(error));
+        assert_eq!(client.fetch(Fetch::new(&at("127.0.0.1", &server), LIMIT)).await.err(), Some(error));
     }
     let silent = Wire::start(|_, socket| async move { (socket, std::future::pending::<()>().await) }).await;
     let url = at("127.0.0.1", &silent);
@@ -201,6 +201,6 @@ async fn an_idle_connection_is_closed_from_our_side() {
     })
     .await;
     let client = Client::new(&Egress::default());
-    assert_eq!(client.get(&at("127.0.0.1", &server), LIMIT).await.unwrap().status, 204);
+    assert_eq!(client.fetch(Fetch::new(&at("127.0.0.1", &server), LIMIT)).await.unwrap().status, 204);
     assert_eq!(within("the close", closing.recv()).await, Some(0));
 }

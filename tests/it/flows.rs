@@ -10,7 +10,7 @@ mod failover;
 mod refusals;
 mod stages;
 
-use a2a_gateway::a2a::{Event, Part, Task, TaskState};
+use a2a_gateway::internals::a2a::{Event, Part, Task, TaskState};
 use serde_json::Value;
 
 use crate::support::*;
@@ -21,7 +21,7 @@ async fn says(name: &str, json: &'static str) -> Running {
 }
 
 fn data(json: &str) -> Part {
-    a2a_gateway::a2a::Content::Data(json.parse().unwrap()).into()
+    a2a_gateway::internals::a2a::Content::Data(json.parse().unwrap()).into()
 }
 
 fn with(agents: &[&Running], flows: &str) -> Setup {

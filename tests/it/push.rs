@@ -5,7 +5,7 @@ mod repeats;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use a2a_gateway::a2a::{
+use a2a_gateway::internals::a2a::{
     Authentication, Error, ErrorKind, Event, Hidden, ListPushConfigs, Part, PushConfig, PushConfigId, Request,
     Response, SendRequest, Task, TaskState,
 };

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use a2a_gateway::a2a::{ErrorKind, Part, TaskState};
-use a2a_gateway::samples::Job;
+use a2a_gateway::internals::a2a::{ErrorKind, Part, TaskState};
+use a2a_gateway::internals::samples::Job;
 use axum::routing::post;
 use http::StatusCode;
 use parking_lot::Mutex;
@@ -109,7 +109,7 @@ async fn tasks_at_work_are_taken_up_before_those_that_wait() {
     until("the task at work", || at_work(&worker) == 1).await;
     let setup = gateway.stop().await;
     worker.release();
-    let waiting_polls = || asker.count(a2a_gateway::a2a::Operation::GetTask);
+    let waiting_polls = || asker.count(a2a_gateway::internals::a2a::Operation::GetTask);
     let polls_before = waiting_polls();
 
     setup.start().await.client("worker").wait_for(&task.id, TaskState::Completed).await;

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use a2a_gateway::a2a::{ErrorKind, ListTasks, Part, TaskState};
+use a2a_gateway::internals::a2a::{ErrorKind, ListTasks, Part, TaskState};
 use futures_util::future::join_all;
 use http::Method;
 
@@ -16,7 +16,7 @@ async fn pair(setup: Setup) -> (Gateway, Gateway) {
 #[tokio::test]
 async fn any_replica_reads_streams_answers_and_cancels() {
     let Some(setup) = Setup::new().postgres() else { return };
-    let asking = |job: a2a_gateway::samples::Job| async move {
+    let asking = |job: a2a_gateway::internals::samples::Job| async move {
         let answer = job.ask("Which one?").await;
         job.complete(Part::text(answer.text()));
     };
@@ -108,7 +108,7 @@ async fn another_replica_takes_over_from_one_that_dies_and_one_that_stalls() {
 #[tokio::test]
 async fn a_replica_that_slept_through_a_task_and_every_hint_tells_its_subscribers_how_it_ended() {
     let Some(setup) = Setup::new().postgres() else { return };
-    let asking = |job: a2a_gateway::samples::Job| async move { drop(job.ask("Sure?").await) };
+    let asking = |job: a2a_gateway::internals::samples::Job| async move { drop(job.ask("Sure?").await) };
     let agent = Agent::new("asker", asking).run().await;
     // In this mode a driver does not poll a task that waits for its caller, so the agent cannot wake it.
     let setup = setup.agent_with(&agent, "mode = 'blocking'");
@@ -140,9 +140,11 @@ async fn a_rolling_restart_under_load_fails_no_task() {
         let load = async |_| {
             let mut ids = Vec::new();
             while !stopped.get() {
-                let mut send = a2a_gateway::a2a::SendRequest::from("hello".into_message());
+                let mut send = a2a_gateway::internals::a2a::SendRequest::from("hello".into_message());
                 send.configuration.return_immediately = true;
-                let Some(mut reply) = client.attempt(&a2a_gateway::a2a::Request::Send(send)).await else { break };
+                let Some(mut reply) = client.attempt(&a2a_gateway::internals::a2a::Request::Send(send)).await else {
+                    break;
+                };
                 ids.extend(reply.try_next().await.and_then(Result::ok).map(|event| event.ids().0.clone()));
             }
             ids

@@ -1,6 +1,6 @@
 //! Streams that survive: resuming, sharing, keep-alives, and readers that are slow or gone.
 
-use a2a_gateway::a2a::{ErrorKind, Event, Operation, Part, Request, Subscribe, TaskState};
+use a2a_gateway::internals::a2a::{ErrorKind, Event, Operation, Part, Request, Subscribe, TaskState};
 use futures_util::future::join_all;
 use serde_json::Value;
 
@@ -192,7 +192,7 @@ async fn a_reader_that_makes_an_event_at_each_blank_line_gets_no_empty_one() {
 async fn an_error_takes_the_form_that_each_client_reads() {
     let agent = Agent::new("late", |job| async move {
         job.released().await;
-        job.error(a2a_gateway::a2a::Error::new(ErrorKind::ContentTypeNotSupported, "Only poems"));
+        job.error(a2a_gateway::internals::a2a::Error::new(ErrorKind::ContentTypeNotSupported, "Only poems"));
     })
     .run()
     .await;

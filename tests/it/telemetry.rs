@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use a2a_gateway::a2a::{Part, TaskState};
+use a2a_gateway::internals::a2a::{Part, TaskState};
 use bytes::Bytes;
 use http::Method;
 use prost::Message;

@@ -10,10 +10,10 @@ pub mod wire;
 
 use std::path::Path;
 
-use a2a_gateway::a2a::{Event, Failure, GetTask, Interface, Request, Response, Task};
-use a2a_gateway::config::Config;
-use a2a_gateway::keys::GatewayKey;
-use a2a_gateway::upstream::{Client, Connector, Context};
+use a2a_gateway::internals::a2a::{Event, Failure, GetTask, Interface, Request, Response, Task};
+use a2a_gateway::internals::config::Config;
+use a2a_gateway::internals::keys::GatewayKey;
+use a2a_gateway::internals::upstream::{Client, Connector, Context};
 use futures_util::StreamExt;
 use http::HeaderMap;
 

@@ -11,7 +11,7 @@ mod unreadable;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use a2a_gateway::a2a::{Error, ErrorKind, Operation, Part, TaskState};
+use a2a_gateway::internals::a2a::{Error, ErrorKind, Operation, Part, TaskState};
 use axum::response::IntoResponse;
 use http::{Method, StatusCode};
 use serde_json::{Value, json};

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use a2a_gateway::a2a::{
+use a2a_gateway::internals::a2a::{
     Content, Error, ErrorKind, Event, Json, Message, Part, PushConfig, Request, SendRequest, TaskState,
 };
-use a2a_gateway::samples::Job;
+use a2a_gateway::internals::samples::Job;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 

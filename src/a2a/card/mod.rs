@@ -16,8 +16,8 @@ use serde_json::{Map, Value};
 use super::{Interface, Text};
 
 pub use fields::Finding;
-pub use payload::{Payload, Recipe};
-pub use read::{NotACard, Reading};
+pub use payload::Recipe;
+pub use read::Reading;
 pub use security::{Requirement, SchemeKind, SecurityScheme};
 pub use write::Shape;
 

@@ -5,7 +5,7 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::flows::Stage;
+use crate::flows::spec::Stage;
 
 type Verdict = Result<Reduced, Failure>;
 

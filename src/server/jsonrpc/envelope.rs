@@ -157,16 +157,15 @@ impl<'de> DeserializeSeed<'de> for ParamsOf {
     }
 }
 
-/// Reads a whole JSON-RPC request, as the listener does once the body has passed its limits.
-pub fn read_request(body: &[u8], version: Version) -> Result<Request, Error> {
-    let envelope = Envelope::read(body, version)?;
-    let operation = envelope.operation(version)?;
-    envelope.request(operation, version)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn read_request(body: &[u8], version: Version) -> Result<Request, Error> {
+        let envelope = Envelope::read(body, version)?;
+        let operation = envelope.operation(version)?;
+        envelope.request(operation, version)
+    }
 
     #[test]
     fn the_order_of_members_does_not_matter() {

@@ -8,7 +8,6 @@ use http::{Method, StatusCode};
 use serde::Serialize;
 
 use self::envelope::Envelope;
-pub use self::envelope::read_request;
 use super::bindings::Inbound;
 use super::reply::{self, JSON, Rejection, Response, write_json, written};
 use super::stream::{self, EventData, KEEP_ALIVE};

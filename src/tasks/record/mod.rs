@@ -361,11 +361,6 @@ impl TaskRecord {
         if self.summary.state.is_interrupted() { self.worked } else { self.worked + now.since(self.since) }
     }
 
-    /// Since when the task has been waiting for its caller, if it is.
-    pub fn waiting_since(&self) -> Option<Timestamp> {
-        self.summary.state.is_interrupted().then_some(self.since)
-    }
-
     /// What the log counts towards the limit on a task.
     pub fn size(&self) -> usize {
         self.size

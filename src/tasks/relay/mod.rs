@@ -180,7 +180,8 @@ impl Relay {
     }
 
     /// How the agent is being driven by now.
-    pub fn mode(&self) -> Mode {
+    #[cfg(test)]
+    fn mode(&self) -> Mode {
         self.policy.mode
     }
 

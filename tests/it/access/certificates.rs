@@ -1,7 +1,7 @@
 //! TLS on both listeners, and callers known by their certificates.
 
-use a2a_gateway::a2a::{ErrorKind, TaskState};
-use a2a_gateway::config::Config;
+use a2a_gateway::internals::a2a::{ErrorKind, TaskState};
+use a2a_gateway::internals::config::Config;
 use rcgen::DnType;
 
 use super::pki::{Authority, Leaf};

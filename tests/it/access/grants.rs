@@ -1,7 +1,7 @@
 //! Grants and ownership, on every operation and binding.
 
-use a2a_gateway::a2a::ErrorKind::{self, AgentNotFound, Forbidden, TaskNotFound, Unauthenticated};
-use a2a_gateway::a2a::{
+use a2a_gateway::internals::a2a::ErrorKind::{self, AgentNotFound, Forbidden, TaskNotFound, Unauthenticated};
+use a2a_gateway::internals::a2a::{
     CancelTask, GetTask, Json, ListPushConfigs, ListTasks, Message, Operation, Part, PushConfig, PushConfigId, Request,
     Subscribe, Task, TaskState, Tenant, v03,
 };

@@ -1,7 +1,7 @@
 //! Callers known by API key, by address, or not at all.
 
-use a2a_gateway::a2a::ErrorKind::{TaskNotFound, Unauthenticated};
-use a2a_gateway::a2a::{ListTasks, Message};
+use a2a_gateway::internals::a2a::ErrorKind::{TaskNotFound, Unauthenticated};
+use a2a_gateway::internals::a2a::{ListTasks, Message};
 use serde_json::json;
 
 use super::caller_of;

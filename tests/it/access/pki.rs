@@ -1,6 +1,6 @@
 //! A certificate authority for one test.
 
-use a2a_gateway::keys::sha256;
+use a2a_gateway::internals::keys::sha256;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);

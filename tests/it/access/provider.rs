@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use a2a_gateway::access::tls::Acceptor;
-use a2a_gateway::server::Listener;
-use a2a_gateway::units::Timestamp;
+use a2a_gateway::internals::access::tls::Acceptor;
+use a2a_gateway::internals::server::Listener;
+use a2a_gateway::internals::units::Timestamp;
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::rsa::{KeySize, PublicKeyComponents};
 use aws_lc_rs::signature::{self, EcdsaKeyPair, Ed25519KeyPair, KeyPair, RsaKeyPair};

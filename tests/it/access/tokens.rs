@@ -1,8 +1,8 @@
 //! Callers known by the tokens of an identity provider.
 
-use a2a_gateway::a2a::{ErrorKind, Request, Subscribe, TaskState};
-use a2a_gateway::access::tls::Acceptor;
-use a2a_gateway::config::Config;
+use a2a_gateway::internals::a2a::{ErrorKind, Request, Subscribe, TaskState};
+use a2a_gateway::internals::access::tls::Acceptor;
+use a2a_gateway::internals::config::Config;
 use futures_util::future::join_all;
 use serde_json::json;
 

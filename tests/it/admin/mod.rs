@@ -4,7 +4,7 @@ mod access;
 mod activity;
 mod tasks;
 
-use a2a_gateway::a2a::{Part, TaskState};
+use a2a_gateway::internals::a2a::{Part, TaskState};
 use http::Method;
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
 //! Finding, reading, cancelling and erasing tasks.
 
-use a2a_gateway::a2a::{PushConfig, Request};
+use a2a_gateway::internals::a2a::{PushConfig, Request};
 
 use super::*;
 

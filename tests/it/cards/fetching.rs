@@ -59,7 +59,7 @@ async fn the_gateway_starts_without_a_partner_and_finds_it_later() {
 
     let task = gateway.client("a").start("hello").await;
     agent.restart().await.unwrap();
-    let task = gateway.client("a").wait_for(&task.id, a2a_gateway::a2a::TaskState::Completed).await;
+    let task = gateway.client("a").wait_for(&task.id, a2a_gateway::internals::a2a::TaskState::Completed).await;
     assert_eq!(task.output(), "hello");
     until_standing(&gateway, "active").await;
 }

@@ -10,7 +10,7 @@ mod signatures;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use a2a_gateway::keys::sha256;
+use a2a_gateway::internals::keys::sha256;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use http::header::{ETAG, IF_NONE_MATCH};

@@ -1,6 +1,6 @@
 //! The cards that callers get.
 
-use a2a_gateway::a2a::{self, ErrorKind, Tenant};
+use a2a_gateway::internals::a2a::{self, ErrorKind, Tenant};
 
 use super::*;
 

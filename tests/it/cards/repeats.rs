@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use a2a_gateway::config::Config;
-use a2a_gateway::directory::Directory;
-use a2a_gateway::keys::GatewayKey;
-use a2a_gateway::store;
+use a2a_gateway::internals::config::Config;
+use a2a_gateway::internals::directory::Directory;
+use a2a_gateway::internals::keys::GatewayKey;
+use a2a_gateway::internals::store;
 
 use super::*;
 

@@ -1,7 +1,7 @@
 //! Signatures: the agents', and the gateway's own.
 
-use a2a_gateway::a2a::card::Recipe;
-use a2a_gateway::keys::GatewayKey;
+use a2a_gateway::internals::a2a::card::Recipe;
+use a2a_gateway::internals::keys::GatewayKey;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 

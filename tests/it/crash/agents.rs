@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_gateway::a2a::{ErrorKind, Event, Operation, Part, Request, TaskState};
+use a2a_gateway::internals::a2a::{ErrorKind, Event, Operation, Part, Request, TaskState};
 use axum::extract::Path;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -97,7 +97,7 @@ impl Partners {
 /// Writes three chunks that no other run would, and asks before the last if the message says so.
 fn agent(name: &'static str, seen: Arc<Mutex<Seen>>) -> Agent {
     let notes = seen.clone();
-    let script = move |job: a2a_gateway::samples::Job| {
+    let script = move |job: a2a_gateway::internals::samples::Job| {
         let (seen, key) = (seen.clone(), (name, job.text()));
         async move {
             let run = {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use a2a_gateway::a2a::{
+use a2a_gateway::internals::a2a::{
     CancelTask, ErrorKind, GetTask, Message, PushConfig, Request, Response, SendRequest, Subscribe, Task, TaskState,
     Text,
 };

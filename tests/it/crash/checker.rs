@@ -1,6 +1,6 @@
 //! Compares what callers were told with what the agents saw.
 
-use a2a_gateway::a2a::TaskState;
+use a2a_gateway::internals::a2a::TaskState;
 
 use super::agents::{AGENTS, BRANCHES, IDEMPOTENT, Seen, UNLISTED};
 use super::callers::{Job, Style, Told};

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use a2a_gateway::a2a::TaskState;
+use a2a_gateway::internals::a2a::TaskState;
 use fastrand::Rng;
 use serde_json::Value;
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, RwLock};

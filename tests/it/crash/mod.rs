@@ -14,7 +14,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use a2a_gateway::a2a::TaskState;
+use a2a_gateway::internals::a2a::TaskState;
 use fastrand::Rng;
 use futures_util::{StreamExt, stream};
 

@@ -1,6 +1,6 @@
 //! Agents that go away in the middle of a task.
 
-use a2a_gateway::a2a::{Operation, TaskState};
+use a2a_gateway::internals::a2a::{Operation, TaskState};
 
 use crate::support::*;
 

@@ -1,7 +1,7 @@
 //! Messages whose answer is lost.
 
-use a2a_gateway::a2a::{ErrorKind, Operation, Part, Request, TaskState};
-use a2a_gateway::samples::Job;
+use a2a_gateway::internals::a2a::{ErrorKind, Operation, Part, Request, TaskState};
+use a2a_gateway::internals::samples::Job;
 use axum::response::IntoResponse;
 use futures_util::future::join_all;
 use http::StatusCode;
@@ -41,10 +41,10 @@ async fn a_task_that_is_stored_late_is_found_with_the_sends_credential_and_witho
         job.released().await;
         job.complete(Part::text("done"));
     };
-    let refuses_filters = |received: a2a_gateway::samples::Received| async move {
+    let refuses_filters = |received: a2a_gateway::internals::samples::Received| async move {
         let is_filtered =
             matches!(received.request, Request::ListTasks(list) if !list.status_timestamp_after.is_empty());
-        is_filtered.then(|| Err(a2a_gateway::a2a::Error::invalid("no filters")))
+        is_filtered.then(|| Err(a2a_gateway::internals::a2a::Error::invalid("no filters")))
     };
     let agent = Agent::new("agent", late).bearer("secret").intercept(refuses_filters).run().await;
     let gateway = Setup::new().agent_with(&agent, "auth = { bearer = 'secret' }").start().await;

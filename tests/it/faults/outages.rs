@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use a2a_gateway::a2a::{Operation, Part, TaskState};
-use a2a_gateway::samples::Job;
+use a2a_gateway::internals::a2a::{Operation, Part, TaskState};
+use a2a_gateway::internals::samples::Job;
 use axum::response::{Html, IntoResponse};
 use futures_util::future::join_all;
 use http::{Method, StatusCode};

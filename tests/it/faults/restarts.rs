@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use a2a_gateway::a2a::{ErrorKind, Operation, Part, TaskState};
+use a2a_gateway::internals::a2a::{ErrorKind, Operation, Part, TaskState};
 use futures_util::future::join_all;
 
 use crate::support::*;
 
 #[tokio::test]
 async fn a_stop_lets_a_send_in_flight_learn_its_task_and_ends_streams() {
-    let hesitant = |job: a2a_gateway::samples::Job| async move {
+    let hesitant = |job: a2a_gateway::internals::samples::Job| async move {
         job.released().await;
         job.ask("Sure?").await;
         job.complete(Part::text("done"));
@@ -41,7 +41,7 @@ async fn a_stop_lets_a_send_in_flight_learn_its_task_and_ends_streams() {
 
 #[tokio::test]
 async fn a_send_that_outlasts_the_stop_is_in_doubt_and_goes_again_only_if_that_is_safe() {
-    let mute = |job: a2a_gateway::samples::Job| async move { job.released().await };
+    let mute = |job: a2a_gateway::internals::samples::Job| async move { job.released().await };
     let plain = Agent::new("plain", mute).refuse(Operation::ListTasks, ErrorKind::MethodNotFound);
     let (plain, safe) = (plain.run().await, Agent::new("safe", mute).run().await);
     let setup = Setup::new().toml("server.shutdown_timeout = '200ms'").agent(&plain);

@@ -1,8 +1,8 @@
 //! What a gateway does between the signal to stop and its end.
 
-use a2a_gateway::a2a::{ErrorKind, Request, SendRequest, Task, TaskState};
-use a2a_gateway::config::Config;
-use a2a_gateway::server::Dialect;
+use a2a_gateway::internals::a2a::{ErrorKind, Request, SendRequest, Task, TaskState};
+use a2a_gateway::internals::config::Config;
+use a2a_gateway::internals::server::Dialect;
 use http::Method;
 
 use crate::support::*;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use a2a_gateway::a2a::{ErrorKind, Task, TaskState};
+use a2a_gateway::internals::a2a::{ErrorKind, Task, TaskState};
 use futures_util::future::select_all;
 use http::Method;
 

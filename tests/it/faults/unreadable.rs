@@ -1,6 +1,6 @@
 //! What the gateway accepts, it can read again. A task that is damaged all the same harms no other.
 
-use a2a_gateway::a2a::{ErrorKind, Json, ListTasks, MAX_ITEMS, Message, Part, TaskState};
+use a2a_gateway::internals::a2a::{ErrorKind, Json, ListTasks, MAX_ITEMS, Message, Part, TaskState};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -30,7 +30,7 @@ async fn a_part_that_only_one_dialect_accepts_reads_back_after_a_crash() {
 
 #[test]
 fn no_limit_on_counts_applies_to_commands_between_replicas() {
-    use a2a_gateway::tasks::{Command, IdempotencyKey, Turn};
+    use a2a_gateway::internals::tasks::{Command, IdempotencyKey, Turn};
 
     let mut message = Message { extensions: vec!["e".into(); MAX_ITEMS + 1], .."hi".into_message() };
     message.extra.0.extend((0..300).map(|n| (format!("u{n}").into(), Json::of(&n))));

@@ -1,6 +1,6 @@
 //! What the gateway learns about an agent, and what it then does differently.
 
-use a2a_gateway::a2a::TaskState::{Completed, Failed, Working};
+use a2a_gateway::internals::a2a::TaskState::{Completed, Failed, Working};
 use serde_json::json;
 
 use super::agent::*;

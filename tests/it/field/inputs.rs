@@ -1,7 +1,7 @@
 //! One small input for each way in which real agents stray.
 
-use a2a_gateway::a2a::TaskState::{Completed, Failed, InputRequired};
-use a2a_gateway::a2a::{Event, Part};
+use a2a_gateway::internals::a2a::TaskState::{Completed, Failed, InputRequired};
+use a2a_gateway::internals::a2a::{Event, Part};
 use serde_json::json;
 
 use super::agent::*;

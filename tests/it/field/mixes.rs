@@ -1,6 +1,6 @@
 //! One known answer, told in every way that agents tell theirs, in a seeded mix of dialects.
 
-use a2a_gateway::a2a::{Event, Request, SendRequest, TaskState};
+use a2a_gateway::internals::a2a::{Event, Request, SendRequest, TaskState};
 use serde_json::json;
 
 use super::agent::*;

@@ -6,8 +6,8 @@ mod inputs;
 mod mixes;
 mod valid;
 
-use a2a_gateway::a2a::Task;
-use a2a_gateway::tasks::TaskAnswer;
+use a2a_gateway::internals::a2a::Task;
+use a2a_gateway::internals::tasks::TaskAnswer;
 use serde_json::Value;
 
 use self::agent::ScriptedAgent;
@@ -27,8 +27,8 @@ fn answer(task: &Task) -> String {
 
 /// What the agent said, as the history has it.
 fn agents_words(task: &Task) -> Vec<String> {
-    let own = task.history.iter().filter(|message| message.role == a2a_gateway::a2a::Role::Agent);
-    own.map(a2a_gateway::a2a::Message::text).collect()
+    let own = task.history.iter().filter(|message| message.role == a2a_gateway::internals::a2a::Role::Agent);
+    own.map(a2a_gateway::internals::a2a::Message::text).collect()
 }
 
 async fn flow_value(gateway: &Gateway, flow: &str) -> Value {

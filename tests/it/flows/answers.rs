@@ -1,13 +1,13 @@
 //! What counts as a branch's answer, and what a caller can read in a result.
 
-use a2a_gateway::a2a::{Event, Message, Role};
+use a2a_gateway::internals::a2a::{Event, Message, Role};
 use serde_json::json;
 
 use super::*;
 
 /// Makes an artifact of each item in the list that it is sent, and completes.
 async fn scripted() -> Running {
-    let script = |job: a2a_gateway::samples::Job| async move {
+    let script = |job: a2a_gateway::internals::samples::Job| async move {
         for (id, item) in job.data().as_array().unwrap().iter().enumerate() {
             job.artifact(&id.to_string(), vec![item.as_str().map_or_else(|| Part::data(item), Part::text)]);
         }

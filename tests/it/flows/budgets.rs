@@ -1,6 +1,6 @@
 //! Costs, and the budgets of runs and callers.
 
-use a2a_gateway::a2a::{Error, ErrorKind};
+use a2a_gateway::internals::a2a::{Error, ErrorKind};
 use serde_json::json;
 
 use super::*;
@@ -97,7 +97,7 @@ async fn a_repeat_gets_its_task_after_the_budget_is_used_up() {
 
 /// Says that each task cost what its message says, once it is released.
 async fn metered() -> Running {
-    let script = |job: a2a_gateway::samples::Job| async move {
+    let script = |job: a2a_gateway::internals::samples::Job| async move {
         job.hold().await;
         job.complete(Part::data(&json!({ "cost": job.text() })));
     };
@@ -186,7 +186,7 @@ async fn a_task_that_reports_no_cost_lets_the_next_one_start() {
 
 #[tokio::test]
 async fn a_first_task_that_reports_a_cost_and_asks_back_pays_and_lets_others_start() {
-    let script = |job: a2a_gateway::samples::Job| async move {
+    let script = |job: a2a_gateway::internals::samples::Job| async move {
         job.artifact("usage", vec![Part::data(&json!({ "cost": 1 }))]);
         job.ask("Which?").await;
     };

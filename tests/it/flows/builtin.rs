@@ -1,6 +1,6 @@
 //! The built-in agent.
 
-use a2a_gateway::a2a::ErrorKind;
+use a2a_gateway::internals::a2a::ErrorKind;
 use serde_json::json;
 
 use super::*;

@@ -1,6 +1,6 @@
 //! Branches that ask back.
 
-use a2a_gateway::a2a::{ErrorKind, Event};
+use a2a_gateway::internals::a2a::{ErrorKind, Event};
 use serde_json::json;
 
 use super::*;

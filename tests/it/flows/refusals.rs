@@ -1,12 +1,12 @@
 //! A message that was refused reaches no agent, however often its command was posted.
 
-use a2a_gateway::a2a::{Error, ErrorKind, Request};
+use a2a_gateway::internals::a2a::{Error, ErrorKind, Request};
 use http::Method;
 
 use super::*;
 
 /// Sends `message` while the store is stalled, for so long that the gateway posts it again.
-async fn send_through_a_stall(gateway: &Gateway, agent: &str, message: a2a_gateway::a2a::Message) -> Error {
+async fn send_through_a_stall(gateway: &Gateway, agent: &str, message: a2a_gateway::internals::a2a::Message) -> Error {
     let stall = Stall::begin(gateway).await;
     let recover = async {
         let failing = async || (gateway.admin(Method::GET, "/readyz").await.status == 503).then_some(());

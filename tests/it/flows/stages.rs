@@ -1,6 +1,6 @@
 //! Right answers, no waste, and the limits.
 
-use a2a_gateway::a2a::{Content, ErrorKind, Json, Message};
+use a2a_gateway::internals::a2a::{Content, ErrorKind, Json, Message};
 use serde_json::json;
 
 use super::*;

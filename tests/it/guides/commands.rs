@@ -1,6 +1,6 @@
 //! What the runbook says of `tasks`, `agents` and `callers`: their output, and their exit codes.
 
-use a2a_gateway::a2a::{Content, Message, TaskState};
+use a2a_gateway::internals::a2a::{Content, Message, TaskState};
 use serde_json::Value;
 use tokio::process::Command;
 

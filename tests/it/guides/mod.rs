@@ -5,8 +5,8 @@ mod commands;
 use std::net::SocketAddr;
 use std::path::Path;
 
-use a2a_gateway::a2a::TaskState;
-use a2a_gateway::samples::partners;
+use a2a_gateway::internals::a2a::TaskState;
+use a2a_gateway::internals::samples::partners;
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 use tokio::process::Command;

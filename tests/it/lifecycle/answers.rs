@@ -1,7 +1,7 @@
 //! What waiting, streaming and hurried callers are told, however the agent is driven.
 
-use a2a_gateway::a2a::TaskState::*;
-use a2a_gateway::a2a::{Error, ErrorKind, Operation, Part, Request};
+use a2a_gateway::internals::a2a::TaskState::*;
+use a2a_gateway::internals::a2a::{Error, ErrorKind, Operation, Part, Request};
 
 use super::*;
 

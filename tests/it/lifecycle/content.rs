@@ -1,7 +1,9 @@
 //! Artifacts, history and payloads: the record holds what the agent has, under the gateway's ids.
 
-use a2a_gateway::a2a::TaskState::*;
-use a2a_gateway::a2a::{Error, ErrorKind, GetTask, Json, ListTasks, Part, Request, Response, SendRequest, Task};
+use a2a_gateway::internals::a2a::TaskState::*;
+use a2a_gateway::internals::a2a::{
+    Error, ErrorKind, GetTask, Json, ListTasks, Part, Request, Response, SendRequest, Task,
+};
 
 use super::*;
 

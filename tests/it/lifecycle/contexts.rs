@@ -1,7 +1,7 @@
 //! A caller's context is one context at the agent, under another name.
 
-use a2a_gateway::a2a::TaskState::*;
-use a2a_gateway::a2a::{ErrorKind, Part};
+use a2a_gateway::internals::a2a::TaskState::*;
+use a2a_gateway::internals::a2a::{ErrorKind, Part};
 
 use super::*;
 

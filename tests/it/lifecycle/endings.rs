@@ -1,7 +1,7 @@
 //! Cancels and timeouts.
 
-use a2a_gateway::a2a::TaskState::*;
-use a2a_gateway::a2a::{ErrorKind, Operation};
+use a2a_gateway::internals::a2a::TaskState::*;
+use a2a_gateway::internals::a2a::{ErrorKind, Operation};
 
 use super::*;
 

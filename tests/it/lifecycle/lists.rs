@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use a2a_gateway::a2a::TaskState::*;
-use a2a_gateway::a2a::{ErrorKind, ListTasks, Part, TaskPage};
+use a2a_gateway::internals::a2a::TaskState::*;
+use a2a_gateway::internals::a2a::{ErrorKind, ListTasks, Part, TaskPage};
 
 use super::*;
 

@@ -8,7 +8,7 @@ mod lists;
 mod record;
 mod turns;
 
-use a2a_gateway::a2a::{Event, Message, TaskState};
+use a2a_gateway::internals::a2a::{Event, Message, TaskState};
 
 use crate::support::*;
 

@@ -1,7 +1,7 @@
 //! Repeated sends, crashes, and who may still read what is on record.
 
-use a2a_gateway::a2a::TaskState::*;
-use a2a_gateway::a2a::{ErrorKind, Part, PushConfig, Request};
+use a2a_gateway::internals::a2a::TaskState::*;
+use a2a_gateway::internals::a2a::{ErrorKind, Part, PushConfig, Request};
 use futures_util::future::join_all;
 use http::Method;
 
@@ -56,7 +56,7 @@ async fn a_repeated_answer_does_not_answer_the_next_question() {
 
 #[tokio::test]
 async fn after_a_kill_finished_tasks_read_the_same_and_live_ones_finish_with_no_second_send() {
-    let script = |job: a2a_gateway::samples::Job| async move {
+    let script = |job: a2a_gateway::internals::samples::Job| async move {
         job.chunk("story", Part::text("1"), false, false);
         match job.text().as_str() {
             "hold" => job.hold().await,
@@ -134,6 +134,9 @@ async fn a_repeat_gets_its_task_when_there_is_no_room_for_a_new_one() {
     let gateway = Setup::new().agent(&agent).toml("callers.tester.max_tasks = 1").start().await;
     let (client, message) = (gateway.client("slow"), "work".into_message());
     let first = client.start(message.clone()).await;
-    assert_eq!(client.try_send("other work").await.unwrap_err().kind, a2a_gateway::a2a::ErrorKind::RateLimited);
+    assert_eq!(
+        client.try_send("other work").await.unwrap_err().kind,
+        a2a_gateway::internals::a2a::ErrorKind::RateLimited
+    );
     assert_eq!(client.start(message).await.id, first.id);
 }

@@ -1,7 +1,7 @@
 //! Questions and follow-ups.
 
-use a2a_gateway::a2a::TaskState::*;
-use a2a_gateway::a2a::{Error, ErrorKind, Part, Request, Response, Role};
+use a2a_gateway::internals::a2a::TaskState::*;
+use a2a_gateway::internals::a2a::{Error, ErrorKind, Part, Request, Response, Role};
 
 use super::*;
 

@@ -1,7 +1,7 @@
 //! A send that repeats another, and brings a webhook.
 
-use a2a_gateway::a2a::tolerant::{self, Place};
-use a2a_gateway::a2a::{Message, Text, Version};
+use a2a_gateway::internals::a2a::tolerant::{self, Place};
+use a2a_gateway::internals::a2a::{Message, Text, Version};
 
 use super::*;
 

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::iter;
 
-use a2a_gateway::a2a::{ErrorKind, TaskState};
+use a2a_gateway::internals::a2a::{ErrorKind, TaskState};
 use axum::body::Body;
 use axum::response::Response;
 use bytes::Bytes;

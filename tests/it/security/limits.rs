@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-use a2a_gateway::a2a::ErrorKind::{RateLimited, Unavailable};
-use a2a_gateway::a2a::{Part, Request, SendRequest, Subscribe, TaskState};
+use a2a_gateway::internals::a2a::ErrorKind::{RateLimited, Unavailable};
+use a2a_gateway::internals::a2a::{Part, Request, SendRequest, Subscribe, TaskState};
 use axum::response::IntoResponse;
 use futures_util::future::join_all;
 use http::{Method, StatusCode};

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use a2a_gateway::a2a::{ErrorKind, TaskState};
+use a2a_gateway::internals::a2a::{ErrorKind, TaskState};
 
 use super::{log, logged};
 use crate::support::*;

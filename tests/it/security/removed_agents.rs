@@ -1,6 +1,6 @@
 //! An agent that has left the config gets nothing that its settings would have kept from it.
 
-use a2a_gateway::a2a::{CancelTask, Json, Operation, Part, Request, TaskState};
+use a2a_gateway::internals::a2a::{CancelTask, Json, Operation, Part, Request, TaskState};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -106,7 +106,8 @@ async fn a_header_that_was_stored_for_one_agent_does_not_reach_the_next_of_that_
     assert!(partner.received().iter().any(|call| call.headers.contains_key("x-partner")));
     gateway.reload(|setup| setup.without("agents.partner.forward_headers")).await;
     gateway.client("partner").cancel(&task.id).await.unwrap();
-    let is_cancel = |call: &a2a_gateway::samples::Received| call.request.operation() == Operation::CancelTask;
+    let is_cancel =
+        |call: &a2a_gateway::internals::samples::Received| call.request.operation() == Operation::CancelTask;
     let cancel = eventually("the cancel", async || partner.received().into_iter().find(is_cancel)).await;
     assert!(!cancel.headers.contains_key("x-partner"));
 }

@@ -1,8 +1,8 @@
 //! A task keeps its settings and its address through reloads, restarts and rollouts, and a secret keeps to its address.
 
-use a2a_gateway::a2a::{ErrorKind, Operation, Part, Task, TaskState};
-use a2a_gateway::config::Config;
-use a2a_gateway::store;
+use a2a_gateway::internals::a2a::{ErrorKind, Operation, Part, Task, TaskState};
+use a2a_gateway::internals::config::Config;
+use a2a_gateway::internals::store;
 use serde_json::json;
 
 use crate::support::*;

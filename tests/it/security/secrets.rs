@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use a2a_gateway::a2a::{Authentication, Hidden, Json, Operation, PushConfig, Request, SendRequest, TaskState};
+use a2a_gateway::internals::a2a::{
+    Authentication, Hidden, Json, Operation, PushConfig, Request, SendRequest, TaskState,
+};
 use http::Method;
 
 use super::{log, logged};
@@ -96,7 +98,7 @@ async fn callers_never_learn_an_agents_address() {
     let down = Agent::echo("down").run().await;
     let blabbing = Agent::new("blabbing", |job| async move {
         let host = job.headers().get("host").map_or("", |host| host.to_str().unwrap());
-        job.error(a2a_gateway::a2a::Error::invalid(format!("No handler at http://{host}/rpc")));
+        job.error(a2a_gateway::internals::a2a::Error::invalid(format!("No handler at http://{host}/rpc")));
     });
     let blabbing = blabbing.dialects(&[Dialect::JsonRpc]).run().await;
     let gateway = Setup::new().agent_with(&down, "start_timeout = '100ms'").agent(&blabbing).start().await;

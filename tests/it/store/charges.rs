@@ -1,7 +1,7 @@
 //! Charges that are part of a commit.
 
-use a2a_gateway::store::{Charge, Committed, StoreError};
-use a2a_gateway::units::Amount;
+use a2a_gateway::internals::store::{Charge, Committed, StoreError};
+use a2a_gateway::internals::units::Amount;
 use futures_util::future::join_all;
 
 use super::{Script, open};

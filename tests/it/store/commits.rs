@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use a2a_gateway::a2a::{Json, TaskState};
-use a2a_gateway::store::{Committed, Filter, StoreError};
-use a2a_gateway::tasks::{REPEAT_WINDOW, TaskId};
-use a2a_gateway::units::{Amount, Timestamp};
+use a2a_gateway::internals::a2a::{Json, TaskState};
+use a2a_gateway::internals::store::{Committed, Filter, StoreError};
+use a2a_gateway::internals::tasks::{REPEAT_WINDOW, TaskId};
+use a2a_gateway::internals::units::{Amount, Timestamp};
 use futures_util::future::join_all;
 
 use super::{Script, open};

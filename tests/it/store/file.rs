@@ -4,8 +4,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use a2a_gateway::store::{Committed, Filter};
-use a2a_gateway::units::Timestamp;
+use a2a_gateway::internals::store::{Committed, Filter};
+use a2a_gateway::internals::units::Timestamp;
 use futures_util::future::join_all;
 
 use super::{Script, open, try_open};
@@ -49,7 +49,7 @@ async fn erasing_leaves_none_of_the_bytes_in_the_files() {
     store.count_by_state().await.unwrap();
     let finish = |(number, task): (usize, Script)| {
         let task = task.delivered(&secret(number)).artifact(&secret(number).repeat(1 << rng.u8(..11)));
-        task.state(a2a_gateway::a2a::TaskState::Completed).commit(&store)
+        task.state(a2a_gateway::internals::a2a::TaskState::Completed).commit(&store)
     };
     tasks = join_all(tasks.into_iter().enumerate().map(finish)).await;
 
@@ -112,7 +112,7 @@ async fn a_backup_of_a_running_store_restores_all_that_was_committed() {
 
     // A copy made in process holds commits that the catalog lacks, as the file does after a crash.
     let (early, late) = (Setup::new().sqlite(), Setup::new().sqlite());
-    a2a_gateway::store::backup(&setup.dir().join(FILES[0]), &early.dir().join(FILES[0])).unwrap();
+    a2a_gateway::internals::store::backup(&setup.dir().join(FILES[0]), &early.dir().join(FILES[0])).unwrap();
     let backup = async || run(command(&["backup"]).arg(late.dir().join(FILES[0])).current_dir(setup.dir())).await;
     assert_eq!(backup().await.code, 0);
     let again = backup().await;

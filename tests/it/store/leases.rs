@@ -1,9 +1,9 @@
 //! Who drives a task, on one store and on replicas of one database.
 
-use a2a_gateway::a2a::Json;
-use a2a_gateway::store::{Adoption, Committed, Filter, StoreError, Wake};
-use a2a_gateway::tasks::TaskId;
-use a2a_gateway::units::Timestamp;
+use a2a_gateway::internals::a2a::Json;
+use a2a_gateway::internals::store::{Adoption, Committed, Filter, StoreError, Wake};
+use a2a_gateway::internals::tasks::TaskId;
+use a2a_gateway::internals::units::Timestamp;
 use futures_util::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy};
 use tokio::net::{TcpListener, TcpStream};

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use a2a_gateway::a2a::{ErrorKind, Message, Part, Role, Task, TaskState};
+use a2a_gateway::internals::a2a::{ErrorKind, Message, Part, Role, Task, TaskState};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use parking_lot::Mutex;
@@ -42,7 +42,7 @@ async fn old_store_offline(setup: Setup) -> (Setup, HashMap<String, Task>) {
 }
 
 fn key(task: &Task) -> i64 {
-    task.id.parse::<a2a_gateway::tasks::TaskId>().unwrap().key()
+    task.id.parse::<a2a_gateway::internals::tasks::TaskId>().unwrap().key()
 }
 
 /// The agent and the webhook, at the address that the stores hold.

@@ -12,13 +12,13 @@ mod unreadable;
 
 use std::sync::Arc;
 
-use a2a_gateway::a2a::{Artifact, ArtifactUpdate, Message, Part, Role, StatusUpdate, TaskState, TaskStatus};
-use a2a_gateway::config::Config;
-use a2a_gateway::store::{self, Charge, Commit, Committed, Store, StoreError};
-use a2a_gateway::tasks::{
+use a2a_gateway::internals::a2a::{Artifact, ArtifactUpdate, Message, Part, Role, StatusUpdate, TaskState, TaskStatus};
+use a2a_gateway::internals::config::Config;
+use a2a_gateway::internals::store::{self, Charge, Commit, Committed, Store, StoreError};
+use a2a_gateway::internals::tasks::{
     Change, Entry, IdempotencyKey, Kind, Lineage, Owner, Remote, Summary, TaskHeader, TaskId, TaskRecord, Trace,
 };
-use a2a_gateway::units::Timestamp;
+use a2a_gateway::internals::units::Timestamp;
 use serde_json::{from_value, json};
 
 use crate::support::Setup;

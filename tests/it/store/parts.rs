@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use a2a_gateway::store::{Charge, Committed, StoreError};
-use a2a_gateway::units::{Amount, Timestamp};
+use a2a_gateway::internals::store::{Charge, Committed, StoreError};
+use a2a_gateway::internals::units::{Amount, Timestamp};
 use futures_util::future::join_all;
 
 use super::{Script, number, open};

@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use a2a_gateway::a2a::{StatusUpdate, TaskState, TaskStatus, Text};
-use a2a_gateway::store::{ActivityQuery, Dimension, Filter, Store};
-use a2a_gateway::tasks::{Change, Kind, Reason, Summary, Usage};
-use a2a_gateway::units::{Amount, Timestamp};
+use a2a_gateway::internals::a2a::{StatusUpdate, TaskState, TaskStatus, Text};
+use a2a_gateway::internals::store::{ActivityQuery, Dimension, Filter, Store};
+use a2a_gateway::internals::tasks::{Change, Kind, Reason, Summary, Usage};
+use a2a_gateway::internals::units::{Amount, Timestamp};
 use fastrand::Rng;
 use futures_util::future::join_all;
 

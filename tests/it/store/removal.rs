@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use a2a_gateway::store::{Filter, Store, StoreError};
-use a2a_gateway::tasks::{Change, TaskId};
-use a2a_gateway::units::Timestamp;
+use a2a_gateway::internals::store::{Filter, Store, StoreError};
+use a2a_gateway::internals::tasks::{Change, TaskId};
+use a2a_gateway::internals::units::Timestamp;
 use futures_util::future::join_all;
 
 use super::{Script, database, open};

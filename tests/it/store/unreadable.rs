@@ -1,7 +1,7 @@
 //! Tasks whose logs are damaged.
 
-use a2a_gateway::store::{Store, StoreError};
-use a2a_gateway::tasks::TaskId;
+use a2a_gateway::internals::store::{Store, StoreError};
+use a2a_gateway::internals::tasks::TaskId;
 
 use super::{Script, execute, file, number, open};
 use crate::support::{Setup, eventually};

@@ -1,6 +1,6 @@
 //! An A2A client that speaks any dialect and hides nothing: no retries, no fallback.
 
-use a2a_gateway::a2a::{
+use a2a_gateway::internals::a2a::{
     CancelTask, Error, Event, GetTask, Json, ListTasks, Request, Response, SendRequest, Subscribe, Task, TaskPage,
     TaskState, Text, pb, rest, v03,
 };

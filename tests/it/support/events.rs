@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use a2a_gateway::a2a::{Error, ErrorKind, Event, Json, Operation, Response, Task, TaskState, pb, rest, sse, v03};
+use a2a_gateway::internals::a2a::{
+    Error, ErrorKind, Event, Json, Operation, Response, Task, TaskState, pb, rest, sse, v03,
+};
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body_util::BodyExt;

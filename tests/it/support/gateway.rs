@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use a2a_gateway::config::Config;
+use a2a_gateway::internals::config::Config;
 use http::Method;
 use serde_json::Value;
 
@@ -18,14 +18,14 @@ pub struct Gateway {
 }
 
 enum Host {
-    Here(a2a_gateway::gateway::Gateway),
+    Here(a2a_gateway::internals::gateway::Gateway),
     Apart(Box<Process>),
 }
 
 impl Gateway {
     pub(super) async fn start(setup: Setup) -> Self {
         let config = Config::load(&setup.write().await).unwrap_or_else(|error| panic!("{error}"));
-        let gateway = a2a_gateway::gateway::Gateway::start(config).await.expect("the gateway starts");
+        let gateway = a2a_gateway::internals::gateway::Gateway::start(config).await.expect("the gateway starts");
         let (addr, admin_addr) = (gateway.addr(), gateway.admin_addr());
         Self { host: Host::Here(gateway), setup, addr, admin_addr, http: http() }.ready().await
     }

@@ -17,8 +17,8 @@ mod setup;
 use std::io::Write;
 use std::time::Duration;
 
-use a2a_gateway::a2a::{Message, Part, Role, Task, TaskState};
-pub use a2a_gateway::samples::{Agent, Dialect, Running};
+use a2a_gateway::internals::a2a::{Message, Part, Role, Task, TaskState};
+pub use a2a_gateway::internals::samples::{Agent, Dialect, Running};
 use serde_json::Value;
 
 pub use self::client::Client;

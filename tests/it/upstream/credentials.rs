@@ -1,6 +1,6 @@
 //! Tokens, keys and certificates towards agents.
 
-use a2a_gateway::access::tls::Acceptor;
+use a2a_gateway::internals::access::tls::Acceptor;
 use futures_util::future::join_all;
 use http::HeaderMap;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};

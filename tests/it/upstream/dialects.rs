@@ -1,11 +1,11 @@
 //! Every operation in every dialect, and the choice among an agent's interfaces.
 
-use a2a_gateway::a2a::{
+use a2a_gateway::internals::a2a::{
     CancelTask, Error, ErrorKind, ListPushConfigs, ListTasks, Operation, PushConfig, PushConfigId, SendRequest,
     Subscribe, TaskState, Tenant, pb,
 };
-use a2a_gateway::tasks::CallKind;
-use a2a_gateway::upstream::{CallEvent, Calls};
+use a2a_gateway::internals::tasks::CallKind;
+use a2a_gateway::internals::upstream::{CallEvent, Calls};
 use axum::body::Body;
 use axum::response::IntoResponse;
 use futures_util::future::join_all;

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::Duration;
 
-use a2a_gateway::a2a::{Error, ErrorKind, Part, TaskState};
+use a2a_gateway::internals::a2a::{Error, ErrorKind, Part, TaskState};
 use axum::response::IntoResponse;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;

@@ -1,7 +1,7 @@
 //! The `send` command.
 
-use a2a_gateway::a2a::{Operation, Part};
-use a2a_gateway::samples::Job;
+use a2a_gateway::internals::a2a::{Operation, Part};
+use a2a_gateway::internals::samples::Job;
 use serde_json::{Value, json};
 
 use crate::support::*;

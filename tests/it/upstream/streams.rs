@@ -1,6 +1,6 @@
 //! Event streams as agents really write them.
 
-use a2a_gateway::a2a::{Error, ErrorKind};
+use a2a_gateway::internals::a2a::{Error, ErrorKind};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -84,7 +84,10 @@ async fn errors_end_a_stream_and_prove_nothing_once_it_has_begun() {
     );
 
     let (first, error) = (&task("TASK_STATE_WORKING", "one")["result"], Error::new(ErrorKind::Internal, "Oops"));
-    let rest = format!("data: {first}\n\nevent: error\ndata: {}\n\n", a2a_gateway::a2a::rest::error_body(&error).get());
+    let rest = format!(
+        "data: {first}\n\nevent: error\ndata: {}\n\n",
+        a2a_gateway::internals::a2a::rest::error_body(&error).get()
+    );
     assert_eq!(read(Dialect::Rest, &rest, "").await, ["one", "Refused: Oops"]);
 }
 

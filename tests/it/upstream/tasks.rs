@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use a2a_gateway::a2a::{Error, ErrorKind, Part, TaskState};
+use a2a_gateway::internals::a2a::{Error, ErrorKind, Part, TaskState};
 use axum::response::{Html, IntoResponse, Response};
 use http::{Method, StatusCode};
 use serde_json::json;

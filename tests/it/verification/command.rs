@@ -1,6 +1,6 @@
 //! The `verify` command's output and exit codes. What it catches is in the zoo.
 
-use a2a_gateway::a2a::{Request, Response, Task, TaskStatus};
+use a2a_gateway::internals::a2a::{Request, Response, Task, TaskStatus};
 
 use super::*;
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use a2a_gateway::a2a::{Event, ListTasks, PushConfig, Request, Response, SendRequest};
-use a2a_gateway::samples::{Job, Received};
+use a2a_gateway::internals::a2a::{Event, ListTasks, PushConfig, Request, Response, SendRequest};
+use a2a_gateway::internals::samples::{Job, Received};
 use parking_lot::Mutex;
 
 use super::*;
@@ -106,7 +106,7 @@ async fn a_schema_binds_only_its_own_skill_and_live_tasks_can_verify_it() {
         ("add", "prose", TaskState::Failed),
     ] {
         let mut message = text.into_message();
-        message.metadata = Some(a2a_gateway::a2a::Json::of(&json!({"skillId": skill})));
+        message.metadata = Some(a2a_gateway::internals::a2a::Json::of(&json!({"skillId": skill})));
         let task = gateway.client("two").send(message).await;
         assert_eq!((task.state(), task.output() == text), (state, state == TaskState::Completed));
     }

@@ -1,6 +1,6 @@
 //! What agent frameworks do in the field is no lie: nothing that works for them is contradicted.
 
-use a2a_gateway::a2a::{Request, Response};
+use a2a_gateway::internals::a2a::{Request, Response};
 
 use super::*;
 

@@ -3,8 +3,10 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use a2a_gateway::a2a::{Content, ErrorKind, Event, Operation, Part, Request, Response, Task, TaskState, TaskStatus};
-use a2a_gateway::samples::Job;
+use a2a_gateway::internals::a2a::{
+    Content, ErrorKind, Event, Operation, Part, Request, Response, Task, TaskState, TaskStatus,
+};
+use a2a_gateway::internals::samples::Job;
 use axum::response::IntoResponse;
 use http::StatusCode;
 use serde_json::{Value, json};
@@ -71,7 +73,7 @@ fn meddling(lies: bool, meddle: fn(&Job)) -> Agent {
     })
 }
 
-fn progress(job: &Job, edit: fn(&mut a2a_gateway::a2a::StatusUpdate)) {
+fn progress(job: &Job, edit: fn(&mut a2a_gateway::internals::a2a::StatusUpdate)) {
     let mut event = job.status_event(TaskState::Working, Vec::new());
     if let Event::StatusUpdate(update) = &mut event {
         edit(update);
