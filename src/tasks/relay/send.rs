@@ -91,7 +91,8 @@ impl Relay {
         draft.write(Change::Sending, now);
         let record = draft.record();
         // Only a task that waits for input is sure to have said nothing since its last event.
-        let waited_for_input = record.question().is_some_and(|asked| asked.state == TaskState::InputRequired);
+        let waited_for_input = !self.question.is_answered
+            && record.question().is_some_and(|asked| asked.state == TaskState::InputRequired);
         self.watch.needs_snapshot |= is_named(record) && !waited_for_input;
         // Without a record to ask, the stream is all there is.
         self.watch.needs_snapshot &= !self.has_no_record();

@@ -161,6 +161,17 @@ fn a_refused_turn_does_not_reopen_a_question_that_another_answered() {
 }
 
 #[test]
+fn output_that_a_second_follow_up_cuts_off_is_read_back() {
+    let chunk = Move::Chunk { artifact: 0, append: false, last: false };
+    let ask = [Move::Status(TaskState::InputRequired), Move::Deliver(Lane::Primary)];
+    let answer = [Move::FollowUp, Move::Arrive(Lane::Primary), chunk.clone(), Move::FollowUp, chunk];
+    let moves = [&SENT[..], &ask, &answer, &[Move::Deliver(Lane::Primary)]].concat();
+    let mut world = after(Habits { snapshots: false, ..STREAMED }, &moves);
+    world.finish(true);
+    assert!(world.draft.record().artifacts().eq(world.artifacts.values()));
+}
+
+#[test]
 fn a_cancel_that_comes_before_the_agent_has_stored_its_task_is_tried_again() {
     let mut world = after(POLLED, &[&[Move::Cancel], &SENT[..]].concat());
     world.refuse(Lane::Control, ErrorKind::TaskNotFound);
