@@ -179,6 +179,13 @@ impl Runtime {
         }
     }
 
+    /// The agent of each task that this replica still drives.
+    pub(crate) fn agents_of_held_tasks(&self) -> Vec<Text> {
+        let agent =
+            |(_, task): (TaskId, DrivenTask)| Some(TaskRecord::fold(&task.live_log.after(0))?.header().agent.clone());
+        self.driven_tasks().into_iter().filter_map(agent).collect()
+    }
+
     /// Carries out one operation for a caller. Every binding comes through here.
     pub async fn call(&self, call: Call, request: Request) -> Result<Reply, Error> {
         self.access().authorize(&call.principal, &call.agent)?;
@@ -305,7 +312,9 @@ fn is_unreadable(error: &Error) -> bool {
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         match error {
-            StoreError::Unreadable(_) => Self::new(ErrorKind::Internal, "The task's record cannot be read"),
+            StoreError::Unreadable(_) | StoreError::Damaged(_) => {
+                Self::new(ErrorKind::Internal, "The task's record cannot be read")
+            }
             StoreError::Conflict | StoreError::Unavailable(_) => store_down(),
         }
     }

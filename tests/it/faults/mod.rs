@@ -4,7 +4,9 @@ mod agents;
 mod database;
 mod doubts;
 mod outages;
+mod reloads;
 mod restarts;
+mod stop;
 mod storage;
 mod unreadable;
 
