@@ -1,4 +1,4 @@
-//! The ways in which an agent strays from the specification, and the gateway copes.
+//! The deviations from the specification that the gateway tolerates in agents.
 
 use std::fmt;
 use std::ops::BitOrAssign;

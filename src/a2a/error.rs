@@ -119,7 +119,8 @@ impl ErrorKind {
         matches!(self, Unauthenticated | Forbidden | AgentNotFound | TooLarge | RateLimited | Unavailable)
     }
 
-    /// The kind of an agent's JSON-RPC code. An agent cannot pose as the gateway refusing a call.
+    /// The kind of an agent's JSON-RPC code. The gateway's own refusal codes become `Other`, so an agent cannot fake
+    /// one.
     pub fn from_code(code: i32) -> Self {
         Self::find(|kind| kind.code() == code).unwrap_or(Self::Other(code))
     }

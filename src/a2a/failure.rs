@@ -54,7 +54,8 @@ impl Failure {
         matches!(self, Self::Refused(error) if error.kind == ErrorKind::TaskNotFound)
     }
 
-    /// The failure in words that are safe in a timeline or as evidence: an agent's own may quote a payload.
+    /// A description that is safe for a timeline or as evidence. It omits the agent's message, which may quote a
+    /// payload.
     pub fn describe(&self) -> String {
         match self {
             Self::Refused(error) => format!("error {} ({})", error.kind.reason(), error.kind.code()),

@@ -120,7 +120,7 @@ impl Artifact {
         names + content_size(&self.parts, &self.metadata, &self.extensions) + self.extra.size()
     }
 
-    /// Takes in a chunk marked `append`. What the chunk says about the artifact replaces what was said.
+    /// Appends a chunk marked `append`. A name, description or other field that the chunk sets replaces the old one.
     pub fn append(&mut self, chunk: &Self) {
         self.parts.extend_from_slice(&chunk.parts);
         for (ours, theirs) in [(&mut self.name, &chunk.name), (&mut self.description, &chunk.description)] {

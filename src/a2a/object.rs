@@ -20,9 +20,9 @@ const MAX_PIECES: usize = 2 * MAX_ITEMS;
 /// Which of the limits on counts hold for what is being read.
 #[derive(Clone, Copy, PartialEq)]
 enum Limits {
-    /// Those on one object and on one list.
+    /// The limits on one object and on one list.
     PerObject,
-    /// Those, and the one on a whole document.
+    /// The `PerObject` limits, and the one on a whole document.
     Document {
         pieces_left: usize,
     },
@@ -118,7 +118,7 @@ where
         .map_err(|error| de::Error::custom(format_args!("{key}: {error}")))
 }
 
-/// The type of an integer field that may be absent, by a name that [`object!`] can tell from other options.
+/// An optional integer field. It has its own name so that [`object!`] can tell it from other `Option`s.
 pub type OptionalInt = Option<i32>;
 
 /// Reads the integer at `key`. ProtoJSON also writes one as a string, or as `2.0`.

@@ -172,7 +172,7 @@ macro_rules! operations {
                 }
             }
 
-            /// The same, to change.
+            /// The `tenant` parameter, mutably.
             pub fn tenant_mut(&mut self) -> &mut Text {
                 match self {
                     $(Self::$case(params) => &mut params.tenant,)*

@@ -135,7 +135,7 @@ impl<'de> Visitor<'de> for Fields {
                 _ => part.extra.read(key, &mut map, KNOWN)?,
             }
         }
-        // `"data": null` is a value on its own, and an unset field beside other content.
+        // `"data": null` is a value if the part has no other content, and otherwise an unset field.
         let data = data.filter(|data| data.get() != "null" || (text.is_none() && raw.is_none() && url.is_none()));
         part.content = match (text, raw, url, data) {
             (Some(text), None, None, None) => Content::Text(text),

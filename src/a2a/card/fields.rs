@@ -1,4 +1,4 @@
-//! Forgiving access to the fields of a JSON object, with a note of every liberty taken.
+//! Lenient access to the fields of a JSON object, with a finding for everything that was repaired or ignored.
 
 use std::{cell::RefCell, fmt};
 
@@ -11,7 +11,7 @@ const MAX_FINDINGS: usize = 100;
 /// How much of a card's own text a note repeats.
 const MAX_QUOTE: usize = 80;
 
-/// A liberty taken with a card, or something in it that an operator should know.
+/// Something in a card that was repaired or ignored, or that an operator should know.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Finding {
     /// Where in the card, such as `skills[2].id`.

@@ -7,7 +7,7 @@ use url::Url;
 use super::fields::{Fields, quote};
 use crate::a2a::{Binding, Interface, Text, Version};
 
-/// Each interface is probed and may be tried in turn, so a card cannot list them without end.
+/// Each interface is probed and may be tried in turn, so their number is limited.
 const MAX_INTERFACES: usize = 16;
 
 impl Interface {
@@ -203,7 +203,7 @@ fn version(owner: &Fields, text: &str) -> Stated {
         }
         None => return Stated::Junk,
     };
-    // "0.3.0" is how that version's specification writes itself.
+    // The 0.3 specification itself writes "0.3.0", so that is no finding.
     if text != version.name() && text != "0.3.0" {
         owner.note("protocolVersion", format!("{} read as {}", quote(text), version.name()));
     }

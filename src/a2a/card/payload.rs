@@ -24,7 +24,7 @@ pub enum Recipe {
     Legacy,
 }
 
-/// What a signature made by some [`Recipe`] stands for.
+/// What a signature made by some [`Recipe`] covers.
 pub struct Payload {
     /// The card without the fields that the recipe does not know. Nothing else of a signed card may be believed.
     pub covered: Value,
@@ -52,7 +52,8 @@ impl Recipe {
         };
         if !matches!(self, Self::Verbatim | Self::Specification) {
             signed = without_empties(signed)?;
-            // An extension's parameters have free keys, and one with an empty value is unsigned text.
+            // An extension's parameters have free keys. One with an empty value is not signed, so anyone could have
+            // added it.
             if let Some(capabilities) = covered.get_mut("capabilities") {
                 *capabilities = without_empties(capabilities.take()).unwrap_or_else(|| Map::new().into());
             }

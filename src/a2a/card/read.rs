@@ -39,7 +39,7 @@ pub enum NotACard {
     OtherCapabilities,
 }
 
-/// A card, and the liberties taken to read it.
+/// A card, and the findings from reading it.
 #[derive(Clone, Debug)]
 pub struct Reading {
     pub card: AgentCard,
@@ -112,7 +112,7 @@ fn is_card(document: &Value) -> Result<(), NotACard> {
     }
 }
 
-/// Whether these capabilities are all A2A's. In a document with a version, some of them will do.
+/// Whether all of these capabilities are A2A's. If the document has a `version`, one is enough.
 fn are_a2a(capabilities: &Fields, versioned: bool) -> bool {
     const KEYS: [&str; 5] =
         ["streaming", "pushNotifications", "stateTransitionHistory", "extensions", "extendedAgentCard"];

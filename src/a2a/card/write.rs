@@ -32,7 +32,7 @@ impl AgentCard {
             card["protocolVersion"] = json!("0.3.0");
         }
         card["supportsAuthenticatedExtendedCard"] = json!(self.capabilities.extended_agent_card);
-        // A 0.3 client takes a scheme with none of its own fields for mutual TLS, so each carries both shapes.
+        // A 0.3 client reads a scheme without 0.3 fields as mutual TLS, so each scheme carries both versions' fields.
         for (name, scheme) in &self.security_schemes {
             for (key, value) in scheme.legacy() {
                 card["securitySchemes"][name.as_str()][key] = value;

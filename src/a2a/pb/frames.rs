@@ -9,7 +9,7 @@ use crate::a2a::{Error, ErrorKind};
 
 const PREFIX: usize = 5;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
-/// A stream has no total size, so past one full message its expansion is bounded by this ratio.
+/// A stream has no size limit, so after one full message's worth, decompression is limited to this ratio.
 const MAX_RATIO: usize = 200;
 
 pub(super) fn frame(message: &impl prost::Message) -> Result<Bytes, Error> {

@@ -221,7 +221,7 @@ fn decode<P: prost::Message + Default>(bytes: &[u8]) -> Result<P> {
     if bytes.len() > 2 * MAX_VALUES && count_values(bytes, MAX_NESTING) > MAX_VALUES {
         return Err(too_many_values());
     }
-    // prost tells its errors apart only in words, after the name of every field on the way.
+    // prost's errors differ only in their text, where the cause follows the path of field names.
     P::decode(bytes).map_err(|error| match error.to_string() {
         cause if cause.ends_with("recursion limit reached") => {
             Error::new(ErrorKind::TooLarge, format!("a value nests more than {MAX_NESTING} protobuf messages deep"))
@@ -230,8 +230,8 @@ fn decode<P: prost::Message + Default>(bytes: &[u8]) -> Result<P> {
     })
 }
 
-/// No fewer than the strings and messages that decoding would make, found without allocating.
-/// It knows no schema, so it looks into every field for as long as that reads as protobuf.
+/// An upper bound on the strings and messages that decoding would make, found without allocating. It has no schema, so
+/// it descends into every field that parses as protobuf.
 fn count_values(mut bytes: &[u8], nesting: usize) -> usize {
     let mut count = 0;
     while let Ok((_, wire_type)) = decode_key(&mut bytes) {

@@ -13,7 +13,7 @@ use super::details;
 use crate::a2a::rest::{Status, error_details};
 use crate::a2a::{Error, Json};
 
-/// A status travels in trailers, its message twice, and clients refuse more than 8 KiB of those.
+/// A status is sent in trailers, which hold its message twice, and clients refuse more than 8 KiB of trailers.
 const MAX_MESSAGE: usize = 1024;
 const MAX_DETAILS: usize = 2048;
 
@@ -35,7 +35,7 @@ pub fn status(error: &Error) -> tonic::Status {
         items.iter().filter_map(details::write).collect::<Vec<_>>()
     };
     let mut details = encoded(error);
-    // Clients find the kind of error in the first `ErrorInfo`, which an agent may have misshapen.
+    // Clients read the kind of error from the first `ErrorInfo`, and an agent's may be malformed.
     let has_reason = details.first().is_some_and(|first| first.type_url.ends_with("ErrorInfo"));
     if !has_reason || details.iter().map(Any::encoded_len).sum::<usize>() > MAX_DETAILS {
         details = encoded(&Error::new(error.kind, ""));

@@ -87,7 +87,7 @@ impl Route {
         Ok(Self { operation, tenant: unescape(tenant)?, task_id: unescape(task_id)?, config_id: unescape(config_id)? })
     }
 
-    /// Reads the parameters. What the path says outranks the query and the body.
+    /// Reads the parameters. Values in the path override those in the query and the body.
     pub fn request(self, query: &str, body: &[u8]) -> Result<Request, Error> {
         use Operation::{CancelTask, CreatePushConfig, Send, SendStreaming, Subscribe};
         let has_body = matches!(self.operation, Send | SendStreaming | CancelTask | Subscribe | CreatePushConfig);
@@ -98,7 +98,7 @@ impl Route {
             self.operation.read(Value::Object(if has_body { Map::new() } else { read_query(query) }))
         };
         let mut request = read.map_err(|error| {
-            // The model's reader rewords syntax errors too, so the error's own category cannot tell.
+            // The model's reader rewraps syntax errors as data errors, so parse again to tell them apart.
             let is_json = !has_body || serde_json::from_slice::<serde::de::IgnoredAny>(body).is_ok();
             let kind = if is_json { ErrorKind::InvalidParams } else { ErrorKind::Parse };
             Error::new(kind, error.to_string())

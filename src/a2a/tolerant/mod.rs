@@ -48,7 +48,8 @@ pub fn read_task(json: &str, place: Place, version: Version) -> serde_json::Resu
     }
 }
 
-/// The usual form takes one pass. The other is tried only if that fails, and the complaint is about the usual one.
+/// Tries the expected form (wrapped or bare) first, and the other only if that fails. An error is about the expected
+/// form.
 fn read(json: &str, place: Place, version: Version, expect_wrapper: bool) -> serde_json::Result<Reading> {
     let attempt = |wrapped: bool| {
         let mut reader = Reader { version, is_final: false, departures: Departures::default() };
@@ -87,7 +88,7 @@ pub fn read_rpc_result<'a, T: Deserialize<'a>>(json: &'a str) -> serde_json::Res
     }
 }
 
-/// The complaint about a response that lacks the result which its operation has.
+/// The error for a response that lacks its result.
 pub fn no_result() -> serde_json::Error {
     serde_json::Error::custom("it has neither a result nor an error")
 }
@@ -106,7 +107,7 @@ impl Reader {
         self.departures.insert(departure);
     }
 
-    /// Something was written as `version` writes it.
+    /// Notes a departure if `version`, whose form was just seen, is not the one that was asked for.
     fn saw(&mut self, version: Version) {
         if version != self.version {
             self.note(Departure::MixedVersions);

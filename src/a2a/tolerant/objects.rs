@@ -57,7 +57,8 @@ pub(super) struct Wrapped {
     status_update: Option<Box<Bare>>,
     #[serde(alias = "artifact_update")]
     artifact_update: Option<Box<Bare>>,
-    /// A wrapper has none. Beside one, `message` is a field that the agent made up.
+    /// A wrapper has no `status`. If there is one, this is a bare event, and `message` is a field that the agent made
+    /// up.
     status: Option<IgnoredAny>,
 }
 
@@ -226,7 +227,7 @@ impl Reader {
         Ok(a2a::TaskStatus { state: self.state(&state)?, message, timestamp: self.text(timestamp), extra })
     }
 
-    /// A task calls its id `id`, and an update `taskId`. Some agents use the one for the other.
+    /// A task's id is in `id`, and an update's in `taskId`. Some agents mix the two up.
     fn task_id(&mut self, right: Scalar, other: Scalar) -> Text {
         if right.text.is_empty() && !other.text.is_empty() {
             self.note(Departure::MissingField);
@@ -242,7 +243,7 @@ impl Reader {
         scalar.text
     }
 
-    /// A state that nobody knows is an error: to guess could complete a task that failed.
+    /// An unknown state is an error: a guess could complete a task that failed.
     fn state(&mut self, written: &Scalar) -> Read<TaskState> {
         if written.text.is_empty() {
             return Ok(TaskState::Unspecified);
@@ -257,7 +258,7 @@ impl Reader {
         known.ok_or("status: state: expected a task state such as TASK_STATE_WORKING")
     }
 
-    /// Whoever is not the user, such as an `assistant`, speaks for the agent.
+    /// Any unknown role that does not mean the user, such as `assistant`, is read as the agent.
     fn role(&mut self, written: &Scalar) -> Role {
         if written.text.is_empty() {
             return Role::Unspecified;

@@ -67,7 +67,7 @@ impl Reader {
             }
             extra.0.extend(v03::unknown_file_fields(file.extra));
         }
-        // `"data": null` is a value on its own, and an unset field beside other content.
+        // `"data": null` is a value if the part has no other content, and otherwise an unset field.
         let has_other = text.is_some() || raw.is_some() || url.is_some();
         let mut data = data.filter(|data| !has_other || data.get() != "null");
         if let Some((value, rest)) = data.as_ref().and_then(|data| v03::unwrap_data(data, metadata.as_ref())) {
@@ -88,7 +88,7 @@ impl Reader {
                 self.note(Departure::EmptyContent);
                 return;
             }
-            // A kind of the agent's own making. As data, nothing of it is lost.
+            // The agent invented this kind of part. Keep all its fields as data.
             None => {
                 self.note(Departure::InvalidField);
                 let kind = (!kind.is_empty()).then(|| ("kind".into(), Json::of(&kind)));

@@ -1,6 +1,6 @@
 //! Makes the content of an agent's event valid A2A, whichever binding brought it.
 //!
-//! Missing ids are only noted here: to make them up takes the rest of the task.
+//! Missing ids are only noted here: generating them needs the rest of the task.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -27,7 +27,7 @@ pub fn repair(event: &mut Event) -> Departures {
     repair.0
 }
 
-/// The same for a task.
+/// Repairs `task`, and says what was wrong with it.
 pub fn repair_task(task: &mut Task) -> Departures {
     let mut repair = Repair(Departures::default());
     repair.require(&task.id);
@@ -95,7 +95,7 @@ impl Repair {
     }
 }
 
-/// In either alphabet, with or without padding, as ProtoJSON reads it.
+/// Whether `text` is base64 as ProtoJSON reads it: in either alphabet, with or without padding.
 pub fn is_base64(text: &str) -> bool {
     let digits = text.trim_end_matches('=');
     let is_digit = |byte: u8| byte.is_ascii_alphanumeric() | matches!(byte, b'+' | b'/' | b'-' | b'_');
@@ -104,7 +104,7 @@ pub fn is_base64(text: &str) -> bool {
         && digits.bytes().fold(true, |all, byte| all & is_digit(byte))
 }
 
-/// Base64 in lines or in a `data:` URL loses the wrapping. Anything else is the file's own text.
+/// Strips line breaks or a `data:` URL prefix from base64. Anything else is taken as the file's text, and encoded.
 fn to_base64(raw: &str) -> Text {
     let inner = raw.strip_prefix("data:").and_then(|url| url.split_once(";base64,")).map_or(raw, |(_, inner)| inner);
     let joined = inner.replace(['\r', '\n'], "");

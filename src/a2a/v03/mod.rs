@@ -129,8 +129,8 @@ fn convert<A: Into<B>, B>(items: impl IntoIterator<Item = A>) -> Vec<B> {
     items.into_iter().map(Into::into).collect()
 }
 
-/// The unknown fields, less those that the other version would act on in any spelling. Without
-/// this, a caller could slip a webhook past the guard under the other version's name for it.
+/// The unknown fields, without any spelling of `names`, which the other version would act on. Otherwise a caller could
+/// get an unchecked webhook to the agent under the other version's field name.
 fn without(extra: &Extra, names: &[&str]) -> Extra {
     let harmless = |key: &Text| {
         let folded = key.to_lowercase().to_uppercase().replace('_', "");
