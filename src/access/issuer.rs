@@ -20,7 +20,7 @@ pub(super) const PAUSE: Duration = Duration::from_secs(5);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT: usize = 1 << 20;
 
-/// How long keys outlive an outage. Whoever can block the provider must not keep a key alive for good.
+/// How long keys stay valid while the provider is down. Blocking the provider must not keep a key valid for ever.
 const MAX_OUTAGE: Duration = Duration::from_hours(24);
 
 /// Where keys come from. Callers with the same source share an [`Issuer`], across reloads too.

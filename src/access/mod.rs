@@ -37,7 +37,7 @@ pub struct Access(Arc<Inner>);
 struct Inner {
     policy: ArcSwap<Policy>,
     suspensions: Arc<Suspensions>,
-    /// Knows what became of the names that have left the config.
+    /// Says which names that have left the config were renamed, and which were internal.
     directory: Directory,
     /// Signalled whenever someone may have lost access.
     changes: watch::Sender<()>,
@@ -67,7 +67,7 @@ impl Access {
         Ok(Self(Arc::new(Inner { policy, suspensions, directory, changes })))
     }
 
-    /// Reads the callers of `config`, and gives the step that applies them, to open streams too.
+    /// Reads the callers of `config`, and returns a closure that puts them in force, for open streams too.
     pub fn prepare_reload(&self, config: &Config) -> anyhow::Result<impl FnOnce() + use<'_>> {
         let policy = Policy::new(config, Some(&self.0.policy.load()), &self.0.changes)?;
         Ok(move || {
@@ -116,8 +116,8 @@ impl Access {
         self.may_call(principal, self.renamed_agent(&task.agent, task.revision).as_ref().unwrap_or(&task.agent))
     }
 
-    /// Whether a caller that is [authorized](Self::authorize) for `agent` finds its own `task` under that name:
-    /// the one that the task began with, or one that its agent was given since.
+    /// Whether a caller that is [authorized](Self::authorize) for `agent` can reach its own `task` under that name. The
+    /// name must be the one that the task began with, or a later name of the same agent.
     pub fn finds_task(&self, principal: &Principal, agent: &str, task: &TaskHeader) -> bool {
         let Some(renamed) = self.renamed_agent(&task.agent, task.revision) else { return agent == task.agent };
         let is_named = agent == task.agent
@@ -134,7 +134,7 @@ impl Access {
         (!is_reloading).then_some(renamed)
     }
 
-    /// [`Self::may_call`] with the error to answer, in which an internal agent looks like none.
+    /// [`Self::may_call`], with the error to return. An internal agent gets the same error as an unknown one.
     pub fn authorize(&self, principal: &Principal, agent: &str) -> Result<(), Error> {
         if self.may_call(principal, agent) {
             return Ok(());

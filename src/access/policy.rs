@@ -99,7 +99,7 @@ impl Policy {
         Ok(policy)
     }
 
-    /// Who is calling. A credential that is shown decides, so a bad one never falls back to the address.
+    /// Identifies the caller. If a credential is presented, it decides: a bad one never falls back to the address.
     pub async fn identify(&self, peer: &Peer, headers: &HeaderMap) -> Result<Principal, Error> {
         let key = headers.get("x-api-key").map(|key| self.by_key(key.as_bytes()));
         if let Some(authorization) = headers.get(AUTHORIZATION) {
@@ -151,7 +151,7 @@ impl Policy {
         if let Some(principal) = self.keys.get(&ApiKey(digest)).cloned().or_else(remembered) {
             return Ok(principal);
         }
-        // Boxed, so that the common case does not carry its state.
+        // Boxed, to keep this future small in the common case.
         let principal = Box::pin(self.by_token(bearer)).await?;
         self.tokens.insert(digest, principal.clone());
         Ok(principal)

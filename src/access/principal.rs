@@ -1,4 +1,4 @@
-//! Who is calling, and what showed it.
+//! Who is calling, and the credential that proved it.
 
 use std::fmt;
 use std::net::SocketAddr;

@@ -31,7 +31,7 @@ impl Acceptor {
         Ok(())
     }
 
-    /// Shakes hands, for as long as the client takes: the caller sets the time limit.
+    /// Performs the TLS handshake. It has no timeout: the calling code sets one.
     pub async fn accept(&self, tcp: TcpStream) -> io::Result<(TlsStream<TcpStream>, Peer)> {
         let addr = tcp.peer_addr()?;
         let stream = TlsAcceptor::from(self.0.load_full()).accept(tcp).await.inspect_err(|error| {
@@ -49,7 +49,7 @@ impl Acceptor {
 fn server_config(settings: &Tls) -> anyhow::Result<Arc<ServerConfig>> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let clients = match &settings.client_ca {
-        // A certificate is one credential among several, and cards need none.
+        // Client certificates are optional: there are other credentials, and reading a card needs none.
         Some(ca) => {
             WebPkiClientVerifier::builder_with_provider(ca.roots().map_err(Error::msg)?.into(), provider.clone())
                 .allow_unauthenticated()
