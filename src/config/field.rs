@@ -107,7 +107,7 @@ impl<T: Field> As<T> {
 
 impl<'de, T: Field> Deserialize<'de> for As<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        // `toml` gives the place of an item of a list only to an error that comes from a visitor.
+        // `toml` gives a list item's position only to an error that is raised inside a visitor.
         input.deserialize_newtype_struct("As", Item(PhantomData)).map(Self)
     }
 }

@@ -19,7 +19,7 @@ const MAX_FILE: u64 = 16 << 20;
 /// The most problems that are reported at once.
 const MAX_PROBLEMS: usize = 50;
 
-/// One value of each kind, tried in turn in place of a secret that is not at hand.
+/// Placeholder values, one of each type, that are tried in turn in place of a missing secret.
 const STAND_INS: [&str; 8] =
     ["https://secret.invalid", "1s", "127.0.0.1:0", "127.0.0.1", "1/s", "1", "sqlite://-", "$"];
 
@@ -29,8 +29,8 @@ impl Config {
         Self::read(path, None)
     }
 
-    /// Like [`Self::load`], where variables, `${file:}` secrets and TLS files may be missing, except in the strings
-    /// at the `needed` keys. Stand-ins take their place, so the result is for looking at and not for running.
+    /// Like [`Self::load`], but variables, `${file:}` secrets and TLS files may be missing, except in the strings at
+    /// the `needed` keys. Placeholders stand in for them, so the result can be inspected but not run.
     pub fn load_without_secrets(path: &Path, needed: &[&str]) -> Result<Self, ConfigError> {
         Self::read(path, Some(needed))
     }
@@ -64,12 +64,12 @@ pub fn read_text(path: &Path) -> std::io::Result<String> {
 pub(super) struct Loader<'a> {
     text: &'a str,
     base_dir: &'a Path,
-    /// The only keys whose secrets have to be at hand. `None` if all have to.
+    /// The only keys whose secrets must be available. `None` if all must be.
     needed: Option<&'a [&'a str]>,
     document: Spanned<DeValue<'a>>,
     /// For each string with a missing secret, by offset: the stand-ins still to try.
     missing: BTreeMap<usize, VecDeque<String>>,
-    /// What references stood for, to keep it out of messages.
+    /// The values that references expanded to, so that they can be redacted from messages.
     secrets: Vec<String>,
     files: BTreeSet<PathBuf>,
     problems: Vec<(usize, String)>,
@@ -130,7 +130,7 @@ impl<'a> Loader<'a> {
 
     /// Notes a value of the wrong type, unless it is a stand-in and there is another to try.
     fn mistyped(&mut self, span: &Range<usize>, message: &str) {
-        // An error in an item of a list may have the place of the whole list.
+        // An error in a list item may carry the span of the whole list.
         let end = if self.text[span.clone()].starts_with('[') { span.end } else { span.start + 1 };
         let mut another = false;
         for (_, stand_ins) in self.missing.range_mut(span.start..end) {
@@ -176,7 +176,7 @@ impl<'a> Loader<'a> {
         }
     }
 
-    /// Whether every secret and TLS file has to be at hand.
+    /// Whether every secret and TLS file must be available.
     pub fn needs_secrets(&self) -> bool {
         self.needed.is_none()
     }
@@ -218,13 +218,13 @@ impl<'a> Loader<'a> {
     /// Notes a problem with the value at `key`.
     pub fn report(&mut self, key: &[&str], cause: impl AsRef<str>) {
         let offset = self.offset(key);
-        // What is said of a stand-in says nothing of the secret.
+        // A problem with a placeholder says nothing about the real secret, so it is not reported.
         if !self.missing.contains_key(&offset) {
             self.problems.push((offset, format!("{}: {}", key.join("."), cause.as_ref())));
         }
     }
 
-    /// Whether any secret was not at hand, so that stand-ins may be equal where secrets are not.
+    /// Whether placeholders replaced any secret. If so, values may be equal where the real secrets differ.
     pub fn has_stand_ins(&self) -> bool {
         !self.missing.is_empty()
     }

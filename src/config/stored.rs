@@ -31,7 +31,7 @@ pub(crate) struct TaskSettings {
     skills: BTreeMap<Text, StoredContract>,
 }
 
-/// The settings that belong to an address. A task uses the latest that its address had.
+/// The settings that belong to an address. A task uses the latest ones for its address.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ConnectionSettings {
     url: Option<Url>,

@@ -90,7 +90,7 @@ impl Spelled for ApiKey {
             Some(hex) => Sha256::read(hex)?,
             None => sha256(key.expose().as_bytes()),
         };
-        // The digest of nothing is what `printf "$UNSET" | sha256sum` gives.
+        // Refuse the digest of an empty key, which is what `printf "$UNSET" | sha256sum` gives.
         (digest != sha256(b"")).then_some(Self(digest))
     }
 }
