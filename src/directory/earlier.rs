@@ -17,7 +17,7 @@ use crate::config::{self, ConnectionSettings, TaskSettings};
 use crate::store::StoreError;
 use crate::tasks::Revision;
 
-/// However often they are asked for, missing cards are not looked for more often than this.
+/// The shortest time between two searches for missing cards.
 const FETCH_GAP: Duration = Duration::from_millis(500);
 
 /// The revisions and addresses that are not in force, as far as this replica has run or loaded them.
@@ -29,7 +29,7 @@ pub(super) struct Earlier {
 
 struct EarlierRevision {
     address: AddressId,
-    /// Shared with every listing that was made from it, which shows whether one is still held.
+    /// Shared with every listing made from it, so the reference count shows whether one is still in use.
     settings: Arc<config::Agent>,
 }
 
@@ -38,7 +38,8 @@ struct EarlierAddress {
     /// The fingerprint of the `ConnectionSettings` that `listing` was made with.
     connection: u64,
     pinned: Option<Json>,
-    /// Its card and client reach the address. The card is not fetched again, so what it says of repeats is left out.
+    /// The card and the client for the address. The card is never refreshed, so its promise to detect repeats is
+    /// ignored.
     listing: Arc<Listing>,
 }
 
@@ -72,7 +73,7 @@ impl Shared {
         let EarlierRevision { address, settings } = earlier.revisions.get(&(name.into(), revision))?;
         let successor = self.histories.follow_renames(catalog, name, *address);
         let connected = match catalog.agent_at(&successor, *address).map(|entry| entry.listing()) {
-            // Under a new name the card is fetched anew, and tasks need not wait for that.
+            // A renamed agent's card is fetched again. Until it arrives, tasks use the old listing.
             Some(current) if successor == name || current.client.is_some() => current,
             _ => earlier.addresses.get(&(name.into(), *address))?.listing.clone(),
         };
@@ -99,7 +100,8 @@ impl Shared {
                 earlier.revisions.entry((name.into(), id)).or_insert(revision);
             }
             Ok(None) => return Ok(None),
-            // As after a change of the gateway's key. Today's settings are better than failing the task.
+            // This happens when the gateway's key has changed. Using the current settings is better than failing the
+            // task.
             Err(error) => {
                 tracing::warn!(agent = name, cause = format!("{error:#}"), "a task's own settings cannot be restored");
                 let Some(entry) = catalog.agent_at(name, address.id) else { return Ok(None) };
@@ -139,7 +141,7 @@ impl Shared {
         }
     }
 
-    /// Looks for the card of an address that was left before one had been read from it.
+    /// Finds a card for an address that was replaced before any card had been read from it.
     async fn find_card(&self, address: EarlierAddress) -> anyhow::Result<()> {
         let (name, catalog) = (&address.listing.name, self.catalog.load_full());
         let source = source(&catalog, name, address.listing.settings.clone())?;

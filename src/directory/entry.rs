@@ -115,9 +115,10 @@ impl Entry {
         (state.pin.clone(), state.version)
     }
 
-    /// Takes on what the store holds at `version`, and says whether that changed anything.
+    /// Loads the pin that the store holds at `version`, and says whether that version is new.
     ///
-    /// A pin from another `url`, or one that cannot be read, is only there to be overwritten.
+    /// A pin from another `url`, or one that cannot be read, is ignored. Its version is kept, so that it can be
+    /// overwritten.
     pub fn adopt(&self, version: u64, stored: impl FnOnce() -> Option<Pin>) -> bool {
         let mut state = self.state.lock();
         if version <= state.version {
@@ -183,11 +184,11 @@ impl Entry {
         };
         match state.pin.admit(&self.source) {
             Some(Ok(Admitted { reading, hosts, .. })) => {
-                // The client remembers which interfaces work, so it lasts as long as they do.
+                // The client remembers which interfaces work, so keep it while they are unchanged.
                 let same =
                     old.card.as_ref().is_some_and(|old| old.supported_interfaces == reading.card.supported_interfaces);
                 listing.client = if same { old.client.clone() } else { Some(self.source.client(&reading.card)) };
-                // An agent that no longer promises it is believed at once, whatever else awaits approval.
+                // If a card that awaits approval drops the promise to detect repeats, that takes effect at once.
                 let held = state.pin.admit_held(&self.source);
                 let cards = held.iter().map(|held| &held.reading.card).chain([&reading.card]);
                 listing.repeat_window = cards.map(|card| repeats::window(card, &self.source)).min().flatten();

@@ -18,23 +18,23 @@ use crate::units::Timestamp;
 /// The kind of the store's documents that hold histories.
 pub(super) const KIND: &str = "history";
 
-/// How long other replicas have to say that they still run a revision.
+/// How long other replicas have to record that they still run a revision, before it expires.
 const SHARED_NOTICE: Duration = Duration::from_hours(1);
 /// How long a request that was admitted just before a reload may take to store its task.
 const ADMISSION_NOTICE: Duration = Duration::from_mins(1);
-/// A task that has ended tries to cancel its agent's work for a day.
+/// A task that has ended keeps trying to cancel its agent's work for up to a day.
 const CANCEL_OWED_FOR: Duration = Duration::from_hours(25);
 
 const REVIEW_EVERY: Duration = Duration::from_secs(30);
 const REVIEW_GAP: Duration = Duration::from_millis(200);
 const WRITES_AT_ONCE: usize = 8;
-/// A name can be renamed back, so a chain of renames may be a circle.
+/// A name can be renamed back, so a chain of renames may be a cycle.
 const MAX_RENAMES: usize = 32;
 
 /// Every name's history, as last read or written.
 pub(super) struct Histories {
     store: Store,
-    /// Each with the version of its document.
+    /// Each history, with the version of its stored document.
     by_name: RwLock<HashMap<Text, (u64, Arc<History>)>>,
 }
 
@@ -58,13 +58,13 @@ impl Histories {
         self.by_name.read().iter().map(|(name, (_, history))| (name.clone(), history.clone())).collect()
     }
 
-    /// Catches up with the store.
+    /// Reads every history from the store.
     pub async fn read_all(&self) -> Result<(), StoreError> {
         self.store.documents_or_null(KIND).await?.iter().for_each(|document| self.adopt(document));
         Ok(())
     }
 
-    /// Catches up on one name.
+    /// Reads one name's history from the store.
     pub async fn read(&self, name: &str) -> Result<Option<Arc<History>>, StoreError> {
         self.store.document(KIND, name).await?.inspect(|document| self.adopt(document));
         Ok(self.get(name))
@@ -77,7 +77,7 @@ impl Histories {
         }
     }
 
-    /// Stores what `change` makes of a history. If it changes nothing in the one last read, the store is not needed.
+    /// Applies `change` to a history and stores the result. Skips the store if that leaves the cached copy unchanged.
     async fn update(&self, name: &str, change: impl Fn(&mut History)) -> Result<(), StoreError> {
         let changed = |before: Option<&History>| {
             let mut after = before.cloned().unwrap_or_default();
@@ -91,7 +91,8 @@ impl Histories {
         Ok(())
     }
 
-    /// The name that the agent once called `name` at `address` has in `catalog`, or had last.
+    /// Follows the renames of the agent that was called `name` at `address`, to its name in `catalog` or else its last
+    /// name.
     pub fn follow_renames(&self, catalog: &Catalog, name: &str, address: AddressId) -> Text {
         let mut name = Text::from(name);
         for _ in 0..MAX_RENAMES {
@@ -106,12 +107,12 @@ impl Histories {
         name
     }
 
-    /// Records that `new` replaces `old`, or is the config at the start. It can be repeated after an error.
+    /// Records that `new` replaces `old`, which is `None` at start-up. Safe to repeat after an error.
     pub async fn record(&self, old: Option<&Catalog>, new: &Catalog) -> Result<Vec<(Text, Departure)>, StoreError> {
         let alone_at_start = old.is_none() && !self.store.is_shared();
         let used_until = Timestamp::now() + if alone_at_start { Duration::ZERO } else { self.notice() };
         let departures = self.departures(old, new);
-        // First, because a rename is recognised by its new name having no history yet.
+        // Departures are stored first, because a rename is recognised by its new name having no history yet.
         for (name, departure) in &departures {
             let renamed = match departure {
                 Departure::Removed => None,
@@ -121,7 +122,7 @@ impl Histories {
             self.update(name, |history| history.remove(renamed, used_until)).await?;
         }
 
-        // What this replica has not changed may have been changed by another, whose config is newer.
+        // Write only what this reload changed: a replica with a newer config may have changed the rest.
         let is_changed = |name: &str| old.is_none_or(|old| old.recorded_settings(name) != new.recorded_settings(name));
         let config = new.publisher.config();
         let put_in_force = |name: Text| async move {
@@ -156,8 +157,8 @@ impl Histories {
                 present.map(|(name, history)| (name, history.latest_address())).collect()
             }
         };
-        // A replica that starts may have an older config than the others. Only a name that is new to the store
-        // shows that it has not.
+        // A starting replica may have an older config than the others. It records only renames to a name that the store
+        // has never seen, since those prove that its config is newer.
         let may_be_outdated = old.is_none() && self.store.is_shared();
         let is_new = |name: &Text| if may_be_outdated { self.get(name).is_none() } else { !before.contains_key(name) };
         let renamed = |name: &Text, address: AddressId| {
@@ -184,7 +185,7 @@ impl Histories {
         for (name, history) in self.all() {
             let (now, entry) = (Timestamp::now(), catalog.agents.get(&name));
             let running = entry.map(|entry| entry.ids.revision);
-            // Others have deleted it if this replica was cut off from the store for too long.
+            // Other replicas may have deleted the running revision while this one was cut off from the store.
             let missing = entry.filter(|entry| !history.holds(entry.ids.revision));
             let missing = missing.map(|entry| entry.seal(catalog.publisher.key()));
             let oldest_open_task = match history.has_expired_settings(now) {
@@ -215,7 +216,7 @@ fn parse(document: &Document) -> History {
     })
 }
 
-/// Says how many live tasks each departure leaves behind.
+/// Logs each departure, with the number of live tasks that it affects.
 pub(super) async fn log_departures(store: Store, departures: Vec<(Text, Departure)>) {
     for (agent, departure) in departures {
         let filter = Filter { agent: Some(agent.clone()), live: true, ..Filter::default() };
@@ -236,7 +237,7 @@ pub(super) async fn maintain(shared: Arc<Shared>, mut hints: DocumentHints) {
             if shared.store.is_shared() {
                 shared.histories.read_all().await?;
             }
-            // A reload stores its revisions before its catalog is in force.
+            // Wait for any reload, which stores its revisions before its catalog is in force.
             let _no_reload = shared.reloading.lock().await;
             shared.histories.review(&shared.catalog.load_full()).await
         };

@@ -11,7 +11,7 @@ use crate::units::Timestamp;
 
 /// How far apart the clocks that date a task and a revision may be.
 const CLOCK_SKEW: Duration = Duration::from_mins(5);
-/// How many revisions stay listed after their settings are deleted. They lead finished tasks to a new name.
+/// How many revisions stay listed after their settings are deleted, so that finished tasks can follow a rename.
 const MAX_DELETED: usize = 256;
 
 /// The history of an agent's or a flow's name. A flow has no revisions.
@@ -51,7 +51,7 @@ pub(super) struct StoredAddress {
 /// Encrypted `ConnectionSettings`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct SealedConnection {
-    /// Equal for equal settings, which `settings` is not.
+    /// Equal for equal settings, unlike the ciphertext in `settings`.
     pub fingerprint: u64,
     pub settings: Text,
 }
@@ -87,7 +87,7 @@ impl History {
         self.revision(id).is_some_and(|revision| revision.settings.is_some())
     }
 
-    /// The name is in the config: as an agent with these settings, or else as a flow.
+    /// Records that the name is in the config: as an agent with these settings, or else as a flow.
     pub fn put_in_force(&mut self, agent: Option<&Sealed>, internal: bool, others_used_until: Timestamp) {
         self.removed = false;
         self.internal = internal;
@@ -105,7 +105,7 @@ impl History {
         }
     }
 
-    /// The name has left the config.
+    /// Records that the name has left the config.
     pub fn remove(&mut self, renamed: Option<(AddressId, &Text)>, used_until: Timestamp) {
         self.removed = true;
         let last_address = renamed.map(|(address, _)| address).or(self.latest_address());
@@ -147,7 +147,7 @@ impl History {
         }
     }
 
-    /// Gives notice on each revision that this replica does not run, and objects in time to a notice on the one that
+    /// Sets an expiry on each revision that this replica does not run, and clears an approaching expiry on the one that
     /// it does. So a revision expires once no replica has run it for `notice`.
     pub fn review(&mut self, running: Option<Revision>, now: Timestamp, notice: Duration) {
         for revision in &mut self.revisions {

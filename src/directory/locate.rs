@@ -33,7 +33,8 @@ impl Freshness {
     fn of(url: Url, headers: &HeaderMap) -> Self {
         let text = |name: HeaderName| headers.get(name)?.to_str().ok();
         let date = |name| httpdate::parse_http_date(text(name)?).ok();
-        // Dates count whole seconds, so one from this very second would hide a change made later in it.
+        // `Last-Modified` counts whole seconds, so a value from the current second could hide a later change in that
+        // second.
         let settled = date(LAST_MODIFIED).zip(date(DATE)).is_some_and(|(modified, now)| modified < now);
         let condition = match (headers.get(ETAG), headers.get(LAST_MODIFIED)) {
             (Some(tag), _) => Some((IF_NONE_MATCH, tag)),
@@ -57,7 +58,7 @@ pub(super) async fn card(connector: &Connector, base: &Url, known: Option<&Fresh
     let mut cause = None;
     for url in &places {
         let known = known.filter(|known| known.url == *url && known.condition.is_some());
-        // The next fetch is minutes away, and an idle connection to each of a thousand agents takes as many files.
+        // Close the connection: the next fetch is minutes away, and each idle one takes a file descriptor.
         let mut headers = HeaderMap::from_iter([(CONNECTION, HeaderValue::from_static("close"))]);
         headers.extend(known.and_then(|known| known.condition.clone()));
         let reply = connector.fetch_card(url, headers).await;
@@ -101,7 +102,8 @@ pub(super) async fn card(connector: &Connector, base: &Url, known: Option<&Fresh
     }))
 }
 
-/// Under the path, then the URL itself, then at the origin; or the URL alone if it is plainly a card's.
+/// The URLs to try, in order: the well-known files under `base`, `base` itself, and the well-known files at the origin.
+/// A URL that ends in `.json` is tried alone.
 fn places(base: &Url) -> IndexSet<Url> {
     let path = base.path().trim_end_matches('/');
     if path.to_ascii_lowercase().ends_with(".json") {

@@ -49,7 +49,7 @@ use crate::upstream;
 
 const EXTENDED_CARD_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A remote agent as it stands. A change makes a new listing.
+/// A snapshot of a remote agent's settings, card and client. A change makes a new listing.
 #[derive(Clone)]
 pub struct Listing {
     pub name: Text,
@@ -59,9 +59,9 @@ pub struct Listing {
     pub settings: Arc<config::Agent>,
     /// The card in use, with the addresses that calls go to. `None` until a good one has been seen.
     pub card: Option<Arc<AgentCard>>,
-    /// There whenever `card` is.
+    /// `Some` whenever `card` is.
     pub client: Option<upstream::Client>,
-    /// The liberties taken with the card in use.
+    /// The problems that were tolerated or repaired in the card in use.
     pub findings: Vec<Finding>,
     /// A changed card that awaits approval.
     pub held: Option<Held>,
@@ -71,14 +71,14 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// For how long after a message was first sent the agent takes the identical one from us for a repeat, if its
-    /// card says so.
+    /// For how long after a first send the agent recognises an identical message from us as a repeat, if its card says
+    /// so.
     pub fn repeat_window(&self) -> Option<Duration> {
         self.repeat_window
     }
 
-    /// The contract, among these settings, that binds the task which `message` opens. It is slow: for the revision in
-    /// force, the verifier has the answer ready.
+    /// The contract in these settings for the task that `message` opens. This is slow: for the revision in force, use
+    /// the verifier's cached profile.
     pub fn contract_for(&self, message: &Message) -> Option<Arc<Contract>> {
         let card = self.card.clone().unwrap_or_default();
         Profile::new("", &card, &self.settings.skills, Tolerance::new(self.settings.tolerance)).contract_for(message)
@@ -146,7 +146,7 @@ impl Catalog {
         self.agents.get(name).filter(|entry| entry.ids.address == address)
     }
 
-    /// What a name's history takes from this config: an agent's settings, and whether it is internal.
+    /// What a name's history records from this config: an agent's settings, and whether the name is internal.
     fn recorded_settings(&self, name: &str) -> Option<(Option<SettingsIds>, bool)> {
         let config = self.publisher.config();
         config.is_callable(name).then(|| (self.agents.get(name).map(|entry| entry.ids), config.is_internal(name)))
@@ -216,7 +216,7 @@ impl Directory {
         let json = match answer.map_err(|_| unavailable("no reply came in time"))?.map(|answer| answer.response) {
             Ok(Response::Card(json)) => json,
             Ok(_) => return Err(invalid("it is not a card".into())),
-            // The agent's own words could hold an address, or what a view hides.
+            // The agent's error is not passed on: it could hold an address, or data that a view hides.
             Err(Failure::Refused(_) | Failure::Unsupported(_) | Failure::NoRoute(_) | Failure::Denied(_)) => {
                 return Err(missing());
             }

@@ -40,7 +40,8 @@ impl Directory {
         }
     }
 
-    /// [`Self::listing_for`], from the store if need be. From then on that gives one, while this one is held.
+    /// Like [`Self::listing_for`], but loads the revision from the store if needed. While the returned listing is held,
+    /// `listing_for` finds the revision too.
     pub async fn load_revision(
         &self,
         name: &str,
@@ -52,8 +53,8 @@ impl Directory {
         }
     }
 
-    /// The listing in force for the agent that a task's listing reaches, under whatever name. There is none if that
-    /// agent was removed, or its name has moved to another address.
+    /// The current listing of the agent that a task's `listing` reaches, following renames. `None` if that agent was
+    /// removed, or its name now has another address.
     pub fn in_force_for(&self, listing: &Listing) -> Option<Arc<Listing>> {
         let catalog = self.0.catalog.load();
         let name = self.0.histories.follow_renames(&catalog, &listing.name, listing.address);

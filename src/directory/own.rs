@@ -1,4 +1,4 @@
-//! What the gateway itself has to say in cards: about flows, the built-in agent and views.
+//! The card content that the gateway writes itself: for flows, the built-in agent and views.
 
 use crate::a2a::card::Skill;
 use crate::a2a::{AgentCard, Text};

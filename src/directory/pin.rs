@@ -66,7 +66,7 @@ impl Pin {
         parsed(&self.pinned).map(|pinned| source.admit_callable(&pinned))
     }
 
-    /// The pin after the agent has shown `document`, which was admitted as `seen`; `None` if it stays as it is.
+    /// The pin after the agent has served `document`, which was admitted as `seen`; `None` if the pin does not change.
     pub fn observe(&self, source: &CardSource, document: &Value, seen: &Admitted) -> Option<Self> {
         let is_seen = |known: &Admitted| (&known.reading.card, &known.signers) == (&seen.reading.card, &seen.signers);
         let holds_seen = |slot| parsed(slot).is_some_and(|it| source.admit_callable(&it).is_ok_and(|it| is_seen(&it)));
@@ -112,7 +112,8 @@ impl Pin {
 
     /// The pinned card, to compare `next` with.
     ///
-    /// If today's keys no longer vouch for it, the operator has chosen a new signer, so only its content is compared.
+    /// If the currently trusted keys do not verify it, the operator has chosen a new signer, so only its content is
+    /// compared.
     fn baseline(&self, source: &CardSource, next: &Admitted) -> Option<Admitted> {
         let pinned = parsed(&self.pinned)?;
         source.admit_callable(&pinned).or_else(|_| source.recall(&pinned, next.signers.clone())).ok()
@@ -137,8 +138,8 @@ fn parsed(card: &Option<Json>) -> Option<Value> {
     card.as_ref()?.parse().ok()
 }
 
-/// All of a card whose change needs approval, one value to a line: everything but the flags for streaming and push,
-/// what it says of repeats, which no caller is shown, and a plain version number.
+/// The parts of a card whose change needs approval, one value to a line. That is everything except the streaming and
+/// push flags, the repeat-detection extension (which no caller is shown) and a plain version number.
 fn significant(source: &CardSource, admitted: &Admitted) -> String {
     let card = for_operators(&admitted.reading.card, &source.settings);
     let mut json = json!(card);
@@ -161,7 +162,7 @@ fn significant(source: &CardSource, admitted: &Admitted) -> String {
     format!("{json:#}\n")
 }
 
-/// Whether `version` is too plain to carry a message for a model.
+/// Whether `version` is a plain version number, with no room for a prompt injection.
 fn is_version_number(version: &str) -> bool {
     version.len() <= 32
         && version.trim_start_matches('v').chars().next().is_none_or(|first| first.is_ascii_digit())

@@ -68,7 +68,7 @@ impl Publication {
 /// What the gateway says about itself under one config.
 pub(super) struct Publisher {
     config: Arc<Config>,
-    /// Stands in for `public_url`.
+    /// The address to publish if the config has no `public_url`.
     bound: Url,
     key: GatewayKey,
 }
@@ -90,9 +90,9 @@ impl Publisher {
         &self.key
     }
 
-    /// Publishes `card` as the agent `name`. If that comes to the same as `before`, its bytes and date stay.
+    /// Publishes `card` as the agent `name`. If the result equals `before`, that one's bytes and date are kept.
     fn publish(&self, name: &str, card: AgentCard, before: Option<&Published>) -> Published {
-        let card = self.front(name, card);
+        let card = self.as_served_by_gateway(name, card);
         let mut json = card.to_json(self.shape());
         let etag = format!("W/\"{}\"", pin::digest(format!("{}{json}", self.key.kid()).as_bytes())).into();
         let internal = self.config.is_internal(name);
@@ -106,7 +106,7 @@ impl Publisher {
     /// The signed JSON alone, for a card that is not kept. `shape` overrides the configured one.
     pub fn signed(&self, name: &str, card: AgentCard, shape: Option<Shape>) -> Json {
         let shape = shape.unwrap_or(self.shape());
-        let mut json = self.front(name, card).to_json(shape);
+        let mut json = self.as_served_by_gateway(name, card).to_json(shape);
         signature::sign(&mut json, shape, &self.key, self.jwks_url().as_str());
         Json::of(&json)
     }
@@ -118,7 +118,7 @@ impl Publisher {
         }
     }
 
-    fn front(&self, name: &str, mut card: AgentCard) -> AgentCard {
+    fn as_served_by_gateway(&self, name: &str, mut card: AgentCard) -> AgentCard {
         card.supported_interfaces = self.interfaces(name);
         // Both are served from the gateway's record, whatever the agent can do.
         (card.capabilities.streaming, card.capabilities.push_notifications) = (true, true);
@@ -138,7 +138,7 @@ impl Publisher {
         }
         for skill in &mut card.skills {
             fill(&mut skill.description, &skill.name);
-            // They name the agent's schemes, which callers never meet.
+            // These name the agent's own security schemes, which callers never use.
             skill.security_requirements.clear();
         }
         card

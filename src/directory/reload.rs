@@ -71,7 +71,7 @@ impl Directory {
         let (catalog, fresh) = self.build_catalog(&old, config, same_reach).await?;
         let departures = self.0.histories.record(replaced, &catalog).await.context(NOT_RECORDED)?;
 
-        // Nothing waits from here on, so the caller can apply the rest of the config at the same moment.
+        // There is no `.await` after this point, so the caller can apply the rest of the config at the same moment.
         let catalog = Arc::new(catalog);
         self.0.configured.write().extend(catalog.publisher.config().names().map(Text::from));
         {
@@ -83,7 +83,7 @@ impl Directory {
         for (name, entry) in &old.agents {
             match catalog.agents.get(name) {
                 Some(kept) if Arc::ptr_eq(kept, entry) => continue,
-                // The old entry was still at work while its successor was being made.
+                // The old entry may have changed while its successor was being built.
                 Some(successor) => successor.succeed(entry),
                 None => {}
             }
@@ -118,7 +118,7 @@ impl Directory {
                 }
             };
             agents.insert(name.clone(), entry);
-            // A thousand cards take a while, and calls go on meanwhile.
+            // Yield: a thousand cards take a while, and must not block calls.
             tokio::task::consume_budget().await;
         }
         if fresh.iter().any(|entry| !old.agents.contains_key(&entry.name)) {

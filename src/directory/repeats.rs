@@ -1,4 +1,5 @@
-//! The card extension by which an agent says that it detects repeated messages: ours to publish, and others' to read.
+//! The card extension by which an agent says that it detects repeated messages. The gateway publishes it, and reads it
+//! in agents' cards.
 
 use std::time::Duration;
 
@@ -37,14 +38,14 @@ pub(super) fn is_announcement(extension: &Extension) -> bool {
     extension.uri == URI && !extension.required
 }
 
-/// Replaces what the agent `name` says of repeats with what holds for it at this gateway.
+/// Replaces the agent's own repeat-detection extension with the one that holds for `name` at this gateway.
 pub(super) fn announce(card: &mut AgentCard, config: &Config, name: &str) {
     card.capabilities.extensions.retain(|extension| extension.uri != URI);
     let internal = config.is_internal(name);
     let callers = || config.callers.values().filter(|caller| caller.reaches(name, internal));
-    // A repeat is known by its task, so not once that has expired.
+    // A repeat is detected by finding its task, so the window cannot be longer than the retention.
     let window = REPEAT_WINDOW.min(config.store.retention).as_secs();
-    // A card is the same for all and names no caller, so one exception leaves nothing to promise.
+    // All callers get the same card, so promise nothing if any authenticated caller has `detect_repeats` off.
     if window == 0 || callers().any(|caller| !caller.anonymous && !caller.detect_repeats) {
         return;
     }
@@ -62,7 +63,7 @@ pub(super) fn window(card: &AgentCard, source: &CardSource) -> Option<Duration> 
     (params.callers == Callers::All || is_authenticated(card, source)).then_some(window)
 }
 
-/// Whether every call shows a credential that the card asks for. Any other might be ignored.
+/// Whether every call carries a credential that the card asks for. The agent might ignore any other credential.
 fn is_authenticated(card: &AgentCard, source: &CardSource) -> bool {
     let settings = &source.settings;
     let is_shown = |scheme: &SecurityScheme| match (scheme.kind, &settings.auth) {

@@ -20,7 +20,7 @@ pub(super) fn accepted(config: &Config, agent: &str) -> (IndexMap<Text, Security
             offer.add_tokens(jwt);
         }
         if caller.mtls.is_some() {
-            // The description keeps it from being empty, which signers would leave out.
+            // Without a description the scheme would be an empty object, which signers leave out.
             offer.add("mtls", SecurityScheme::mutual_tls().described("A client certificate"), Vec::new());
         }
         anonymous |= caller.anonymous;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::a2a::card::{Recipe, Shape};
 use crate::keys::{GatewayKey, KeySet};
 
-/// Each signature is tried against each recipe, so a card cannot bring them without end.
+/// Each signature is tried against each recipe, so their number is limited.
 const MAX_SIGNATURES: usize = 16;
 
 struct Signature<'a> {

@@ -187,7 +187,7 @@ fn relocate(reading: &mut Reading, url: &Url) {
         let Ok(mut moved) = Url::parse(&url.origin().ascii_serialization()) else { continue };
         moved.set_path(interface.url.path());
         moved.set_query(interface.url.query());
-        // gRPC on a port of its own is a second server, which `url` cannot be.
+        // gRPC on its own port is a separate server, so keep that port rather than take the one of `url`.
         let port = interface.url.port_or_known_default();
         if interface.binding == Binding::Grpc && !http_ports.contains(&port) {
             _ = moved.set_port(port);

@@ -37,7 +37,7 @@ pub(super) async fn agent(shared: Arc<Shared>, entry: Arc<Entry>) {
         // "Not modified" says nothing about a pin that has changed since, here or on another replica.
         let freshness = known.take().filter(|(_, version)| *version == entry.pin().1).map(|(freshness, _)| freshness);
         let slot = shared.fetch_slots.acquire().await.ok();
-        // Boxed, so that only the agents with a slot pay for the state of a fetch.
+        // Boxed, so that the fetch's large future takes memory only while it runs.
         let outcome = Box::pin(shared.refresh(&entry, freshness.as_ref(), slot)).await;
         let wait = match &outcome {
             Ok(freshness) => {
@@ -106,8 +106,8 @@ impl Shared {
         Ok(located.freshness)
     }
 
-    /// Stores what `change` makes of an agent's pin, and only then uses it. If another replica wrote first, `change`
-    /// is asked again about what that one wrote.
+    /// Applies `change` to an agent's pin, and uses the result only once it is stored. If another replica wrote first,
+    /// `change` runs again on that replica's pin.
     pub(super) async fn update<E: From<StoreError>>(
         &self,
         entry: &Entry,
@@ -140,7 +140,7 @@ impl Shared {
         self.histories.get(name).is_some_and(|history| history.addresses_in_use().any(|it| it.origin == origin))
     }
 
-    /// Catches up with the store. One reading serves all who were waiting when it began.
+    /// Reads the pins from the store. One read serves every call that was waiting when it began.
     pub(super) async fn sync(&self) -> Result<(), StoreError> {
         let asked = Instant::now();
         let mut synced = self.synced.lock().await;
