@@ -6,7 +6,7 @@ use super::spec::{Flow, MAX_WIDTH, Stage};
 use crate::a2a::Message;
 use crate::views::{Path, Value};
 
-/// Bounds what is left of a stage without its `text` and `data`, and so its names, patterns and paths.
+/// The size limit of a stage without its `text` and `data`. It bounds names, patterns and paths.
 const MAX_SETTINGS: usize = 64 << 10;
 const MAX_SETTING: usize = 256;
 /// Each `for_each` may walk the whole message and match nothing.

@@ -17,7 +17,8 @@ pub(super) fn is_empty(value: &Value) -> bool {
     }
 }
 
-/// Equal for votes that agree. At every level, text counts without its case, spacing, quotes and final stop.
+/// A normal form that is equal for votes that agree. In text at any depth, it ignores case, spacing, quotes and a final
+/// full stop.
 pub(super) fn ballot(vote: &Value) -> String {
     let fold = |text: &str| {
         let words = bare(text).split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();

@@ -1,4 +1,4 @@
-//! Where one branch stands, and the clock that branches and runs keep.
+//! The state of one branch, and the timer that branches and runs use.
 
 use std::time::Duration;
 
@@ -19,17 +19,17 @@ pub(super) struct BranchState {
     pub started_at: Timestamp,
     /// How many questions it has asked.
     pub asked: usize,
-    /// The message id of the last of them.
+    /// The message id of its last question.
     pub question: Text,
     /// How many turns its task has had, or is about to have.
     pub turns: usize,
     /// The caller's turn that answered its last question.
     pub last_answer: Option<usize>,
-    /// Why it does not count, if it does not.
+    /// Why the branch counts as failed, if it does.
     pub fault: Option<Fault>,
     /// It failed, but may have done its work.
     pub in_doubt: bool,
-    /// If it is a flow, the branches that its value lacks.
+    /// If the branch is itself a flow, the branches that were left out of its result.
     pub left_out: Vec<Value>,
     /// Whether its vote was for the result, once the vote is decided.
     pub agreed: Option<bool>,
@@ -40,18 +40,18 @@ pub(super) struct BranchState {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Phase {
-    /// Not started; for good, if its stage is over.
+    /// Not started. If its stage is over, it never will be.
     Pending,
     Working,
     Asking(TaskState, Option<Box<Message>>),
-    /// No longer counts, and its task has yet to end.
+    /// The stage no longer waits for the branch, but its task has yet to end.
     Dropped(Reason),
     Ended(TaskState, Duration),
     /// Ended with no task.
     Void,
 }
 
-/// Why a branch does not count.
+/// Why a branch counts as failed.
 #[derive(Clone)]
 pub(super) struct Fault {
     pub reason: Option<Reason>,

@@ -31,7 +31,7 @@ pub fn check(flows: &IndexMap<Text, Arc<Flow>>, agents: &[&str]) -> Result<(), P
         None if agents.iter().any(|agent| branch.admits(agent)) => Ok(()),
         None => Err("`among` matches no agent".to_owned()),
     };
-    let mut sizes = Sizes { flows, measured: HashMap::default(), trail: Vec::new() };
+    let mut sizes = Sizes { flows, measured: HashMap::default(), stack: Vec::new() };
     for (name, flow) in flows {
         let problem = |stage, branch, cause| Problem { flow: name.clone(), stage, branch, cause };
         if flow.stages.is_empty() {
@@ -119,22 +119,22 @@ struct Sizes<'a> {
     flows: &'a IndexMap<Text, Arc<Flow>>,
     measured: HashMap<&'a str, Size>,
     /// The flows being measured, outermost first.
-    trail: Vec<&'a str>,
+    stack: Vec<&'a str>,
 }
 
 impl<'a> Sizes<'a> {
     fn measure(&mut self, name: &'a str) -> Result<Size, String> {
         let Some(flow) = self.flows.get(name) else { return Ok(Size::default()) };
-        if let Some(start) = self.trail.iter().position(|&outer| outer == name) {
-            return Err(format!("flows call each other in a cycle: {} -> {name}", self.trail[start..].join(" -> ")));
+        if let Some(start) = self.stack.iter().position(|&outer| outer == name) {
+            return Err(format!("flows call each other in a cycle: {} -> {name}", self.stack[start..].join(" -> ")));
         }
         let known = self.measured.get(name).copied();
-        let depth = self.trail.len() + known.map_or(1, |size| size.depth);
+        let depth = self.stack.len() + known.map_or(1, |size| size.depth);
         ensure(depth <= MAX_DEPTH, &format!("flows may nest at most {MAX_DEPTH} deep"))?;
         if let Some(size) = known {
             return Ok(size);
         }
-        self.trail.push(name);
+        self.stack.push(name);
         let mut size = Size { depth: 1, descendants: 0 };
         for branch in flow.stages.iter().flat_map(|stage| &stage.branches) {
             let inner = self.measure(branch.agent.as_deref().unwrap_or_default())?;
@@ -144,7 +144,7 @@ impl<'a> Sizes<'a> {
                     size.descendants.saturating_add(branch.copies().saturating_mul(inner.descendants + 1));
             }
         }
-        self.trail.pop();
+        self.stack.pop();
         ensure(size.descendants <= MAX_DESCENDANTS, &format!("one run may start at most {MAX_DESCENDANTS} tasks"))?;
         self.measured.insert(name, size);
         Ok(size)

@@ -20,7 +20,7 @@ struct Metadata {
     agent_gateway: Ending,
 }
 
-/// Whether a task that ended for this reason had no last word from its agent.
+/// Whether this reason means that the agent's own outcome is unknown.
 fn hides_outcome(reason: Reason) -> bool {
     use Reason::{AgentUnavailable, Deadline, InvalidResponse, OutcomeUnknown, TaskLost, TooLarge};
     matches!(reason, OutcomeUnknown | TaskLost | InvalidResponse | TooLarge | Deadline | AgentUnavailable)

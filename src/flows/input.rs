@@ -42,7 +42,8 @@ impl Input {
         Ok(Self { scope, parts: request.parts.clone(), files })
     }
 
-    /// The input after `stage` gave `value` and `files`. If it gave no files, its own pass on.
+    /// The next stage's input, after `stage` gave `value` and `files`. If it gave no files, the current ones are passed
+    /// on.
     pub fn next(&self, stage: &Stage, value: &Value, files: &[Part]) -> Self {
         let mut scope = self.scope.with("input", value.clone());
         if let (Some(name), Some(stages)) = (&stage.name, self.scope.get("stages")) {

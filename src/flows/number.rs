@@ -10,10 +10,10 @@ use crate::views::{Fields, Value};
 /// Bounds the digits and the exponent of a number, and so the work of adding two: `1e999999999` is short to send.
 const MAX_DIGITS: usize = 400;
 
-/// Decimal places that a mean which does not terminate gets beyond those of its terms.
+/// The extra decimal places, beyond those of its terms, given to a mean that does not terminate.
 const EXTRA_PLACES: i64 = 16;
 
-/// The library alone also takes `1_000` and `.-5`.
+/// `BigDecimal`'s parser alone would also accept `1_000` and `.-5`.
 static DECIMAL: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?$").expect("the pattern is valid")
 });

@@ -18,7 +18,7 @@ pub(super) struct Unreadable;
 pub(super) struct Payload {
     pub value: Option<Result<Value, Unreadable>>,
     pub files: Vec<Part>,
-    /// If a flow gave it, the branches that the value lacks.
+    /// If the payload is a flow's result, the branches that were left out of it.
     pub left_out: Vec<Value>,
 }
 
@@ -32,7 +32,7 @@ impl Payload {
     pub fn of_task(task: &TaskRecord) -> Self {
         let mut value = task.answer().and_then(|answer| checked(answer.parts(), Value::of_answer(answer)));
         let mut left_out = Vec::new();
-        // A flow, here or behind another gateway, stands for the value of its result.
+        // If the task is a flow, of this gateway or another, use the `value` inside its result.
         if task.is_flow_result()
             && let Some(Ok(result)) = &value
         {

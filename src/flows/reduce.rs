@@ -47,7 +47,7 @@ pub(super) struct Share {
     numbers: Vec<BigDecimal>,
     /// Equal for votes that agree.
     ballot: Option<String>,
-    /// An answer for `first` that says nothing, and so yields to any other.
+    /// For `first`: the answer is empty, so any other is preferred.
     is_empty: bool,
 }
 
@@ -67,7 +67,7 @@ impl Reduce {
         }
         let whole = whole.ok_or("it gave no value")?;
         let is_vote = matches!(self.kind, Kind::Majority | Kind::Quorum);
-        // Opposite votes may quote the same JSON, so the words around it count unless a path picks the vote.
+        // Opposite votes may quote the same JSON, so the surrounding text is part of the vote unless a path is set.
         let decoded = if is_vote && as_written { whole.parsed() } else { whole.embedded() };
         let found = self.path.as_ref().map_or_else(|| vec![&decoded], |path| path.select(&decoded));
         let place = || self.path.as_ref().map_or_else(|| "its value".to_owned(), |path| format!("`{path}`"));
@@ -105,8 +105,8 @@ impl Reduce {
 #[derive(Clone, Copy)]
 struct VoteGroup {
     votes: usize,
-    /// The earliest of them in branch order, whose spelling stands for all.
-    speaker: usize,
+    /// The first of these branches. The result uses its spelling of the value.
+    first_branch: usize,
 }
 
 /// The outcomes of a stage's branches so far.
@@ -140,9 +140,9 @@ impl Tally {
             self.first_real.get_or_insert(branch);
         }
         if let Some(ballot) = share.ballot.clone() {
-            let vote_group = self.vote_groups.entry(ballot).or_insert(VoteGroup { votes: 0, speaker: branch });
-            *vote_group = VoteGroup { votes: vote_group.votes + 1, speaker: vote_group.speaker.min(branch) };
-            // A vote group that passes the lead had it or shared it, so the second place is as it was.
+            let vote_group = self.vote_groups.entry(ballot).or_insert(VoteGroup { votes: 0, first_branch: branch });
+            *vote_group = VoteGroup { votes: vote_group.votes + 1, first_branch: vote_group.first_branch.min(branch) };
+            // A group that takes the lead already had it or shared it, so `second` does not change.
             let place = if vote_group.votes > self.lead { &mut self.lead } else { &mut self.second };
             *place = vote_group.votes.max(*place);
         }
@@ -173,7 +173,7 @@ impl Tally {
                     };
                     return Some(Err(Failure::new(Reason::BranchesFailed, summary)));
                 }
-                // A failover would have the next branch repeat the work of one that completed with nothing to say.
+                // In a failover even an empty answer wins, or the next branch would repeat work that was done.
                 let has_winner = kind == Kind::First && (self.first_real.is_some() || stage_ref.stage.is_failover());
                 let done = self.pending == 0 || (has_winner && self.succeeded >= floor);
                 done.then(|| self.combine(stage_ref, scope))
@@ -196,7 +196,7 @@ impl Tally {
         let asked = self.shares.len();
         let ranked = || {
             let mut vote_groups: Vec<_> = self.vote_groups.values().copied().collect();
-            vote_groups.sort_unstable_by_key(|vote_group| (Reverse(vote_group.votes), vote_group.speaker));
+            vote_groups.sort_unstable_by_key(|vote_group| (Reverse(vote_group.votes), vote_group.first_branch));
             vote_groups
         };
         let summary = if self.second >= needed {
@@ -207,10 +207,10 @@ impl Tally {
             format!("fewer than {floor} of {asked} branches can vote")
         } else {
             let won = self.lead >= needed && self.second + self.pending < needed && self.succeeded >= floor;
-            return won.then(|| Ok(Reduced { value: self.value(ranked()[0].speaker), winner: None }));
+            return won.then(|| Ok(Reduced { value: self.value(ranked()[0].first_branch), winner: None }));
         };
         let line = |vote_group: &VoteGroup| {
-            Value::object([("value", self.value(vote_group.speaker)), ("votes", vote_group.votes.into())])
+            Value::object([("value", self.value(vote_group.first_branch)), ("votes", vote_group.votes.into())])
         };
         let evidence = Value::object([("tally", ranked().iter().map(line).collect())]);
         Some(Err(Failure { evidence: Some(evidence), ..Failure::new(Reason::NoAgreement, summary) }))

@@ -36,12 +36,13 @@ pub struct Run {
     timers: BTreeSet<(Timestamp, usize)>,
     /// The asking branches, in the order in which they asked.
     questions: VecDeque<usize>,
-    /// The branches whose question was withdrawn since the caller last spoke. It may yet answer one.
+    /// The branches whose question was withdrawn since the caller's last message. The caller's next may be meant for
+    /// one.
     withdrawn: BTreeSet<usize>,
     /// How many branches are working or asking, and how many are dropped but not yet ended.
     live: usize,
     dropping: usize,
-    /// The branches whose task may not yet be as the run wants it.
+    /// The branches whose task may not yet be in its [`DesiredState`].
     touched: BTreeSet<usize>,
     votes: Vec<(Text, bool)>,
     outcome: Option<Outcome>,
@@ -86,7 +87,7 @@ pub enum Action {
 pub enum DesiredState {
     /// It should exist.
     Exists,
-    /// It should have this many turns, the last of them the caller's turn with this index.
+    /// The task should have `turns` turns, the last being the flow's turn with the index `turn`.
     HasTurns { turn: usize, turns: usize },
     /// It should end, if it exists.
     Ended(Reason),
@@ -177,15 +178,17 @@ impl Run {
     /// The step, if any, that the present state of a branch's task amounts to.
     pub fn observe(&self, branch: usize, task: &TaskRecord) -> Option<Step> {
         let (branch_state, summary, turns) = (self.branches.get(branch)?, task.summary(), task.turns().len());
-        // Until the task has dealt with the last answer, it may still show the question answered.
-        let heard = turns >= branch_state.turns && task.pending_turns().is_empty();
+        // Until the task has processed the last answer, it may still show the old question.
+        let has_processed_answer = turns >= branch_state.turns && task.pending_turns().is_empty();
         let question = task.status_message().map(|message| message.message_id.clone()).unwrap_or_default();
         match branch_state.phase {
             Phase::Pending | Phase::Ended(..) | Phase::Void => None,
             _ if summary.state.is_terminal() => {
                 Some(Step::Ended { branch, state: summary.state, cost: summary.usage.cost })
             }
-            Phase::Working if summary.state.is_interrupted() && heard => Some(Step::Asked { branch, turns, question }),
+            Phase::Working if summary.state.is_interrupted() && has_processed_answer => {
+                Some(Step::Asked { branch, turns, question })
+            }
             Phase::Asking(state, _) if state != summary.state || turns > branch_state.turns => {
                 Some(Step::Resumed { branch })
             }
@@ -194,9 +197,9 @@ impl Run {
         }
     }
 
-    /// Records the caller's follow-up, and gives the branch that it is for.
+    /// Records the caller's follow-up, and returns the branch that it is for.
     ///
-    /// A message does not say which question it answers, so it is refused if that could be another branch's.
+    /// A message does not say which question it answers, so it is refused if it could be meant for another branch.
     pub fn answer(&mut self, now: Timestamp, turn: usize) -> Result<usize, Error> {
         let refusal = match self.question().filter(|question| self.report.shown == Some(*question)) {
             Some((branch, _)) if self.withdrawn.iter().all(|&other| other == branch) => {
@@ -266,7 +269,7 @@ impl Run {
         parts.map_err(|error| self.stage_ref(self.round.stage).describe(Some(name), "text", &error))
     }
 
-    /// Whether the branch that a failover asked last may have done the work, which the next would repeat.
+    /// Whether the last branch of a failover may have done the work, so that starting the next could repeat it.
     fn failover_is_in_doubt(&self) -> bool {
         let Round { base, next, .. } = self.round;
         self.stage().is_failover() && self.branches.len() - base > 1 && next > base && self.branches[next - 1].in_doubt

@@ -22,7 +22,7 @@ impl StageRef<'_> {
         format!("flow `{flow}`, stage {index}{stage}{branch}: `{setting}` failed: {error}, in `{}`", error.source)
     }
 
-    /// The same as the failure of the flow.
+    /// The flow's failure for this error, with [`describe`](Self::describe) as its detail.
     pub fn failure(&self, branch: Option<&str>, setting: &str, error: &TemplateError) -> Failure {
         let summary = format!("flow `{}`, stage {}: `{setting}` failed: {error}", self.flow, self.index);
         Failure { detail: Some(self.describe(branch, setting, error)), ..Failure::new(Reason::FlowError, summary) }

@@ -24,7 +24,7 @@ pub enum Step {
     Started { branch: usize, child: Child },
     /// The branch fails without a task.
     Refused { branch: usize, reason: Reason, cause: String },
-    /// The task of a started branch could not be made, was not needed before it was, or is gone.
+    /// A started branch has no task: it could not be created, became unneeded before it was created, or is gone.
     Lost { branch: usize, reason: Reason, cause: String },
     /// The branch waits for the caller, after this many turns, with the question that has this message id.
     Asked { branch: usize, turns: usize, question: Text },

@@ -12,7 +12,7 @@ use crate::flows::step::Step;
 use crate::tasks::{Reason, TaskRecord};
 use crate::units::Timestamp;
 
-/// How much of a failed task's last words its branch quotes.
+/// How much of a failed task's status message is quoted as the branch's cause of failure.
 const QUOTED_CHARS: usize = 500;
 /// The memory that the values and files of one stage may take.
 const MAX_HELD: usize = 64 << 20;
@@ -128,7 +128,7 @@ impl Run {
         }
     }
 
-    /// The one place where a branch changes phase, which keeps the counts, timers and questions true.
+    /// The one place where a branch changes phase, so that the counts, timers and questions stay consistent.
     fn enter(&mut self, branch: usize, phase: Phase, now: Timestamp) {
         let branch_state = &mut self.branches[branch];
         self.live -= usize::from(branch_state.is_live());
@@ -243,7 +243,8 @@ impl Run {
         }
     }
 
-    /// A stage that failed for want of a budget, a limit or a template says so, at every level.
+    /// If a branch failed on a budget, a size limit or a template, the stage fails with that reason, so that it passes
+    /// up through nested flows. A failover in doubt fails as `outcome-unknown`.
     fn with_branch_reason(&self, failure: Failure) -> Failure {
         if self.failover_is_in_doubt() {
             return Failure { reason: Reason::OutcomeUnknown, ..failure };

@@ -98,7 +98,7 @@ impl<'a> From<&'a BranchState> for Line<'a> {
             Phase::Asking(state, _) => state.name(),
             _ if reason == Some(Reason::NotNeeded) => TaskState::Canceled.name(),
             Phase::Ended(state, _) if branch_state.succeeded() || state == TaskState::Rejected => state.name(),
-            // Also a task that completed too late, or with a value that the reducer cannot use.
+            // This includes a task that completed too late, or with a value that the reducer cannot use.
             Phase::Ended(..) | Phase::Void => TaskState::Failed.name(),
         };
         Self {
@@ -145,14 +145,15 @@ impl Run {
             Some(Outcome::Completed(reduced, files)) => {
                 let result = self.cut(self.result(reduced), |result| result.to_string().len(), View::result);
                 let text = result::text_of(&result);
-                // Some clients read only the history. Those that read the status message add it to the artifacts' text.
+                // Some clients read only the history. A status message would not do: clients append it to the
+                // artifacts' text.
                 last_words = text.clone().map(|text| Change::Said(Message::new(Role::Agent, vec![text])));
                 artifacts.push(named(RESULT_ARTIFACT, [Part::data(&result)].into_iter().chain(text).collect()));
                 artifacts.extend((!files.is_empty()).then(|| self.artifact(FILES, files)));
                 (TaskState::Completed, None, None)
             }
             Some(Outcome::Failed(failure)) => {
-                // Operators get what a view keeps from the caller.
+                // The view hides the detail from the caller, so record it as a note for operators.
                 if self.flow.view.is_some() {
                     last_words = failure.detail.as_deref().map(|detail| Change::Note(detail.into()));
                 }
@@ -191,17 +192,17 @@ impl Run {
         else {
             return;
         };
-        // It has no text, which some clients would take for part of the answer.
+        // The status has no text, because some clients would take text for part of the answer.
         let change = status(TaskState::Working, None, self.about(branch), None);
         self.report.pending_changes.push(change);
         self.report.moved.push(branch);
     }
 
-    /// A branch's line, for those who follow the task while a question is open. A status would
-    /// either withdraw the question or ask it twice, so this is a chunk that the whole artifact replaces.
+    /// Reports a branch's progress while a question is open. A status would withdraw the question or repeat it, so this
+    /// is a chunk of the `branches` artifact, which the final artifact replaces.
     fn progress_chunk(&mut self, branch: usize) -> Change {
         let line = Part::data(&Branches { branches: vec![Line::from(&self.branches[branch])], cost: None });
-        let (artifact, metadata) = (self.artifact(BRANCHES_ARTIFACT, vec![line]), ours(self.about(branch)));
+        let (artifact, metadata) = (self.artifact(BRANCHES_ARTIFACT, vec![line]), gateway_metadata(self.about(branch)));
         Change::Artifact(ArtifactUpdate { artifact, metadata, ..ArtifactUpdate::default() })
     }
 
@@ -216,7 +217,7 @@ impl Run {
     fn ask(&mut self, branch: usize) -> Option<Change> {
         let Phase::Asking(state, question) = self.branches[branch].phase.clone() else { return None };
         let message = question.map(|question| {
-            // Its id and references belong to the branch's task.
+            // Drop the question's id and references, which belong to the branch's task.
             let Message { parts, metadata, extensions, .. } = *question;
             self.message(Message { metadata, extensions, ..Message::new(Role::Agent, parts) }, true)
         });
@@ -266,7 +267,7 @@ fn named(name: &str, parts: Vec<Part>) -> Artifact {
     Artifact { artifact_id: name.into(), name: name.into(), parts, ..Artifact::default() }
 }
 
-fn ours(gateway: Note) -> Option<Json> {
+fn gateway_metadata(gateway: Note) -> Option<Json> {
     #[derive(Serialize)]
     struct Metadata<'a> {
         gateway: Note<'a>,
@@ -275,6 +276,6 @@ fn ours(gateway: Note) -> Option<Json> {
 }
 
 fn status(state: TaskState, message: Option<Message>, gateway: Note, reason: Option<Reason>) -> Change {
-    let (status, metadata) = (TaskStatus::new(state, message), ours(gateway));
+    let (status, metadata) = (TaskStatus::new(state, message), gateway_metadata(gateway));
     Change::Status { update: StatusUpdate { status, metadata, ..StatusUpdate::default() }, reason }
 }

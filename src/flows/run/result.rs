@@ -24,7 +24,8 @@ impl Run {
         if left_out.is_empty() { result } else { result.with(LEFT_OUT, left_out.into_iter().collect()) }
     }
 
-    /// The branch, if its stage did without an answer that it wanted; else those that the branch itself left out.
+    /// The `leftOut` entries for a branch: the branch itself if the stage lacks its answer, else those of its own
+    /// result.
     fn left_out(&self, branch: usize) -> Vec<Value> {
         let branch_state = &self.branches[branch];
         let Some(reason) = self.why_left_out(branch_state) else { return branch_state.left_out.clone() };
@@ -33,7 +34,7 @@ impl Run {
         vec![payload::left_out(agent, reason)]
     }
 
-    /// A code, and never the agent's own words.
+    /// The reason as a fixed code, which never quotes the agent.
     fn why_left_out(&self, branch_state: &BranchState) -> Option<&'static str> {
         let Some(fault) = &branch_state.fault else {
             let too_late =

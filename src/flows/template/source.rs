@@ -197,7 +197,7 @@ impl Chain {
     }
 }
 
-/// A number literal by way of a string, which keeps the digits that a float would round.
+/// Passes a number literal through a string, to keep the digits that a float would round.
 fn unrounded(operand: &str) -> String {
     let literal = operand.trim();
     match number::decimal(&literal.into()) {
