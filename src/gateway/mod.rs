@@ -39,7 +39,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// Opens the store and both listeners. Partners that are down do not hold it up.
+    /// Opens the store and both listeners. It does not wait for agents that are down.
     pub async fn start(config: Config) -> Result<Self> {
         let config = Arc::new(config);
         config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));

@@ -1,4 +1,4 @@
-//! Signs, in a file's text, that its writer has not reached the end.
+//! Heuristics that tell from a config file's text whether it is only partly written.
 
 use crate::config::Config;
 
@@ -7,14 +7,14 @@ pub(super) fn is_cut_off(old: &str, new: &str) -> bool {
     let Some(missing) = old.strip_prefix(new) else { return false };
     let mut lines = missing.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
     let Some(first) = lines.next() else { return false };
-    // `[agents.a]` begins something else. `[agents.a.view]` and `[[flows.f.stages]]` go on with what came before.
+    // `[agents.a]` begins a new entry. `[agents.a.view]` and `[[flows.f.stages]]` continue the one before.
     let begins_another = first.starts_with('[') && !first.starts_with("[[") && first.matches('.').count() <= 1;
     new.trim().is_empty() || !begins_another
 }
 
 /// Whether `new` ends with the whole last table of `old`, which shows that it was written to its end.
 pub(super) fn ends_alike(old: &str, new: &str) -> bool {
-    // Only a single bracket names a table that no other can repeat.
+    // Look for a `[table]` header, which is unique. A `[[table]]` header may repeat.
     let header = old.rmatch_indices("\n[").find(|(at, _)| !old[at + 2..].starts_with('['));
     new.trim_end().ends_with(old[header.map_or(0, |(at, _)| at)..].trim_end())
 }

@@ -10,14 +10,14 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Gateway;
 use crate::units::{Backoff, Span};
 
-/// How long the last replies get to leave, once the runtime has let go of its tasks.
+/// How long the last replies may take to be sent, once the runtime has stopped.
 const FLUSH: Duration = Duration::from_secs(2);
 /// The pauses between the lines that say what a stop waits for.
 const REPORTS: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(30) };
 
 impl Gateway {
-    /// Refuses new tasks, and waits up to `server.shutdown_timeout` for work that would be lost. Both listeners
-    /// serve meanwhile. Then it ends streams, and lets go of the store.
+    /// Refuses new tasks, and waits up to `server.shutdown_timeout` for work that would be lost. Both listeners serve
+    /// meanwhile. Then it ends streams, and closes the store.
     pub async fn stop(self) {
         self.stop_unless(pending()).await;
     }

@@ -1,4 +1,4 @@
-//! Decides when the config's files have changed, and are whole: half a config can be a valid one.
+//! Decides when the config's files have changed and are completely written: half a config may still be valid.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
@@ -12,9 +12,9 @@ use super::writers::{FileState, Writers, open_for_writing, resolve};
 use crate::a2a::Text;
 use crate::config::{Config, ConfigError, read_text};
 
-/// How long a file that may not be whole has to stay the same before it counts.
+/// How long a file that may be incomplete must stay unchanged before it is loaded.
 const DOUBT_WAIT: Duration = Duration::from_secs(30);
-/// The pause between looks, while a start waits for a writer.
+/// The pause between checks, while start-up waits for a writer.
 const START_PAUSE: Duration = Duration::from_millis(200);
 
 /// What each file holds, if it can be read. Contents are compared and not times, because mounted
@@ -28,7 +28,7 @@ pub(super) struct Watcher {
     in_force: Contents,
     /// The watched files at the last load that was applied or refused.
     tried: Contents,
-    /// The watched files at the last look, and since when they have been so.
+    /// The watched files at the last check, and when they last changed.
     seen: Contents,
     seen_since: Instant,
     /// A SIGHUP has yet to lead to a load.
@@ -43,7 +43,7 @@ impl Watcher {
     pub async fn start(path: &Path, time_limit: Duration) -> anyhow::Result<(Self, Config)> {
         let (began, mut announced) = (Instant::now(), false);
         loop {
-            // Writers are sought on both sides of the load, since one may begin or end during it.
+            // Look for writers both before and after the load, since one may begin or end during it.
             let mut open = open_for_writing();
             let before = read_text(path).ok().map(Text::from);
             let loaded = Config::load(path);
@@ -71,21 +71,21 @@ impl Watcher {
                 bail!("{name} is still open for writing after {time_limit:?}, and may not be whole");
             }
             if !std::mem::replace(&mut announced, true) {
-                // The log's settings are in the config, so this goes where the log will, as plain text.
+                // Logging is set up from the config, so it is not available yet. Write to stderr directly.
                 writeln!(io::stderr(), "the start waits, for up to {time_limit:?}: {name} is open for writing").ok();
             }
             tokio::time::sleep(START_PAUSE).await;
         }
     }
 
-    /// Says so if writers cannot be seen. Logs exist only once the config is loaded.
+    /// Warns if writes to the files cannot be detected. Separate from `start`, because logging is set up after it.
     pub fn warn_of_blind_spots(&self) {
         if let Some(cause) = self.writers.fault() {
             tracing::warn!(%cause, "cannot see whether the config is being written; replace it only by a rename");
         }
     }
 
-    /// Asks for a load, changed or not. It is the operator's word that files with no visible writer are whole.
+    /// Asks for a load, whether or not the files changed. Files with no visible writer are then assumed to be complete.
     pub fn ask(&mut self) {
         self.asked = true;
     }
@@ -100,7 +100,7 @@ impl Watcher {
         let held = self.writers.confirmed();
         let loaded = Config::load(&self.path);
         let named = named_files(&self.path, &loaded);
-        // What was loaded is known only if the files read the same before and after.
+        // The load is valid only if the files read the same before and after it.
         let (before, watched) = (self.seen.clone(), self.in_force.keys().chain(&named).cloned().collect());
         self.look(watched);
         if named.iter().any(|file| before.get(file) != self.seen.get(file)) {
@@ -142,7 +142,7 @@ impl Watcher {
         changed
     }
 
-    /// Why the `named` files may not be whole. A writer is seen to have the `held` files open.
+    /// Why the `named` files may be incomplete, if they may. `held` are the files that a writer is seen to have open.
     fn obstacle(
         &self,
         named: &BTreeSet<PathBuf>,
@@ -157,12 +157,13 @@ impl Watcher {
             return None;
         }
         let is_recent = self.seen_since.elapsed() < DOUBT_WAIT;
-        // Its writer may belong to another user, or there may be none: `touch` and `ln` open nothing.
+        // The writer may be invisible because it is another user's, or there may be none: `touch` and `ln` open
+        // nothing.
         if is_recent && let Some(file) = named.iter().find(|file| self.writers.state(file) == FileState::Open) {
             let name = file.display();
             return Some(format!("{name} was changed and not closed; it counts after {DOUBT_WAIT:?}, or at SIGHUP"));
         }
-        // A writer that opens the file once for each piece leaves no sign but the text.
+        // A writer that reopens the file for each piece can be detected only from the text.
         let new = new?;
         named.iter().filter(|file| self.writers.state(file) != FileState::Replaced).find_map(|file| {
             let (before, after) = (self.in_force.get(file)?.as_ref()?, self.seen.get(file)?.as_ref()?);
@@ -180,7 +181,7 @@ impl Watcher {
     }
 }
 
-/// The config and the files that it names. The cure for a refused config may be in one of those.
+/// The config and the files that it names. A refused config's files are included, since a change to one may fix it.
 fn named_files(path: &Path, loaded: &Result<Config, ConfigError>) -> BTreeSet<PathBuf> {
     let named = loaded.as_ref().map_or_else(|error| &error.files, |config| &config.files);
     named.iter().cloned().chain([path.to_owned()]).collect()

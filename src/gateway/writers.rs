@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use self::system::Notifier;
 
-/// How a file came by its content.
+/// How a file was last changed.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum FileState {
     /// It is unchanged, or was written in place and closed.
@@ -20,7 +20,7 @@ pub(super) enum FileState {
     Closed,
     /// It was changed, and no close has followed. None will, if it was changed without being opened.
     Open,
-    /// It came whole, by a rename or a swapped link.
+    /// It was replaced atomically, by a rename or a swapped link.
     Replaced,
 }
 
@@ -64,7 +64,7 @@ impl Writers {
         writers
     }
 
-    /// Why writes are not reported, where they should be.
+    /// Why writes cannot be detected, on a system that should support it.
     pub fn fault(&self) -> Option<&io::Error> {
         self.notifier.as_ref().err()
     }
@@ -90,7 +90,7 @@ impl Writers {
         }
     }
 
-    /// The files that await a close, and that a process is seen to have open.
+    /// The files that were written and not closed, and that a process is seen to have open.
     pub fn confirmed(&self) -> BTreeSet<PathBuf> {
         let awaited = Vec::from_iter(self.files.iter().filter(|(_, watched)| watched.state == FileState::Open));
         let open = if awaited.is_empty() { BTreeSet::new() } else { open_for_writing() };
@@ -110,7 +110,7 @@ impl Writers {
         }
     }
 
-    /// From now on, only a further replacement counts as one.
+    /// Resets replaced files to `Closed`, so that only a later replacement counts.
     pub fn forget_replacements(&mut self) {
         for watched in self.files.values_mut().filter(|watched| watched.state == FileState::Replaced) {
             watched.state = FileState::Closed;
@@ -202,12 +202,12 @@ mod system {
             Ok(Self(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?))
         }
 
-        /// A file that is watched already keeps its number.
+        /// A file that is already watched keeps its watch descriptor.
         pub fn watch_file(&self, file: &Path) -> Option<i32> {
             inotify::add_watch(&self.0, file, WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE).ok()
         }
 
-        /// Not for writes: the store often lies in the same directory, and each commit would be reported.
+        /// Writes are not watched here: the store is often in the same directory, and each commit would be reported.
         pub fn watch_directory(&self, directory: &Path) -> Option<i32> {
             let events = WatchFlags::CREATE | WatchFlags::CLOSE_WRITE | WatchFlags::MOVED_TO;
             inotify::add_watch(&self.0, directory, events | WatchFlags::EXCL_UNLINK).ok()
