@@ -93,7 +93,7 @@ impl GatewayKey {
         format!("{input}.{signature}")
     }
 
-    /// A digest of `bytes` against which nobody without this key can test a guess.
+    /// A keyed digest of `bytes`, so that nobody without this key can test a guess against it.
     pub(crate) fn fingerprint(&self, bytes: &[u8]) -> Sha256 {
         sha256(hmac::sign(&self.0.fingerprinting, bytes).as_ref())
     }
@@ -130,7 +130,7 @@ fn new_pem() -> Result<String> {
     Ok(format!("-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n", lines.join("\n")))
 }
 
-/// Gives `path` its whole content or none. Of replicas that start together, the first wins.
+/// Creates `path` atomically with its whole content. If replicas start together, the first one's key is kept.
 fn publish(path: &Path, pem: &str) -> io::Result<()> {
     let draft = path.with_extension(format!("{:016x}.tmp", fastrand::u64(..)));
     let linked = write_private(&draft, pem).and_then(|()| fs::hard_link(&draft, path));
