@@ -96,7 +96,7 @@ impl Agent {
         Self { tls: Some(acceptor), ..self }
     }
 
-    /// Edits the card, but not what the agent does: this is how it lies. Extensions that the card
+    /// Edits the card without changing what the agent does, so the card can make false claims. Extensions that the card
     /// declares are activated for callers that ask for them.
     pub fn card(mut self, edit: impl Fn(&mut Value) + Send + Sync + 'static) -> Self {
         self.card_edits.push(Box::new(edit));

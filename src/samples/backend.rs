@@ -28,7 +28,7 @@ use crate::runtime::{Frame, Reply};
 use crate::server::{Arrival, Backend, BodyLimits, Card};
 
 /// How many calls and finished tasks an agent remembers, so that it can run for ever.
-const MEMORY: usize = 10_000;
+const MAX_REMEMBERED: usize = 10_000;
 
 /// One operation that a sample agent was asked for.
 #[derive(Clone, Debug)]
@@ -109,7 +109,7 @@ impl AgentState {
 
     fn remember(&self, call: Received) {
         let mut received = self.received.lock();
-        if received.len() == MEMORY {
+        if received.len() == MAX_REMEMBERED {
             received.pop_front();
         }
         received.push_back(call);
@@ -196,8 +196,8 @@ impl AgentState {
         let events = sample_task.lock().listen(streaming);
         {
             let mut tasks = self.tasks.lock();
-            if tasks.len().is_multiple_of(MEMORY) && tasks.len() > MEMORY {
-                let mut old = 0..tasks.len() - MEMORY;
+            if tasks.len().is_multiple_of(MAX_REMEMBERED) && tasks.len() > MAX_REMEMBERED {
+                let mut old = 0..tasks.len() - MAX_REMEMBERED;
                 tasks.retain(|_, sample_task| old.next().is_none() || !sample_task.lock().state().is_terminal());
             }
             tasks.insert(message.task_id.clone(), sample_task.clone());
@@ -248,7 +248,7 @@ impl AgentState {
 
 type Events = BoxStream<'static, Result<Frame, Error>>;
 
-/// The result of a send: its first event, or if it blocks, the task once that settles.
+/// The result of a send: its first event or, if it blocks, the task once that has ended or waits for its caller.
 async fn result(sample_task: SharedTask, mut events: Events, blocking: bool) -> Result<Answer, Error> {
     while let Some(Frame { event, .. }) = events.try_next().await? {
         if !blocking || matches!(event, Event::Message(_)) {

@@ -32,24 +32,24 @@ pub const DELIBERATION: Duration = Duration::from_millis(300);
 
 /// Every partner. Between them they speak each dialect.
 pub fn all() -> Vec<Agent> {
-    let judge = |name, days| Agent::new(name, move |job| judge(job, days)).card(introduced_by(JUDGE));
+    let judge = |name, days| Agent::new(name, move |job| judge(job, days)).card(card_from(JUDGE));
     vec![
-        Agent::new("billing", invoice).card(introduced_by(BILLING)).dialects(&[Dialect::JsonRpc]),
+        Agent::new("billing", invoice).card(card_from(BILLING)).dialects(&[Dialect::JsonRpc]),
         orders(),
         judge("judge-a", 30).dialects(&[Dialect::Grpc]),
         judge("judge-b", 10).dialects(&[Dialect::Rest]),
         judge("judge-c", 60).dialects(&[Dialect::V03]),
-        Agent::new("courier", track).card(introduced_by(COURIER)).dialects(&[Dialect::JsonRpc]).poll_only(),
+        Agent::new("courier", track).card(card_from(COURIER)).dialects(&[Dialect::JsonRpc]).poll_only(),
     ]
 }
 
 /// The partner whose answers hold [`PAYMENT_TOKEN`].
 pub fn orders() -> Agent {
-    Agent::new("orders", look_up).card(introduced_by(ORDERS)).dialects(&[Dialect::Rest])
+    Agent::new("orders", look_up).card(card_from(ORDERS)).dialects(&[Dialect::Rest])
 }
 
-/// Takes everything from the card `file` but the address, which is known only once a port is bound.
-fn introduced_by(file: &str) -> impl Fn(&mut Value) + use<> {
+/// Copies every field of the card `file` except the interfaces, whose address is known only once a port is bound.
+fn card_from(file: &str) -> impl Fn(&mut Value) + use<> {
     let mut fields: serde_json::Map<String, Value> = serde_json::from_str(file).expect("the built-in cards are JSON");
     fields.remove("supportedInterfaces");
     move |card| fields.iter().for_each(|(name, value)| card[name] = value.clone())

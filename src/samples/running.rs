@@ -1,4 +1,4 @@
-//! A sample agent that is being served: what it saw, and the levers that change what it does.
+//! A sample agent that is being served: what it received, and the methods that change what it does.
 
 use std::io;
 use std::net::SocketAddr;
@@ -131,7 +131,7 @@ impl Running {
 
     /// Cuts every connection and refuses new ones. Its tasks work on.
     pub async fn stop(&self) -> io::Result<()> {
-        self.vacate().await;
+        self.free_port().await;
         let socket = if self.addr.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(self.addr)?;
@@ -141,17 +141,17 @@ impl Running {
 
     /// Cuts every connection, and listens again on the same port.
     pub async fn restart(&self) -> io::Result<()> {
-        self.vacate().await;
+        self.free_port().await;
         let listener = Listener::bind(self.addr, self.agent_state.agent.tls.clone()).await?;
         *self.port.lock() = serve(listener, &self.agent_state);
         Ok(())
     }
 
-    async fn vacate(&self) {
+    async fn free_port(&self) {
         let port = std::mem::replace(&mut *self.port.lock(), Port::Free);
         if let Port::Served(server) = port {
             server.abort();
-            // It can only report that it was aborted.
+            // The only possible result is that it was aborted.
             let _ = server.await;
         }
     }

@@ -139,7 +139,7 @@ impl SampleTask {
         self.deliver(&Ok(event), closes);
     }
 
-    /// Gives the listeners a last word. If the task was never announced, it then never existed.
+    /// Sends the listeners a final message or error. A task that was never announced stays invisible to callers.
     pub fn conclude(&mut self, outcome: Result<Message, Error>) {
         self.deliver(&outcome.map(Event::Message), true);
         if !self.announced {
@@ -152,7 +152,7 @@ impl SampleTask {
         self.listeners.retain(|listener| !listener.streaming);
     }
 
-    /// Stops the script, and lets go of everyone who waits for it.
+    /// Stops the script, and closes every listener.
     pub fn abandon(&mut self) {
         self.script.take().inspect(AbortHandle::abort);
         self.listeners.clear();
