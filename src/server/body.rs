@@ -23,7 +23,7 @@ const LINGER: (Duration, usize) = (Duration::from_secs(30), 256 << 20);
 /// A body that has not been read yet.
 pub(super) struct Unread {
     incoming: Option<Incoming>,
-    /// The client sends nothing until asked to, so a refusal need not linger.
+    /// The client sent `Expect`, and sends no body until asked to, so there is nothing to drain after a refusal.
     awaits_continue: bool,
 }
 
@@ -65,8 +65,8 @@ impl Unread {
     }
 }
 
-/// Closing a socket with data unread resets it, and a client that is still sending would see
-/// that in place of our answer.
+/// Drains the rest of the body. Closing a socket with unread data resets it, and a client that is still sending would
+/// see the reset instead of our answer.
 impl Drop for Unread {
     fn drop(&mut self) {
         let Some(incoming) = self.incoming.take().filter(|_| !self.awaits_continue) else { return };
@@ -103,8 +103,8 @@ fn too_large(limit: usize) -> Error {
     Error::new(ErrorKind::TooLarge, format!("The body is larger than the limit of {}", ByteSize(limit as u64)))
 }
 
-/// A type is required, because a web page can make a browser post any other kind of body here
-/// unasked, from an address that we may trust.
+/// Requires a JSON media type, against cross-site requests: a web page can make a browser post a form or plain text
+/// here, from an address that we may trust.
 fn check_media_type(headers: &HeaderMap) -> Result<(), Rejection> {
     let declared = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let essence = declared.split_once(';').map_or(declared, |(essence, _)| essence).trim_end();

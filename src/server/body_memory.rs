@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::a2a::{Error, ErrorKind, Text};
 
-/// What they may hold together, unless four of the largest need more.
+/// The memory that such bodies may hold together. It is raised if four bodies of the largest size need more.
 const CAPACITY: usize = 256 << 20;
 
 /// The bytes held, by caller.
@@ -21,7 +21,7 @@ pub(super) struct BodyMemory<'a> {
 }
 
 impl<'a> BodyMemory<'a> {
-    /// Nothing yet, for a body from `caller` of at most `largest` bytes.
+    /// An empty reservation for a body from `caller` of at most `largest` bytes.
     pub fn new(caller: &'a Text, largest: usize) -> Self {
         Self { caller, capacity: CAPACITY.max(largest.saturating_mul(4)), taken: 0 }
     }

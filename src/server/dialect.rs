@@ -43,7 +43,7 @@ impl Dialect {
             Some(header) if !header.is_empty() => header.to_str().unwrap_or("?"),
             _ => head.uri.query().and_then(version_parameter).unwrap_or_default(),
         };
-        // The patch number has no say.
+        // The patch number is ignored.
         let mut numbers = asked.split('.');
         match (binding, numbers.next(), numbers.next()) {
             (Binding::JsonRpc, Some("1"), Some("0")) => Ok(Self::JsonRpc),

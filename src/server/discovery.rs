@@ -47,7 +47,7 @@ fn check_method(head: &Parts) -> Result<(), Rejection> {
     if matches!(head.method, Method::GET | Method::HEAD) { Ok(()) } else { Err(Rejection::wrong_method("GET, HEAD")) }
 }
 
-/// Whether the client's copy is current. A tag outranks a date, and is compared weakly.
+/// Whether the client's copy is current. `If-None-Match` takes precedence over a date, and is compared weakly.
 fn is_unchanged(card: &Card, headers: &HeaderMap) -> bool {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
     if let Some(tags) = header(IF_NONE_MATCH) {

@@ -32,7 +32,7 @@ impl Backend for Runtime {
     }
 
     async fn call(&self, principal: Principal, arrival: Arrival, mut request: Request) -> Result<Reply, Error> {
-        // Here a tenant names one of our agents, which would mean nothing to the agent itself.
+        // The tenant names one of the gateway's agents, so it is removed: it would mean nothing to the agent itself.
         let tenant = std::mem::take(request.tenant_mut());
         let agent = match arrival.agent {
             Some(agent) if tenant.is_empty() || tenant == agent => agent,
@@ -51,7 +51,7 @@ impl Backend for Runtime {
             let principal = self.access().authenticate(peer, headers).await;
             principal.is_ok_and(|principal| self.access().may_call(&principal, agent))
         };
-        // To anyone else, an internal agent looks like no agent at all.
+        // A caller without a grant gets the same error for an internal agent as for an unknown one.
         if !config.is_callable(agent) || (config.is_internal(agent) && !granted().await) {
             return Err(Error::new(ErrorKind::AgentNotFound, "Agent not found"));
         }

@@ -120,13 +120,13 @@ impl Listener {
             };
             // This fails only on a socket that is already dead, which the first read reports.
             let _ = stream.set_nodelay(true);
-            // A token of its own keeps connections from contending for one lock on every poll.
+            // Each connection gets its own token, so that they do not contend for one lock on every poll.
             let (reuse, stop) = match draining.is_cancelled() {
                 false => (Reuse::KeepAlive, draining.child_token()),
                 true => (Reuse::OneRequest, stop.child_token()),
             };
             let connection = Connection { http: http.clone(), service: service.clone(), reuse, stop };
-            // Spawned apart, so that a plain connection does not carry the state of a TLS one.
+            // Separate futures, so that a plain connection does not take the memory of a TLS one.
             match tls.clone() {
                 Some(tls) => connections.spawn(connection.serve_tls(stream, tls, header_timeout)),
                 None => connections.spawn(connection.serve(stream, Peer { addr, certificate: None })),
@@ -182,7 +182,8 @@ impl<S: Service> Connection<S> {
             if reuse == Reuse::OneRequest {
                 close.cancel();
             }
-            // The reply may be written before hyper learns that it is the last. HTTP/2 has GOAWAY for that.
+            // The reply may be written before hyper sees the shutdown, so set the header here. HTTP/2 has GOAWAY
+            // instead.
             let says_close = reuse == Reuse::OneRequest && request.version() < Version::HTTP_2;
             Box::pin(service.clone().respond(peer.clone(), request)).map(move |mut response| {
                 if says_close {

@@ -17,7 +17,7 @@ const TYPICAL_SIZE: usize = 1024;
 /// An error, with the HTTP status that it has in every binding, if it has one.
 pub(super) struct Rejection {
     pub error: Error,
-    /// Set when the request was turned away at the door, before any operation was carried out.
+    /// Set when the request was rejected before any operation was carried out.
     pub status: Option<StatusCode>,
     allow: Option<&'static str>,
 }

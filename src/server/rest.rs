@@ -32,7 +32,7 @@ async fn exchange<B: Backend>(
 
     let answer = match backend.call(caller, Arrival { agent, dialect, headers: head.headers }, request).await? {
         Reply::Ready(answer) => answer,
-        // No white space here: the status has to wait for the outcome.
+        // No keep-alive white space is sent meanwhile, because the HTTP status depends on the outcome.
         Reply::Waiting(waiting) => waiting.await?,
         Reply::Events(frames) => return Ok(stream::events(frames, Bare).await?),
     };
@@ -52,7 +52,7 @@ fn media_type(headers: &HeaderMap) -> HeaderValue {
 pub(super) fn refuse(media_type: HeaderValue, rejection: &Rejection) -> Response {
     let status = rejection.status.unwrap_or_else(|| reply::status_of(rejection.error.kind));
     let mut body = rest::error_body(&rejection.error);
-    // HTTP has statuses that A2A's kinds do not, and the body has to repeat the one that is sent.
+    // Some HTTP statuses have no A2A error kind, and the body must repeat the status that is sent.
     if status != rejection.error.kind.http_status()
         && let Ok(mut fields) = body.parse::<Value>()
     {

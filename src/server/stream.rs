@@ -1,4 +1,4 @@
-//! Responses that take their time: event streams, and the filler that keeps a slow one open.
+//! Long-running responses: event streams, and the keep-alive filler that holds a slow response open.
 
 use std::convert::Infallible;
 use std::io::Write;
@@ -38,7 +38,7 @@ pub(super) trait EventData: Send + Unpin + 'static {
 /// The head waits for the first event until a keep-alive is due, so that it can name the
 /// activated extensions, and so that an early error can still be answered as a plain one.
 pub(super) async fn events(mut frames: Frames, data: impl EventData) -> Result<Response, Error> {
-    // No blank line follows: once a stream has had an id, some clients make an empty event of one, and fail.
+    // No blank line follows: after an event with an id, some clients read a blank line as an empty event, and fail.
     const COMMENT: &[u8] = b": keep-alive\n";
     let version = data.version();
     let (opening, extensions) = match tokio::time::timeout(KEEP_ALIVE, frames.next()).await {

@@ -26,7 +26,7 @@ pub(in crate::server) fn is_asked_for(path: &str, head: &Parts) -> bool {
 pub(super) async fn restate(reply: Reply) -> Result<Reply, Error> {
     let mut answer = match reply {
         Reply::Ready(answer) => answer,
-        // No white space meanwhile: the status has to wait for the outcome.
+        // No keep-alive white space is sent meanwhile, because the HTTP status depends on the outcome.
         Reply::Waiting(waiting) => waiting.await?,
         Reply::Events(frames) => {
             let mut progress = Progress::default();
@@ -54,7 +54,7 @@ fn task_of(reply: Message) -> Task {
     Task { id, context_id, status: TaskStatus::new(TaskState::Completed, Some(reply)), ..Task::default() }
 }
 
-/// The task with its answer as the only agent's message in its history, since clients join them all.
+/// The task with its answer as the only agent message in its history, since these clients join all such messages.
 fn with_answer_in_history(mut task: Task) -> Task {
     let answer = answer_text(&task);
     task.history.retain(|message| message.role == Role::User);
@@ -62,7 +62,8 @@ fn with_answer_in_history(mut task: Task) -> Task {
     task
 }
 
-/// The answer of a completed task; of any other, its question or the cause of its end. Data alone is given as JSON.
+/// A completed task's answer, or any other task's question or cause of failure. An answer without text is given as
+/// JSON.
 fn answer_text(task: &Task) -> String {
     let answer = match task.status.state {
         TaskState::Completed => TaskAnswer::of(task),
@@ -75,7 +76,7 @@ fn answer_text(task: &Task) -> String {
     }
 }
 
-/// A message of the agent's with one part, since clients read only the first. None for no text.
+/// An agent message with one part, since these clients read only the first. `None` if `text` is empty.
 fn said(task: &Task, text: &str) -> Option<Message> {
     let (task_id, context_id) = (task.id.clone(), task.context_id.clone());
     (!text.is_empty()).then(|| Message { task_id, context_id, ..Message::new(Role::Agent, vec![Part::text(text)]) })
@@ -84,7 +85,7 @@ fn said(task: &Task, text: &str) -> Option<Message> {
 /// The task as far as a stream has shown it.
 #[derive(Default)]
 struct Progress {
-    /// Its artifacts are kept apart, by id.
+    /// The task without its artifacts, which are in `artifacts`.
     task: Task,
     artifacts: IndexMap<Text, Artifact>,
     /// All the text that has been sent as messages.
@@ -92,7 +93,8 @@ struct Progress {
 }
 
 impl Progress {
-    /// Status updates that are not final, a message for each new piece of text, and at the end the Task.
+    /// The frames to send in place of one: a message for any new text, a status update that is not final, and at the
+    /// end the Task.
     fn frames(&mut self, Frame { id, event, last, mut extensions }: Frame) -> Vec<Frame> {
         let has_status = !matches!(event, Event::ArtifactUpdate(_));
         let text = self.apply(event);

@@ -12,7 +12,7 @@ use crate::server::reply::abridged;
 /// The id is repeated in every event of a stream, so it may not be large.
 const MAX_ID: usize = 1024;
 
-/// A request whose JSON is sound. Its method and parameters are yet to be judged.
+/// A request that is well-formed JSON. Its method and parameters are not validated yet.
 pub(super) struct Envelope<'a> {
     /// The id as JSON text.
     pub id: &'a str,
@@ -35,7 +35,7 @@ impl<'a> Envelope<'a> {
             let envelope = json.deserialize_map(Members { eager })?;
             json.end().map(|()| envelope)
         };
-        // If parameters spoil the eager pass, the other one still finds the id to report them under.
+        // If bad parameters fail the eager pass, the second pass still finds the id for the error response.
         let read = if version == Version::V1 { pass(true).or_else(|_| pass(false)) } else { pass(false) };
         let envelope = read.map_err(|cause| misread(text, ErrorKind::InvalidRequest, &cause))?;
         if envelope.id.len() > MAX_ID || envelope.id.starts_with(['{', '[', 't', 'f']) {

@@ -61,7 +61,7 @@ async fn exchange<B: Backend>(backend: &B, inbound: Inbound, responder: &mut Res
     Ok(reply::with_extensions(reply::ok(JSON, json), responder.version, &answer.extensions))
 }
 
-/// Writes the responses to one request. It learns how as the request is read.
+/// Writes the responses to one request. Its fields are filled in as the request is decoded.
 #[derive(Clone)]
 struct Responder {
     /// The request's id, as JSON text.
@@ -90,12 +90,13 @@ impl Responder {
 
     fn refuse(&self, rejection: &Rejection) -> Response {
         let status = match self.form {
-            // JSON-RPC has a code of its own for a content type, which clients read only from a 200.
+            // JSON-RPC has its own error code for a wrong content type, and clients read it only from a 200 response.
             Form::Standard if rejection.error.kind == ErrorKind::ContentTypeNotSupported => None,
             Form::Standard => rejection.status,
             Form::AsMessages => Some(rejection.status.unwrap_or_else(|| reply::status_of(rejection.error.kind))),
         };
-        // A 0.3 client that expects a stream loses the code of an error in plain JSON. For 1.0 it is the reverse.
+        // On a streaming call, a 0.3 client reads an error's code only from an event, and a 1.0 client only from plain
+        // JSON.
         if self.streams && self.version == Version::V03 && status.is_none() {
             return stream::error_event(self, &rejection.error);
         }
