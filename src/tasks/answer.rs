@@ -5,17 +5,17 @@ use crate::a2a::{Artifact, Message, Part, Role, Task};
 
 /// The text of the part that a view leaves in place of text.
 pub const TEXT_WITHHELD: &str = "[text withheld by the gateway's view]";
-/// The same for data.
+/// The text of the part that a view leaves in place of data.
 pub const DATA_WITHHELD: &str = "[data withheld by the gateway's view]";
-/// The same for a file.
+/// The text of the part that a view leaves in place of a file.
 pub const FILE_WITHHELD: &str = "[file withheld by the gateway's view]";
 
 /// The name, and the id, of the artifact with a flow's result.
 pub const RESULT_ARTIFACT: &str = "result";
-/// The same for the list of its branches.
+/// The name, and the id, of the artifact that lists a flow's branches.
 pub const BRANCHES_ARTIFACT: &str = "branches";
 
-/// The result among the artifacts of a flow, here or behind another gateway.
+/// The `result` artifact, if these are the artifacts of a flow (of this gateway or of another).
 fn flow_result<'a>(artifacts: &[&'a Artifact]) -> Option<&'a Artifact> {
     let find = |id| artifacts.iter().copied().find(|artifact| artifact.artifact_id == id);
     find(BRANCHES_ARTIFACT).and(find(RESULT_ARTIFACT))
@@ -62,7 +62,7 @@ impl<'a> TaskAnswer<'a> {
             }
             remark.get_or_insert(message);
         }
-        // An agent that puts text in artifacts keeps its progress notes in the history, not its answer.
+        // If the agent puts text in artifacts, its history holds only progress notes, so it is not searched.
         if matches!(remark, Some(Self::Artifact(_))) {
             return remark;
         }
@@ -170,12 +170,12 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 impl TaskRecord {
     /// The task's answer, if the agent gave one.
     pub fn answer(&self) -> Option<TaskAnswer<'_>> {
-        // What came as a progress note is the answer only if the agent made no artifact, not even a file.
+        // A progress note can be the answer only if the agent made no artifact, not even a file.
         let with_notes = self.artifacts().all(|artifact| artifact.parts.is_empty());
         TaskAnswer::find(self.artifacts(), self.status_message(), self.history_with(with_notes))
     }
 
-    /// Whether the answer is a flow's result, whose data has the answer proper in `value`.
+    /// Whether the answer is a flow's result, whose data holds the actual answer in `value`.
     pub fn is_flow_result(&self) -> bool {
         flow_result(&Vec::from_iter(self.artifacts())).is_some()
     }

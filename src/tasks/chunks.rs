@@ -12,7 +12,7 @@ pub(super) fn held_size(parts: &[Part]) -> usize {
     parts.iter().map(Part::size).sum::<usize>() + 64 * (parts.len() + 1)
 }
 
-/// The same parts, with each run of like text parts as one.
+/// The same parts, with adjacent text parts merged where their other fields are equal.
 pub(super) fn join(parts: &[Part]) -> Vec<Part> {
     let alike = |a: &Part, b: &Part| {
         let described_alike =
@@ -37,7 +37,8 @@ pub(super) fn are_tokens<'a>(texts: impl Iterator<Item = &'a str>) -> bool {
     texts.len() > 1 && cuts.count() * 2 >= texts.len() - 1
 }
 
-/// Whether messages that share an id are notes such as "Step 1" and "Thinking" all the same, and not the chunks of one text.
+/// Whether messages that share an id are separate notes, such as "Step 1" and "Thinking", rather than chunks of one
+/// text.
 pub(super) fn are_notes<'a>(messages: impl DoubleEndedIterator<Item = &'a Message>) -> bool {
     let is_note = |text: String| {
         text.starts_with(char::is_uppercase) && text.trim() == text && (text.contains(' ') || text.len() >= 7)
@@ -47,7 +48,8 @@ pub(super) fn are_notes<'a>(messages: impl DoubleEndedIterator<Item = &'a Messag
         && texts.all(is_note)
 }
 
-/// Whether a message that says `text` again repeats itself. One character is as likely the next token, as in 11.
+/// Whether a second message with this `text` is a duplicate. A single character may well be the next token, as in "1",
+/// "1".
 pub(super) fn can_be_repeated(text: &str) -> bool {
     text.chars().nth(1).is_some()
 }
@@ -72,8 +74,8 @@ impl ChunkedMessage {
         Self { message: first, text, chunks: 1, cumulative: false, repeats: 0 }
     }
 
-    /// Whether `next` shows that the second event only happened to begin with the first, as in "1", "10", "0".
-    /// If so, the first is put back, and the parts that were given before no longer hold.
+    /// Undoes a wrong guess that the events are cumulative, and says whether it did. In "1", "10", "0" the second chunk
+    /// only happens to begin with the first. After a correction, the parts that `push` returned earlier are invalid.
     pub fn correct(&mut self, next: &Message) -> bool {
         let was_chunk = self.cumulative
             && self.chunks == 2
@@ -145,7 +147,7 @@ impl ChunkedMessage {
         self.message
     }
 
-    /// The one message that `messages` add up to.
+    /// Joins the chunks of one message.
     pub fn join(messages: impl IntoIterator<Item = Message>) -> Option<Message> {
         let mut messages = messages.into_iter();
         let mut chunked = Self::new(messages.next()?);
@@ -153,7 +155,7 @@ impl ChunkedMessage {
         Some(chunked.whole())
     }
 
-    /// One message with all that several say. They stay different parts, unless they are tokens.
+    /// Combines several whole messages into one. Their parts stay separate, unless they are a model's tokens.
     pub fn join_all(mut wholes: Vec<Message>) -> Option<Message> {
         let last = wholes.pop()?;
         if wholes.is_empty() {

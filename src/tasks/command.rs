@@ -1,4 +1,4 @@
-//! What others ask of a task's driver, and what comes of it.
+//! The commands that a task's driver takes, and their outcomes.
 
 use serde::{Deserialize, Serialize};
 
@@ -34,7 +34,7 @@ pub enum Command {
     DeleteWebhook(Text),
     /// Send the whole task to the webhook with this id.
     SendSnapshot(Text),
-    /// Ask the agent how the task stands. It is done once the answer is on record, or no answer can be had.
+    /// Fetch the task's state from the agent. Done once the reply is recorded, or cannot be had.
     Refresh,
 }
 
@@ -103,7 +103,7 @@ impl Command {
 }
 
 impl Draft {
-    /// Writes the entries that a command calls for, if any. The limit on a task's size is for the caller to check.
+    /// Writes the entries that a command needs, if any. This method does not check the limit on a task's size.
     pub fn apply_command(&mut self, command: Command, now: Timestamp) -> CommandOutcome {
         if let Some(outcome) = command.outcome_without_change(self.record(), usize::MAX, now) {
             return outcome;

@@ -112,7 +112,7 @@ impl Draft {
         self.write(Change::Status { update, reason: None }, now)
     }
 
-    /// Ends the task on the gateway's own authority: cancelled if it is not needed, else failed.
+    /// Ends the task by the gateway's own decision: as canceled for [`Reason::NotNeeded`], else as failed.
     pub fn end(&mut self, reason: Reason, text: impl Into<Text>, now: Timestamp) -> bool {
         let state = if reason == Reason::NotNeeded { TaskState::Canceled } else { TaskState::Failed };
         let update = StatusUpdate {
@@ -123,19 +123,19 @@ impl Draft {
         self.write(Change::Status { update, reason: Some(reason) }, now)
     }
 
-    /// Marks the present, so that what is written from here on can be taken back.
+    /// Saves the current state, so that later writes can be rolled back.
     pub fn checkpoint(&self) -> Checkpoint {
         Checkpoint { record: self.record.clone(), pending: self.pending.len() }
     }
 
-    /// Takes back all that was written since the checkpoint. None of it may have been stored.
+    /// Undoes all writes since the checkpoint. They must not have been committed.
     pub fn roll_back(&mut self, checkpoint: Checkpoint) {
         self.record = checkpoint.record;
         self.pending.truncate(checkpoint.pending);
     }
 }
 
-/// A draft as it once was.
+/// A saved state of a draft, for [`Draft::roll_back`].
 pub struct Checkpoint {
     record: TaskRecord,
     pending: usize,

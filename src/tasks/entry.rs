@@ -53,7 +53,8 @@ pub enum Change {
     Artifact(ArtifactUpdate),
     /// A message from the agent that belongs to no status.
     Said(Message),
-    /// The agent's messages with this id leave the latest turn's history, since the next says all of them again.
+    /// Removes the agent's messages with this id from the latest turn's history, because a later one repeats their
+    /// content.
     Withdrawn(Text),
     /// The chunks of text in the artifact with this id become one part.
     Joined(Text),
@@ -63,7 +64,8 @@ pub enum Change {
     CancelRequested(Option<Json>),
     /// The agent refused to cancel.
     CancelRefused(Error),
-    /// The task ended here first, and the agent's side is now dealt with: this is how it ended there.
+    /// The gateway ended the task first, and no longer has to cancel it at the agent. Holds the agent's final state, if
+    /// known.
     LateOutcome(Option<TaskState>),
     /// Something about the webhook with this id.
     Webhook(Text, WebhookChange),
@@ -73,7 +75,7 @@ pub enum Change {
     Usage(Usage),
     /// A line for operators, with no payload in it.
     Note(Text),
-    /// The task's budgets now hold this much for it.
+    /// This amount is now reserved from the task's budgets.
     Reserved(Amount),
     /// What the agent says that the task has cost so far.
     CostReported(Amount),
@@ -129,7 +131,7 @@ pub enum Kind {
     Flow,
 }
 
-/// Where a branch stands in its flow. The catalog holds its serde form.
+/// A branch's position in its flow. The store's catalog holds its serde form.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lineage {
     pub parent: TaskId,
@@ -160,12 +162,12 @@ pub struct Turn {
 /// The agent's own names for a task.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Remote {
-    /// Empty until the agent names a task, and for good after a bare reply.
+    /// Empty until the agent returns a task id. It stays empty if the agent replied with a bare Message.
     pub task_id: Text,
     pub context_id: Text,
 }
 
-/// The life of a webhook. These entries are the outbox: what lies past the cursor is still owed.
+/// A change to a webhook. These entries are the outbox: events past the cursor have yet to be delivered.
 #[derive(Clone, Debug, PartialEq)]
 pub enum WebhookChange {
     /// Made or replaced. The config is encrypted.
@@ -174,7 +176,7 @@ pub enum WebhookChange {
         version: Version,
     },
     Deleted,
-    /// The webhook is owed the whole task, as of this entry.
+    /// The webhook must be sent the whole task, as of this entry.
     SnapshotDue,
     /// Every event up to this entry has been acknowledged.
     Delivered {

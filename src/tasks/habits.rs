@@ -8,27 +8,27 @@ use crate::units::Timestamp;
 
 /// After this many streams in a row that left nothing out, only a sample is checked.
 const STREAMS_TO_TRUST: u8 = 5;
-/// Reads that miss for less than this may have met a rollout.
+/// How long reads must keep failing before the agent counts as not keeping tasks. A rollout can explain a shorter time.
 const MISSES_TO_LAST: Duration = Duration::from_secs(15);
 
 /// One thing that a task showed about its agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Observation {
-    /// Nothing followed the final status, and the agent's record added nothing to the stream.
+    /// Nothing followed the final status, and GetTask added nothing to the stream.
     StreamWasWhole,
-    /// The stream's final status came before all of the output, or the record differs from the stream.
+    /// The stream's final status came before all of the output, or GetTask differs from the stream.
     StreamWasPartial,
-    /// The record held output that the stream had left out.
+    /// GetTask returned output that the stream had left out.
     RecordHeldOutput,
     /// The agent closed its stream after a bare reply.
     ClosedAfterReply,
-    /// It left the stream open, and said no more.
+    /// The agent left its stream open after a bare reply, and sent nothing more.
     OpenAfterReply,
     /// The agent showed a task that it was asked for.
     TaskKept,
-    /// It said, at this time, that it does not know or cannot show a task that it had just reported.
+    /// At this time, the agent said that it does not know or cannot show a task that it had just reported.
     TaskNotKept(Timestamp),
-    /// Such a read got an answer that was not A2A, which may have been a proxy's.
+    /// At this time, a read of a task got a reply that was not A2A, perhaps from a proxy.
     ReadUnanswered(Timestamp),
     /// The agent took a message.
     MessageTaken,
@@ -47,12 +47,12 @@ pub enum Observation {
 #[serde(default)]
 pub struct Habits {
     whole_streams: u8,
-    /// It is never forgotten, since an agent may leave output out of only some of its streams.
+    /// Never reset, since an agent may leave output out of only some of its streams.
     partial_stream: bool,
     unstreamed_output: bool,
     closes_after_reply: Option<bool>,
     keeps_tasks: Option<bool>,
-    /// Since when reads have gone against `keeps_tasks`, without yet changing it.
+    /// When the current run of failed reads began.
     misses_since: Option<Timestamp>,
     outlives_stream: Option<bool>,
     takes_messages: bool,
@@ -112,7 +112,7 @@ impl Habits {
         self.partial_stream
     }
 
-    /// Whether a record has ever held output that its stream had left out.
+    /// Whether GetTask has ever returned output that the stream had left out.
     pub fn keeps_unstreamed_output(&self) -> bool {
         self.unstreamed_output
     }

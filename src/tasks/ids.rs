@@ -20,7 +20,7 @@ static LAST_KEY: AtomicI64 = AtomicI64::new(0);
 
 #[cfg(test)]
 thread_local! {
-    /// The same for a simulation, whose ids must not depend on the tests that run beside it.
+    /// `LAST_KEY` for a simulation, whose ids must not depend on the tests that run beside it.
     static LAST_SIMULATED_KEY: AtomicI64 = const { AtomicI64::new(0) };
 }
 

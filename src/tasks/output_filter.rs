@@ -1,4 +1,4 @@
-//! What stands between an agent's output and the log.
+//! The checks and filters that an agent's output passes before it is logged.
 
 use crate::a2a::{Artifact, Error, Json, Message, Part};
 
@@ -6,14 +6,14 @@ use crate::a2a::{Artifact, Error, Json, Message, Part};
 pub trait OutputFilter: Send {
     /// Whether whole output is acceptable; if not, why.
     fn check(&self, parts: &[Part]) -> Result<(), String>;
-    /// Cuts a whole artifact.
+    /// Applies the view to a whole artifact.
     fn artifact(&self, artifact: Artifact) -> Artifact;
-    /// Cuts a message; `asking` if it is a question for the caller.
+    /// Applies the view to a message; `asking` if it is a question for the caller.
     fn message(&self, message: Message, asking: bool) -> Message;
-    /// Cuts metadata.
+    /// Applies the view to metadata.
     fn metadata(&self, metadata: Option<Json>) -> Option<Json>;
-    /// Cuts an error.
+    /// Applies the view to an error.
     fn error(&self, error: Error) -> Error;
-    /// Whether anything is cut at all, as opposed to only checked.
+    /// Whether there is a view, and not only a schema.
     fn cuts(&self) -> bool;
 }

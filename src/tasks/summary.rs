@@ -26,9 +26,9 @@ pub struct Summary {
     pub usage: Usage,
     /// The `seq` of the last entry.
     pub version: u64,
-    /// The task needs a driver: it is live, or still owes a cancel or a webhook.
+    /// The task needs a driver: it is live, or has a cancel or a webhook event left to deliver.
     pub open: bool,
-    /// The task ended with its first message provably starting no work, so a repeat is a new send.
+    /// The task ended and its first message provably started no work, so a repeat counts as a new send.
     pub undelivered: bool,
 }
 

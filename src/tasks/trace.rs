@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use crate::a2a::Text;
 
-/// A span, and where it hangs.
+/// A span, with its trace and its parent.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Trace {
     pub trace_id: Uuid,

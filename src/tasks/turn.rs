@@ -40,7 +40,7 @@ impl TurnRecord {
         self.first_sent_at
     }
 
-    /// Whether the agent has had its say on it.
+    /// Whether the message has been delivered or refused.
     pub fn is_done(&self) -> bool {
         self.outcome.is_some()
     }

@@ -16,7 +16,7 @@ impl TaskRecord {
         self.history_with(true)
     }
 
-    /// The same, with or without the messages of statuses.
+    /// The history, with or without status messages.
     pub(in crate::tasks) fn history_with(&self, statuses: bool) -> impl DoubleEndedIterator<Item = &Message> {
         let entries =
             self.history.iter().filter(move |entry| statuses || !matches!(entry.change, Change::Status { .. }));
@@ -49,7 +49,7 @@ impl TaskRecord {
         if !std::mem::take(&mut self.status_outside_history) {
             return;
         }
-        // A question that stands again after a refused answer is there already.
+        // A question that was restored after a refused answer is in the history already.
         let is_repeat = self.summary.state.is_interrupted() && {
             let agents_last = self.history.iter().rfind(|entry| !is_turn(entry));
             agents_last.and_then(|entry| entry.change.message()) == self.status_message()
@@ -64,7 +64,7 @@ impl TaskRecord {
         let has_id = |message: Option<&Message>| message.is_some_and(|message| message.message_id == *id);
         if has_id(self.status_message_outside_history()) {
             self.status_outside_history = false;
-            // The usual case, once for each token, must not search a long history.
+            // This usually runs once for each token, so avoid searching a long history.
             if !self.history.last().is_some_and(|entry| has_id(entry.change.message())) {
                 return;
             }
@@ -73,7 +73,7 @@ impl TaskRecord {
         self.history.extract_if(latest_turn.., |entry| has_id(entry.change.message())).for_each(drop);
     }
 
-    /// A message that was refused and is sent again keeps only its later place.
+    /// If a refused message is sent again, removes the earlier copy from the history.
     pub(super) fn forget_refused(&mut self, idempotency_key: IdempotencyKey) {
         let refused = self
             .turns

@@ -23,7 +23,7 @@ pub struct TaskRecord {
     header: TaskHeader,
     /// The ids under which the agent answered a follow-up, if they were new. The summary keeps the first.
     renamed: Option<Box<Remote>>,
-    /// The entry that set the status, unless that is still the first.
+    /// The entry that set the current status; `None` while the task has its initial one.
     status: Option<Arc<Entry>>,
     /// Whether the status message has yet to join the history.
     status_outside_history: bool,
@@ -62,20 +62,20 @@ pub enum Cancel {
     No,
     /// Someone asked, with this metadata. The agent's answer decides.
     Requested(Option<Json>),
-    /// The task has ended here, and the agent may still be at work.
+    /// The gateway has ended the task, and must cancel it at the agent, which may still be working.
     Owed,
 }
 
-/// A webhook, and how much of the log it has had.
+/// A webhook, and how far delivery to it has got.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Webhook {
     pub sealed: Text,
     pub version: Version,
     /// The entry that set it.
     pub set_at: u64,
-    /// Events after this entry are still owed.
+    /// Events after this entry have yet to be delivered.
     pub cursor: u64,
-    /// The last entry at which it became owed the whole task; 0 if none.
+    /// The last entry that asked for the whole task to be sent to the webhook; 0 if none.
     pub snapshot_at: u64,
     /// How many attempts in a row have failed, and when the last of them did.
     pub failures: u32,
@@ -167,7 +167,7 @@ impl TaskRecord {
                 self.deliver(entry, Delivery::Delivered);
             }
             Change::Status { update, reason } => self.set_status(entry, update, *reason),
-            // A flow's unfinished chunks are progress, for streams alone.
+            // A flow's unfinished chunks only report progress: they are streamed, but not kept in the record.
             Change::Artifact(update) if self.header.kind == Kind::Flow && !update.last_chunk => {}
             Change::Artifact(update) => {
                 update.apply_to(&mut self.artifacts);
@@ -243,7 +243,7 @@ impl TaskRecord {
         let seq = entry.seq;
         match change {
             WebhookChange::Set { sealed, version } => {
-                // A replaced webhook takes over what was owed.
+                // A replacement inherits the old webhook's undelivered events.
                 let (cursor, snapshot_at) = self.webhooks.get(id).map_or((seq, 0), |old| (old.cursor, old.snapshot_at));
                 let webhook = Webhook {
                     sealed: sealed.clone(),
@@ -283,7 +283,7 @@ impl TaskRecord {
         &self.summary
     }
 
-    /// What the agent calls the task by now.
+    /// The agent's current ids for the task.
     pub fn remote(&self) -> &Remote {
         self.renamed.as_deref().unwrap_or(&self.summary.remote)
     }

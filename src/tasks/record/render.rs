@@ -24,7 +24,8 @@ impl TaskRecord {
         }
     }
 
-    /// The same for a caller that waited for the whole. It asked for no stream, so it gets a model's tokens as one text.
+    /// Like [`task`](Self::task), with chunks that are a model's tokens joined into one text, for a caller that did not
+    /// ask for a stream.
     pub fn whole_task(&self, history: Option<usize>) -> Task {
         let mut task = self.task(history);
         if self.has_chunks {

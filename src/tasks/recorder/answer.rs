@@ -1,4 +1,5 @@
-//! Where a turn ends, sees to it that the artifacts hold the agent's answer, and nothing that could pass for it.
+//! At the end of a turn, makes sure that the artifacts hold the agent's answer, and nothing that could be mistaken for
+//! it.
 
 use super::artifacts::same_content;
 use super::messages::{artifact_id, is_from_message};
@@ -9,8 +10,9 @@ use crate::tasks::{Change, Draft, TaskAnswer, TaskRecord};
 use crate::units::Timestamp;
 
 impl OutputRecorder {
-    /// An artifact made of streamed Messages stands only as long as the agent gives no answer in another way.
-    /// It is finished with that answer if it is the start of it, and else dropped. The history keeps its text.
+    /// Reviews the artifacts that the gateway made from streamed Messages. One that is a prefix of the agent's final
+    /// message is completed from it. Any other is emptied if the agent answered in another way or asked a question. The
+    /// history keeps its text.
     pub(super) fn review_message_artifacts(&mut self, draft: &mut Draft, status: &TaskStatus, now: Timestamp) {
         let record = draft.record();
         let made: Vec<_> =
@@ -64,7 +66,7 @@ impl OutputRecorder {
             return;
         }
         let tokens = joined_tokens(record);
-        // Callers have seen a progress note, and a schema can judge it where it is.
+        // A progress note needs no artifact: callers have seen it, and a schema can check it in place.
         let Some(words) = tokens.as_ref().or((!last.was_event).then_some(&last.message)) else { return };
         let answer = TaskAnswer::find(artifacts(), status_message, std::iter::once(words));
         if !matches!(answer, Some(TaskAnswer::Message(answer)) if std::ptr::eq(answer, words))
@@ -87,7 +89,7 @@ impl OutputRecorder {
     }
 }
 
-/// The one message that the latest turn's last messages are the tokens of, if they are.
+/// The latest turn's last messages joined into one, if they are a model's tokens.
 fn joined_tokens(record: &TaskRecord) -> Option<Message> {
     let mut words: Vec<_> = record.latest_words().take_while(|message| only_text(&message.parts).is_some()).collect();
     let last = *words.first()?;

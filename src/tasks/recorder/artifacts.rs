@@ -35,13 +35,14 @@ impl OutputRecorder {
         now: Timestamp,
     ) -> bool {
         let id = update.artifact.artifact_id.clone();
-        // An empty chunk only describes or closes an artifact, whatever it says, and must not erase it.
+        // An empty chunk only describes or closes an artifact. Even without `append`, it must not erase it.
         update.append |= update.artifact.parts.is_empty() || update.last_chunk && is_blank(&update.artifact.parts);
         let stored = draft.record().artifact(&id);
         if self.output_filter.is_some() {
             let is_new = stored.is_none();
             self.hold(draft, &update, now);
-            // Judged early only once, or an agent that marks every chunk as last would cost quadratic time.
+            // Only a new artifact is checked early, or an agent that marks every chunk as last would cost quadratic
+            // time.
             if update.last_chunk && whole && is_new {
                 self.release(draft, &id, now).ok();
             }
@@ -140,8 +141,8 @@ impl OutputRecorder {
         any_new
     }
 
-    /// Drops what we have under another id, since some agents make one up for each reply. After a
-    /// stream, it also drops an artifact that the agent lists chunk by chunk.
+    /// Drops artifacts that are already recorded under another id, since some agents make up an id for each reply.
+    /// After a stream, also drops a known artifact that the snapshot lists once per chunk.
     fn drop_known(&self, record: &TaskRecord, artifacts: &mut Vec<Artifact>, snapshot: Snapshot) {
         let (mut listed, mut listed_twice) = (HashSet::new(), HashSet::new());
         for id in artifacts.iter().map(|artifact| &artifact.artifact_id) {
@@ -154,14 +155,14 @@ impl OutputRecorder {
         artifacts.retain(|theirs| match self.original(record, &theirs.artifact_id) {
             Some(_) => !(snapshot.closes_stream && listed_twice.contains(&theirs.artifact_id)),
             None => {
-                let twin = unlisted.iter().position(|ours| same_content(&ours.parts, &theirs.parts));
-                twin.map(|twin| unlisted.swap_remove(twin)).is_none()
+                let renamed_at = unlisted.iter().position(|ours| same_content(&ours.parts, &theirs.parts));
+                renamed_at.map(|renamed_at| unlisted.swap_remove(renamed_at)).is_none()
             }
         });
     }
 
-    /// Brings one artifact in line with the agent's: appends past a verified prefix, else replaces.
-    /// Says whether that changed its content.
+    /// Updates one artifact to match the agent's: appends if the recorded parts are a prefix, else replaces them. Says
+    /// whether the content changed.
     pub(super) fn reconcile(
         &mut self,
         draft: &mut Draft,
@@ -173,7 +174,8 @@ impl OutputRecorder {
         let ours = self.original(record, &artifact.artifact_id).filter(|ours| !ours.parts.is_empty());
         let is_new = ours.is_none_or(|ours| !same_content(&ours.parts, &artifact.parts));
         if let Some(ours) = ours.filter(|_| snapshot.closes_stream) {
-            // Some SDKs lose a chunk as they store it, or keep the description of the first alone.
+            // Keep the streamed version: some SDKs lose a chunk as they store it, or keep only the first chunk's
+            // description.
             if is_new && is_part_of(&artifact.parts, &ours.parts) || ours.parts == artifact.parts {
                 return false;
             }
@@ -232,7 +234,7 @@ pub(super) fn same_content(a: &[Part], b: &[Part]) -> bool {
     a == b || only_text(a).is_some_and(|text| Some(text) == only_text(b))
 }
 
-/// Whether `some` is a stretch of `all`.
+/// Whether `some` is a prefix or a suffix of `all`.
 fn is_part_of(some: &[Part], all: &[Part]) -> bool {
     match (only_text(some), only_text(all)) {
         (Some(some), Some(all)) => all.starts_with(&some) || all.ends_with(&some),

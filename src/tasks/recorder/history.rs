@@ -21,19 +21,19 @@ impl OutputRecorder {
     }
 
     pub(super) fn remember(&mut self, record: &TaskRecord, message: &Message, was_event: bool) {
-        // "Done." does not take the place of what was said before it.
+        // A closing remark such as "Done." does not replace the message before it.
         if self.last_words(record).is_some() && TaskAnswer::Message(message).is_closing_remark() {
             return;
         }
         self.last_words = Some(Box::new(LastWords { message: message.clone(), turn: record.turns().len(), was_event }));
     }
 
-    /// The agent's last words, if they belong to the latest turn.
+    /// The agent's latest message, if it belongs to the latest turn.
     pub(super) fn last_words(&self, record: &TaskRecord) -> Option<&LastWords> {
         self.last_words.as_deref().filter(|last| last.turn == record.turns().len())
     }
 
-    /// Whether the agent's last words in this turn are in the history, or bound for it, and were never an event.
+    /// Whether this turn has agent messages that are, or will be, in the history without having been sent as events.
     pub fn has_unshown_words(&self, record: &TaskRecord) -> bool {
         self.has_streamed_messages() || self.last_words(record).is_some_and(|last| !last.was_event)
     }
@@ -58,7 +58,7 @@ impl OutputRecorder {
         }
     }
 
-    /// Takes in the history of a snapshot, but for the message of its status.
+    /// Records the history of a snapshot, except for its status message.
     pub(super) fn take_history(
         &mut self,
         draft: &mut Draft,
@@ -88,7 +88,7 @@ impl OutputRecorder {
                 }
                 continue;
             }
-            // Some agents keep a message under another id than they streamed it with.
+            // Some agents store a message under a different id from the one they streamed.
             let unlisted = unlisted.get_or_insert_with(|| contents_not_in(draft.record(), &listed));
             let content = content_key(&self.clean(message.clone(), false));
             if let Some(count @ 1..) = unlisted.get_mut(&content) {
@@ -114,7 +114,7 @@ impl OutputRecorder {
         }
     }
 
-    /// What the agent said in this task, with the ids that callers see, and whether it had the last word.
+    /// The agent's messages in this task, with the ids that callers see, and whether the history ends with one of them.
     fn agents_own(
         &mut self,
         record: &TaskRecord,
@@ -126,7 +126,7 @@ impl OutputRecorder {
         if let Some(opening) = opening.filter(|at| history[..*at].iter().any(|message| message.role == Role::User)) {
             history.drain(..opening);
         }
-        // Without our first message to go by, a message's task id tells whose it is.
+        // If the history lacks our first message, tell this task's messages by their task id.
         let task_id = &record.remote().task_id;
         if opening.is_none() {
             history.retain(|message| message.task_id.is_empty() || message.task_id == *task_id);
@@ -165,7 +165,7 @@ impl OutputRecorder {
         now: Timestamp,
     ) -> bool {
         let mut id = whole.message_id.clone();
-        // The record may have the message under another id.
+        // The snapshot may have the message under another id.
         if is_latest
             && !self.streamed.contains_key(&id)
             && let Some((_, chunked)) = self.streamed.iter().rfind(|(_, chunked)| chunked.is_chunked())
@@ -182,7 +182,7 @@ impl OutputRecorder {
         if !has_artifact && chunked.is_none() {
             return false;
         }
-        // The chunks go on, or the record keeps only the first or the last of them.
+        // Keep the chunks if more may come, or if the snapshot holds only some of them.
         let has_more = chunked
             .zip(only_text(&whole.parts))
             .is_some_and(|(ours, theirs)| ours.text().len() > theirs.len() && ours.text().contains(&theirs));
@@ -203,7 +203,8 @@ impl OutputRecorder {
         true
     }
 
-    /// Gives a message the id that callers see. One without gets an id of its content, the same in every snapshot.
+    /// Gives a message the id that callers see. A missing id is derived from the content, so every snapshot gives the
+    /// same.
     pub(super) fn name(&self, message: &mut Message) {
         if message.message_id.is_empty() {
             message.message_id = content_key(message).text();
@@ -212,7 +213,7 @@ impl OutputRecorder {
     }
 }
 
-/// Whether `later` has all the text of `earlier`, and more. "Step 10" is no longer form of "Step 1".
+/// Whether `later` is the text of `earlier` with more appended. "Step 10" does not count as extending "Step 1".
 pub(super) fn extends(later: &Message, earlier: &Message) -> bool {
     let is_digit = |c: char| c.is_ascii_digit();
     only_text(&later.parts).zip(only_text(&earlier.parts)).is_some_and(|(later, earlier)| {
@@ -227,7 +228,7 @@ fn content_key(message: &Message) -> Digest {
     Digest::of(&[Json::of(&message.parts).get()])
 }
 
-/// How often each content stands in the agent's messages on record whose ids are not `listed`.
+/// Counts, by content, the recorded agent messages whose ids are not in `listed`.
 fn contents_not_in(record: &TaskRecord, listed: &HashSet<Text>) -> HashMap<Digest, usize> {
     let mut counts = HashMap::new();
     for message in record.history().chain(record.status_message_outside_history()) {

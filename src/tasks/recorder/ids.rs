@@ -15,13 +15,13 @@ const MOST_IDS: usize = 16;
 
 /// Pairs of an id at the agent and the id that callers know for the same thing.
 pub(super) struct PrivateIds {
-    /// Without this they are only recognised, and not translated.
+    /// If false, the ids are recognised but not translated.
     are_hidden: bool,
     /// The task first, since its id may hold the context's.
     task_and_context: Vec<(Text, Text)>,
     /// One for each turn.
     messages: Vec<(Text, Text)>,
-    /// How many turns the task had, and how many were pending, when it was last looked at. Ids change only with those.
+    /// The numbers of turns and of pending turns at the last `follow`. The ids change only when these do.
     followed: (usize, usize),
 }
 
@@ -30,7 +30,7 @@ impl PrivateIds {
         Self { are_hidden, task_and_context: Vec::new(), messages: Vec::new(), followed: (0, 0) }
     }
 
-    /// Catches up with the record.
+    /// Adds the ids that the record has gained since the last call.
     pub fn follow(&mut self, record: &TaskRecord) {
         let turns = (record.turns().len(), record.pending_turns().len());
         if std::mem::replace(&mut self.followed, turns) == turns {
@@ -97,7 +97,7 @@ impl PrivateIds {
         }
     }
 
-    /// The same for a message's id, which must not become that of the caller's own message.
+    /// Translates a message's id, and keeps it distinct from the id of the caller's own message.
     pub fn in_message_id(&self, id: &mut Text) {
         match self.turn_of(id) {
             Some(turn) => *id = smol_str::format_smolstr!("{}-reply", self.messages[turn].1),

@@ -62,7 +62,8 @@ impl OutputRecorder {
         self.begin(draft, now);
         let artifact_id = artifact_id(&id);
         let is_new = draft.record().artifact(&artifact_id).is_none_or(|begun| begun.parts.is_empty());
-        // After a real artifact this one would pass for the answer, and an output filter lets no chunk by.
+        // Start no artifact if the agent made one, as this one would be taken for the answer, or if there is an output
+        // filter, which passes no chunks.
         if is_new && (self.output_filter.is_some() || has_own_artifact(draft.record())) {
             return;
         }
@@ -90,8 +91,8 @@ impl OutputRecorder {
         self.write_status(draft, StatusUpdate { status, ..StatusUpdate::default() }, now);
     }
 
-    /// Records the streamed messages whole, now that the agent has ended its turn. If they are all
-    /// its output they go straight to the history, since the last of them is about to become an artifact.
+    /// Records the streamed messages whole, now that the agent has ended its turn. If they are its only output, they go
+    /// to the history and not into progress notes, since the last is about to become an artifact.
     pub(super) fn finish_messages(&mut self, draft: &mut Draft, status: &TaskStatus, now: Timestamp) {
         let as_answer =
             status.state == TaskState::Completed && !self.has_output(draft.record(), status.message.as_ref());

@@ -23,7 +23,7 @@ pub(super) struct OutputRecorder {
     ids: PrivateIds,
     /// Artifacts as the agent has them. An output filter judges them whole, so chunks wait here.
     held: Map<Artifact>,
-    /// The size of those, and of all the Messages that have waited for more chunks.
+    /// The size of `held`, plus that of all the Messages that have waited for more chunks.
     held_size: usize,
     /// The held artifacts that have passed the output filter, and not changed since.
     released: HashSet<Text>,
@@ -31,7 +31,7 @@ pub(super) struct OutputRecorder {
     unnamed_artifacts: usize,
     /// The Messages of this turn's stream, by id.
     streamed: Map<ChunkedMessage>,
-    /// An event that the next may make needless, and when it is written all the same.
+    /// An event that is held back because the next may supersede it, and the time at which to write it anyway.
     delayed: Option<Box<(Timestamp, Delayed)>>,
     /// Ids of the messages in the history, gathered when a snapshot first needs them.
     known: Option<HashSet<Text>>,
@@ -43,9 +43,9 @@ pub(super) struct OutputRecorder {
 }
 
 enum Delayed {
-    /// It may be the first of several chunks.
+    /// A message that may be the first of several chunks.
     Message(Message),
-    /// It adds little to the text of the one before.
+    /// A status that adds little to the text of the one before.
     Status(StatusUpdate),
 }
 
@@ -54,7 +54,7 @@ struct LastWords {
     message: Message,
     /// How many turns the task had by then.
     turn: usize,
-    /// Callers' streams have carried it.
+    /// Whether callers' streams have carried the message.
     was_event: bool,
 }
 
@@ -62,7 +62,7 @@ struct LastWords {
 #[derive(Clone, Copy)]
 struct Snapshot {
     state: TaskState,
-    /// It follows a stream that missed nothing, so it may add to the output but not take from it.
+    /// The snapshot follows a stream without gaps, so it may add to the output but not remove any.
     closes_stream: bool,
 }
 
@@ -117,8 +117,8 @@ impl OutputRecorder {
         has_more || draft.record().summary().version != version
     }
 
-    /// Takes all but the status out of `task`, and says whether its artifacts held anything new. Under an output
-    /// filter, the log does not show that yet.
+    /// Records everything in `task` but its status, and says whether its artifacts held anything new. Under an output
+    /// filter, new artifacts are held, so the log does not show that.
     fn take_content(&mut self, draft: &mut Draft, task: &mut Task, snapshot: Snapshot, now: Timestamp) -> bool {
         self.ids.follow(draft.record());
         if self.delayed.as_ref().is_some_and(|delayed| matches!(delayed.1, Delayed::Status(_))) {
@@ -149,12 +149,12 @@ impl OutputRecorder {
         !self.streamed.is_empty()
     }
 
-    /// When the event that waits for its successor is due, if there is one.
+    /// When the delayed event must be written, if there is one.
     pub fn delayed_until(&self) -> Option<Timestamp> {
         self.delayed.as_ref().map(|delayed| delayed.0)
     }
 
-    /// Writes that event.
+    /// Writes the delayed event, if there is one.
     pub fn write_delayed(&mut self, draft: &mut Draft, now: Timestamp) {
         match self.delayed.take().map(|delayed| delayed.1) {
             Some(Delayed::Message(message)) => self.note(draft, message, now),
@@ -163,13 +163,14 @@ impl OutputRecorder {
         }
     }
 
-    /// Gets ready to write an event, after those that came before it.
+    /// Prepares to write an event: updates the id translations, and writes any delayed event first.
     fn begin(&mut self, draft: &mut Draft, now: Timestamp) {
         self.ids.follow(draft.record());
         self.write_delayed(draft, now);
     }
 
-    /// Past half the limit, what a later snapshot will supersede is no longer worth its room.
+    /// Whether the task has used half of its size limit. From then on, updates that a later snapshot will supersede are
+    /// skipped.
     fn is_past_half_limit(&self, record: &TaskRecord) -> bool {
         record.size() > self.max_size / 2
     }
@@ -208,7 +209,8 @@ impl OutputRecorder {
         }
     }
 
-    /// Whether a bare reply may be shown. It has to fit, or the task's failure would pass for the reply.
+    /// Whether a bare reply passes the schema and fits in the task. If it did not fit, the caller would take the
+    /// failure's message for the reply.
     pub fn accepts(&self, record: &TaskRecord, message: &Message) -> bool {
         let size = Change::Said(message.clone()).size();
         let fits = size < self.max_size.saturating_sub(record.size()) / 2;
@@ -247,7 +249,7 @@ impl OutputRecorder {
         }
     }
 
-    /// Task metadata as it is stored. The key `gateway` is ours, so an agent's moves aside.
+    /// Task metadata as it is stored. The key `gateway` is reserved, so an agent's is renamed `agentGateway`.
     fn metadata(&self, mut metadata: Option<Json>) -> Option<Json> {
         self.ids.in_json(&mut metadata);
         let metadata = match &self.output_filter {

@@ -10,8 +10,8 @@ use crate::tasks::chunks::{can_be_repeated, only_text};
 use crate::tasks::{Change, Draft, Reason, TaskAnswer, TaskRecord};
 use crate::units::Timestamp;
 
-/// An agent may put all the text so far in each status, and to store each would take quadratic room.
-/// Past this size, one is stored only when the text has grown by a 64th, or after [`THINNED_DELAY`].
+/// An agent may repeat all the text so far in each status, and storing each would take quadratic space. Past this size,
+/// a status is stored only when the text has grown by a 64th, or after [`THINNED_DELAY`].
 const THINNED_FROM: usize = 1024;
 const THINNED_DELAY: Duration = Duration::from_millis(500);
 
@@ -48,7 +48,7 @@ impl OutputRecorder {
             && extends(message, &last.message)
     }
 
-    /// Completes the task with a bare reply, which has to keep the contract whatever came before it.
+    /// Completes the task with a bare reply. The reply itself must pass the schema, whatever output came before it.
     pub fn complete(&mut self, draft: &mut Draft, reply: Message, now: Timestamp) {
         if let Some(Err(why)) = self.output_filter.as_ref().map(|output_filter| output_filter.check(&reply.parts)) {
             Self::violated(draft, &why, now);
@@ -65,7 +65,8 @@ impl OutputRecorder {
             || status_message.is_some_and(|message| TaskAnswer::Message(message).is_substantial())
     }
 
-    /// Once a task ends or waits for its caller, its output is whole. Returns false if that breaks the contract.
+    /// Finishes the output if `status` ends the task or waits for the caller. Returns false if the output breaks the
+    /// contract, which fails the task.
     pub(super) fn settle(
         &mut self,
         draft: &mut Draft,
@@ -148,7 +149,7 @@ impl OutputRecorder {
     fn withdraw_superseded(&mut self, draft: &mut Draft, next: &Message, now: Timestamp) {
         let mut words = draft.record().latest_words();
         let Some(last) = words.next() else { return };
-        // After other messages it may be a token that happens to repeat, or to begin, the next one.
+        // A short message after others may be a token that happens to equal, or to begin, the next one.
         let is_alone = words.next().is_none_or(|earlier| earlier.message_id != last.message_id && last.size() > TOKEN);
         drop(words);
         let is_repeated = last.parts == next.parts && only_text(&last.parts).is_none_or(|text| can_be_repeated(&text));
