@@ -23,13 +23,13 @@ pub(super) fn init(settings: &config::Telemetry) -> anyhow::Result<()> {
     Ok(tracing_subscriber::registry().with(lines).with(level).with(filter_fn(is_safe)).try_init()?)
 }
 
-/// Below warnings, libraries log what they send and receive: query parameters, for one.
+/// Whether a line may be logged. Below `warn`, libraries log what they send and receive, such as query parameters.
 fn is_safe(line: &Metadata<'_>) -> bool {
     *line.level() <= Level::WARN
         || matches!(line.target().split("::").next(), Some(env!("CARGO_CRATE_NAME") | "audit" | "task"))
 }
 
-/// The span of all that is logged on a task's behalf. It is at the highest level, so that every line that shows has it.
+/// The span for everything logged about a task. Its level is `error`, so that no level filter removes it.
 pub fn task_span(task: &TaskHeader) -> Span {
     tracing::error_span!(target: "task", parent: None, "task", task = %task.id, context = task.context_id.as_str())
 }

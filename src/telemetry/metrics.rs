@@ -148,7 +148,7 @@ impl Metrics {
         }
     }
 
-    /// Makes counters show as zero. Prometheus sees no increase in a series that is born at one.
+    /// Creates the counters at zero. Prometheus sees no increase in a series whose first value is one.
     fn declare<'a>(&self, names: impl Iterator<Item = &'a Text>) {
         for name in names {
             self.started.get_or_create_owned(&[agent(name)]);
@@ -167,7 +167,7 @@ impl Metrics {
     }
 }
 
-/// Counts one of something for as long as it lives.
+/// Adds one to a gauge until it is dropped.
 pub struct Counted(Gauge);
 
 impl Counted {
@@ -183,12 +183,12 @@ impl Drop for Counted {
     }
 }
 
-/// A task waits for a place at the agent called `name`.
+/// Counts a task that waits for a permit at the agent called `name`.
 pub fn queued(name: &Text) -> Counted {
     Counted::new(METRICS.queued.get_or_create_owned(&[agent(name)]))
 }
 
-/// A webhook is owed an event.
+/// Counts a webhook that has an undelivered event.
 pub fn webhook_pending() -> Counted {
     Counted::new(METRICS.webhook_backlog.clone())
 }

@@ -38,7 +38,7 @@ pub fn init(settings: &config::Telemetry) -> anyhow::Result<Guard> {
     Ok(Guard(()))
 }
 
-/// Reports a commit that `took` this long, of a task whose commits have taken `waited` in all.
+/// Reports a commit that `took` this long. `waited` is the total time of the task's commits.
 pub fn committed(record: &TaskRecord, entries: &[Arc<Entry>], took: Duration, waited: Duration) {
     let metrics = &*metrics::METRICS;
     metrics.commit(took);

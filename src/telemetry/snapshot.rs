@@ -56,7 +56,7 @@ impl Snapshot {
         }
         for AgentStatus { name, standing, claims: reports } in &self.agents {
             standings.get_or_create(&[agent(name), ("standing", Label(standing.clone()))]).set(1);
-            // Claims are counted and not named: a card chooses its skills' ids.
+            // Claims are counted, not used as labels: skill ids come from the card, and are unbounded.
             for verdict in [Verdict::Verified, Verdict::Contradicted, Verdict::Untested] {
                 let count = reports.iter().filter(|report| report.verdict == verdict).count();
                 claims.get_or_create(&[agent(name), ("verdict", Label(verdict.to_string().into()))]).set(count as i64);

@@ -35,7 +35,7 @@ pub(super) fn start(collector: &Url) -> anyhow::Result<()> {
     if !endpoint.path().ends_with("/v1/traces") {
         endpoint.set_path(&format!("{}/v1/traces", collector.path().trim_end_matches('/')));
     }
-    // The exporter's thread runs no reactor between exports, so it could not tend idle connections.
+    // The exporter's thread runs no async runtime between exports, so it cannot keep idle connections.
     let http =
         reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).pool_max_idle_per_host(0);
     let poster = Poster { http: http.timeout(EXPORT_TIMEOUT).build()?, failing: AtomicBool::new(false) };
