@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::{Backoff, Timestamp};
 
-/// A time in which callers' tasks avoid something that failed. Then they try it again.
+/// A period in which callers' tasks avoid something that failed. After it, they try again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Avoidance {
@@ -17,7 +17,7 @@ pub(super) struct Avoidance {
 impl Avoidance {
     const BACKOFF: Backoff = Backoff { first: Duration::from_mins(1), longest: Duration::from_hours(1) };
 
-    /// Starts the next, longer one. Tasks that fail together count once.
+    /// Starts the next, longer period. Failures during a period do not extend it.
     pub fn fail(&mut self, now: Timestamp) {
         if !self.lasts_at(now) {
             self.until = now + Self::BACKOFF.pause(self.failures);

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::avoidance::Avoidance;
 use crate::units::Timestamp;
 
-/// What a breach adds to the score, of which each good task takes 1.
+/// What a breach adds to the score. Each good task subtracts 1.
 const PENALTY: u64 = 2;
 /// The highest score, at which the skill is avoided: six breaches in a row.
 const LIMIT: u64 = 6 * PENALTY;
@@ -15,7 +15,7 @@ const LIMIT: u64 = 6 * PENALTY;
 #[serde(default)]
 pub(super) struct Breaches {
     score: u64,
-    /// It ends by itself, since an agent that gets no tasks cannot show that it has recovered.
+    /// Avoidance ends on a timer, since an agent that gets no tasks cannot show that it has recovered.
     avoidance: Avoidance,
 }
 

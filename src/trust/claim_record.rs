@@ -18,8 +18,8 @@ const PASSES_TO_RESTORE: u64 = 5;
 const TASKS_TO_CLEAR: u64 = 100;
 /// Failures kept as evidence, beside the latest pass and the latest inconclusive attempt.
 const FAILURES_KEPT: usize = 6;
-/// What the past keeps of a moving average at each task: about the last 50 count.
-const MEMORY: f64 = 0.98;
+/// The weight that a moving average keeps at each new task, so that about the last 50 count.
+const AVERAGE_DECAY: f64 = 0.98;
 
 /// What is known about a claim.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,7 +72,7 @@ pub struct Report {
     pub evidence: Vec<Evidence>,
 }
 
-/// What a claim rests on.
+/// What was claimed, and how it can be proven.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Terms {
     /// A digest of what was claimed. Evidence about other terms is void.
@@ -96,7 +96,7 @@ pub(super) struct ClaimRecord {
     /// Clean tasks in a row that are still needed to clear a broken rule, or a skill's alarm.
     #[serde(rename = "debt")]
     passes_needed: u64,
-    /// The latest real work kept the rule, which outweighs a harmless probe that is refused.
+    /// The latest real task kept the rule. That outweighs a failed harmless probe.
     pub worked: bool,
     cusum: Cusum,
     pub breaches: Breaches,
@@ -154,8 +154,8 @@ impl ClaimRecord {
         self.keep(evidence);
     }
 
-    /// A rule of the protocol is kept or broken: one clear failure contradicts it. Real work outweighs
-    /// a harmless probe either way, because the probe only tries a related method.
+    /// Judges a rule of the protocol: one clear failure contradicts it. A real task's outcome outweighs a harmless
+    /// probe's, because the probe only tries a related method.
     fn judge_rule(&mut self, claim: &Claim, evidence: &Evidence, times: u64) {
         self.proven |= evidence.outcome == Outcome::Pass;
         match (&evidence.origin, evidence.outcome) {
@@ -173,7 +173,8 @@ impl ClaimRecord {
         }
     }
 
-    /// Skills are fallible, and callers choose the input: live tasks can raise an alarm, no more.
+    /// Judges a skill. Failed live tasks can only raise an alarm, since skills are fallible and callers choose the
+    /// input.
     fn judge_skill(&mut self, evidence: &Evidence, times: u64, tolerance: Tolerance) {
         self.retest.note(evidence);
         match (&evidence.origin, evidence.outcome) {
@@ -205,7 +206,7 @@ impl ClaimRecord {
                 self.refuted |= self.probes_failed >= FAILURES_TO_CONTRADICT;
             }
         }
-        let kept = MEMORY.powi(times.try_into().unwrap_or(i32::MAX));
+        let kept = AVERAGE_DECAY.powi(times.try_into().unwrap_or(i32::MAX));
         let blend = |mean: f64, sample: f64| mean * kept + sample * (1.0 - kept);
         let good = evidence.outcome == Outcome::Pass;
         self.unreliability = blend(self.unreliability, f64::from(!good));

@@ -77,7 +77,7 @@ impl Contract {
             return data.try_for_each(|json| schema.check(json));
         }
         let text = Value::of_parts(parts).ok_or("the output has no data or text for the schema to judge")?;
-        // Text is the JSON that it holds, but `42` may also be the string that a schema asks for.
+        // Text is checked as the JSON that it holds, then as a string: the schema may want `42` as a string.
         schema.check(&text.decoded().to_json()).or_else(|cause| schema.check(&text.to_json()).or(Err(cause)))
     }
 
@@ -91,7 +91,7 @@ impl Schema {
     fn check(&self, output: &Json) -> Result<(), String> {
         let output =
             JsonText::parse(output.get().as_bytes()).map_err(|_| "the output holds a number too large to check")?;
-        // The place in the output is left out too: its keys are payload.
+        // The error leaves out the path in the output too, since its keys are payload.
         self.validator
             .validate(output.root())
             .map_err(|error| format!("the output breaks the schema at #{}", error.schema_path()))

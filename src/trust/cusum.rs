@@ -1,4 +1,4 @@
-//! The sequential test that tells a failing skill from a fallible one.
+//! A sequential test (CUSUM) that tells a broken skill from one that fails now and then.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +8,7 @@ const FAILURES_TO_ALARM: u64 = 10;
 /// The share of tasks that a skill may get wrong without suspicion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tolerance {
-    /// What one failure adds to the score, of which each pass takes 1.
+    /// What one failure adds to the score. Each pass subtracts 1.
     penalty: u64,
 }
 

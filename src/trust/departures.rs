@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::a2a::{Departure, Departures, Text};
 use crate::tasks::TaskId;
 
-/// The tasks in which each departure was seen. Keys are codes, so that one from another release still reads.
+/// The count of tasks for each departure. Keys are codes, so that a record from another release can still be read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DepartureCounts(BTreeMap<Text, Seen>);
 

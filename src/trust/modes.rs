@@ -49,7 +49,7 @@ impl Modes {
         format!("{}{}", shown.join(" or "), if self.0.len() > shown.len() { " or others" } else { "" }).into()
     }
 
-    /// Judges output, giving the agent the benefit of every doubt.
+    /// Judges a part against the modes. A doubtful case is `Unknown`, not `Undeclared`.
     pub fn fit(&self, part: &Part) -> Fit {
         let Some(media_type) = media_type(part).filter(|_| !self.0.is_empty()) else { return Fit::Unknown };
         if self.0.iter().any(|mode| covers(mode, media_type)) {
@@ -60,8 +60,8 @@ impl Modes {
         if self.0.iter().any(related) { Fit::Unknown } else { Fit::Undeclared }
     }
 
-    /// Whether refusing this input would break a promise. A caller must not be able to frame an agent
-    /// with a label: nobody takes every type that `image/*` covers, every charset, or text called an image.
+    /// Whether the card clearly promises to accept this input. Strict, so that a caller cannot get an agent blamed with
+    /// an odd media type: no agent takes every type under `image/*`, every charset, or text labelled as an image.
     pub fn promises(&self, part: &Part) -> bool {
         let kind = match part.content {
             Content::Text(_) => Family::Text,

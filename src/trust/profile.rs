@@ -31,7 +31,7 @@ pub struct Profile {
     probed: Vec<(Text, Arc<Contract>)>,
 }
 
-/// What one task is held to.
+/// The rules that apply to one task.
 #[derive(Debug, Default)]
 pub(super) struct SkillRules {
     pub skill: Option<Claim>,
@@ -61,7 +61,7 @@ impl Profile {
         let mut skills: HashMap<_, _> = skills.collect();
         let general = match skills.values().next() {
             Some(only) if skills.len() == 1 => only.clone(),
-            // Nobody knows which skill is at work, so the output of any will do.
+            // The skill in use is unknown, so output in any skill's modes is accepted.
             _ if card.default_output_modes.is_empty() => Arc::new(SkillRules { input, ..SkillRules::default() }),
             _ => {
                 let output = output.and(card.skills.iter().flat_map(|skill| &skill.output_modes));

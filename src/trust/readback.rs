@@ -74,7 +74,7 @@ impl Readback {
         if differs(&self.task_id, &task.id) || differs(&self.context_id, &task.context_id) {
             return Err("another task id or context id".into());
         }
-        // A cancel races with the work, and may win in the record while the stream reports another end.
+        // A cancel races with the work, so GetTask may say canceled although the stream reported another final state.
         if task.status.state == TaskState::Canceled {
             return Ok(());
         }

@@ -14,21 +14,21 @@ use crate::units::{Backoff, Timestamp};
 const RETRY: Backoff = Backoff { first: Duration::from_secs(2), longest: Duration::from_mins(15) };
 /// The wait before a contradicted skill is probed again.
 const RETEST: Backoff = Backoff { first: Duration::from_secs(10), longest: Duration::from_hours(1) };
-/// How many times shorter that wait is once a caller's task has passed.
+/// `RETEST`'s wait is divided by this once a caller's task has passed.
 const RETEST_SPEEDUP: u32 = 16;
 /// The least time between rounds that alarms call for, since callers can raise alarms at will.
 const ALARM_PAUSE: Duration = Duration::from_secs(10);
-/// The pause after a failed probe in such a round, so that a short outage cannot fail six of them.
+/// The pause after a failed probe in an unscheduled round, so that a short outage cannot fail six in a row.
 const FAILURE_PAUSE: Duration = Duration::from_secs(2);
 
 /// When a skill is to be probed again, should it be contradicted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Retest {
-    /// How often that has been done without restoring it.
+    /// How many retests have run without restoring the skill.
     count: u32,
     probed_at: Timestamp,
-    /// A caller's task has passed since then.
+    /// A caller's task has passed since the last probe.
     task_passed: bool,
 }
 
@@ -126,9 +126,9 @@ impl TrustRecord {
         }
     }
 
-    /// Notes that they have ended, and whether they reached the agent.
+    /// Notes that the probes have ended, and whether they reached the agent.
     pub fn end(&mut self, due: &Due, reached: bool, now: Timestamp) {
-        // Not before the end, since a round can restore a skill and then contradict it again.
+        // Reset only at the end, since a round can restore a skill and then contradict it again.
         self.claims.values_mut().filter(|record| !record.refuted).for_each(|record| record.retest.count = 0);
         if *due != Due::Everything {
             return;
@@ -148,14 +148,14 @@ impl TrustRecord {
 
 /// The probing of one skill, until there is enough to decide.
 ///
-/// Each probe is asked until it passes. Six failures in a row end the round; a contradicted skill
-/// is asked on until it is restored.
+/// Each probe is asked until it passes. Six failures in a row end the round. A contradicted skill gets further probes,
+/// so that it can be restored.
 #[derive(Debug)]
 pub struct Round {
     claim: Claim,
     record: ClaimRecord,
     probes: usize,
-    /// It pauses after a failure, and leaves a contradicted skill at its first.
+    /// The round pauses after a failure, and for a contradicted skill ends at the first failure.
     spaced: bool,
     position: usize,
     failures: u64,

@@ -12,7 +12,7 @@ use crate::a2a::{Json, Text};
 use crate::tasks::{Habits, Observation};
 use crate::units::Timestamp;
 
-/// Runs of like observations that wait for the store, per claim. Older ones are then dropped.
+/// The most runs of similar observations, per claim, that wait to be stored. Past it, the oldest are dropped.
 const MAX_RUNS: usize = 1024;
 
 /// Skills whose shares of bad results are this close count as equally reliable.
@@ -32,9 +32,9 @@ pub struct TrustRecord {
     pub habits: Habits,
     /// What it really speaks, once that is known.
     pub dialect: Option<Dialect>,
-    /// While this lasts, sends are not streamed, because one was taken only without a stream.
+    /// During this period sends are not streamed, because the agent accepted a message only without a stream.
     streams_avoided: Avoidance,
-    /// The address that the departures and the three habits above are about, as in [`Profile`].
+    /// The address, as in [`Profile`], that `departures`, `habits`, `dialect` and `streams_avoided` describe.
     address: Text,
     pub(super) claims: BTreeMap<Claim, ClaimRecord>,
     pub(super) last_round: LastRound,
@@ -94,9 +94,8 @@ impl TrustRecord {
         false
     }
 
-    /// Lists exactly the claims of `profile`, starting afresh on each that has changed, and on the habits
-    /// at a new address.
-    /// The default profile, of an agent whose card is not known yet, changes nothing.
+    /// Makes the claims match `profile`. Resets each claim that has changed, and the habits if the address has. The
+    /// default profile, of an agent whose card is not known yet, changes nothing.
     pub fn align(&mut self, profile: &Profile) {
         if profile.claims.is_empty() {
             return;
@@ -118,7 +117,7 @@ impl TrustRecord {
 
     fn add_run(&mut self, profile: &Profile, claim: &Claim, evidence: &Evidence, times: u64) -> bool {
         let Some(record) = self.claims.get_mut(claim) else { return false };
-        // A probe can make a stream worth another try, but only a send shows that there is none.
+        // Any pass, even a probe's, turns streaming back on. Only a failure in a real send turns it off.
         match (claim, &evidence.origin, evidence.outcome) {
             (Claim::Streaming, _, Outcome::Pass) => self.streams_avoided = Avoidance::default(),
             (Claim::Streaming, Origin::Task(_) | Origin::Trial(_), Outcome::Fail) => {
@@ -173,12 +172,13 @@ impl TrustRecord {
         })
     }
 
-    /// Whether to try a streaming send: the card offers them, and none has been refused of late. No verdict counts.
+    /// Whether to try a streaming send: the card offers them, and none was refused recently. The verdict is not
+    /// consulted.
     pub fn may_stream(&self, now: Timestamp) -> bool {
         self.claims.contains_key(&Claim::Streaming) && !self.streams_avoided.lasts_at(now)
     }
 
-    /// Whether the latest send that tried it was streamed.
+    /// Whether the latest attempt at a streaming send worked.
     pub fn has_streamed(&self) -> bool {
         self.claims.get(&Claim::Streaming).is_some_and(|record| record.worked)
     }
@@ -201,7 +201,7 @@ impl TrustRecord {
     }
 }
 
-/// Observations that are not stored yet. Passes in a row take the room of one, whatever the traffic.
+/// Observations that are not stored yet. Consecutive passes are merged, so the size does not grow with traffic.
 #[derive(Debug, Default)]
 pub struct Backlog {
     runs: BTreeMap<Claim, Vec<(Evidence, u64)>>,

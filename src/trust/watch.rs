@@ -45,7 +45,8 @@ pub struct Watch {
     rules: Arc<SkillRules>,
     origin: Origin,
     marks: [Mark; RULES.len()],
-    /// Broken rules that [`faults`](Self::faults) has not handed out: which, expected, seen.
+    /// Broken rules that [`faults`](Self::faults) has not yet returned: the rule's index, what was expected, and what
+    /// was seen.
     faults: Vec<(usize, Text, Text)>,
     /// How well the least fitting part of the first message fits the input modes.
     input: Fit,
@@ -53,7 +54,8 @@ pub struct Watch {
     promised: Option<Text>,
     task_id: Text,
     context_id: Text,
-    /// The last state reported, and by which call. Different calls race, so only one call's are in order.
+    /// The last state reported, and by which call. Different calls race, so only states from the same call are
+    /// compared.
     last: Option<(CallKind, TaskState)>,
     /// When the first message left. Unknown for a task taken up after a restart, and void once it has
     /// waited for its caller or had a follow-up.
@@ -76,7 +78,7 @@ impl Watch {
     pub fn new(profile: &Profile, origin: Origin, request: &SendRequest, read_back: bool) -> Self {
         let rules = profile.rules(&request.message).clone();
         let parts = &request.message.parts;
-        // The same error also answers a caller that accepts none of the agent's output modes.
+        // `ContentTypeNotSupported` is also the right error if the caller accepts none of the agent's output modes.
         let promised = parts.iter().all(|part| rules.input.promises(part))
             && rules.output.serves(&request.configuration.accepted_output_modes);
         Self {
@@ -114,8 +116,8 @@ impl Watch {
         }
     }
 
-    /// A streaming send was refused, or answered without a stream. That counts once the agent has
-    /// taken the message another way, since it may have been the message that it refused.
+    /// A streaming send was refused, or answered without a stream. It counts as a fault only once the agent has
+    /// accepted the message, since the agent may have been refusing the message and not the stream.
     pub fn streaming_refused(&mut self) {
         self.stream_refused = true;
         self.judge_refusal();
@@ -155,7 +157,7 @@ impl Watch {
         }
         if let Some(status) = event.status() {
             self.judge_state(call_kind, status.state);
-            // Progress notes and questions are not output, but the last word of a task without artifacts is.
+            // Progress notes and questions are not output, but the final status message of a task without artifacts is.
             if let (TaskState::Completed, false, Some(message)) = (status.state, self.has_artifacts, &status.message) {
                 self.judge_output(&message.parts);
             }
@@ -179,7 +181,7 @@ impl Watch {
         })
     }
 
-    /// Whether there are any.
+    /// Whether [`faults`](Self::faults) has anything to return.
     pub fn has_faults(&self) -> bool {
         !self.faults.is_empty()
     }
@@ -301,7 +303,7 @@ impl Watch {
             match self.rules.output.fit(part) {
                 Fit::Declared => self.keep(OUTPUT),
                 Fit::Unknown => {}
-                // An agent may hand back what it was given, and the caller chose that.
+                // An agent may echo its input, and the caller chose that input's type.
                 Fit::Undeclared if self.input == Fit::Undeclared => {}
                 Fit::Undeclared => {
                     let rules = self.rules.clone();
