@@ -29,7 +29,7 @@ impl From<egress::Error> for Failure {
     }
 }
 
-/// An HTTP status that settles the matter whatever the body says.
+/// Whether the HTTP status alone classifies the failure, whatever the body says.
 pub(super) fn is_decisive(status: StatusCode) -> bool {
     matches!(status.as_u16(), 401 | 403 | 429 | 503 | 504)
 }
@@ -63,7 +63,8 @@ pub(super) fn status(status: Status, operation: Operation, names_task: bool) -> 
     let kind = match (status.kind(), status.code) {
         (Some(kind), _) => kind,
         (None, Code::Unauthenticated | Code::PermissionDenied) => return Failure::Denied(cause()),
-        // gRPC uses this code for a reply that was too large as well, and then the work is done.
+        // gRPC also uses this code for a reply that was too large, after the work was done. So require signs of a rate
+        // limit.
         (None, Code::ResourceExhausted)
             if status.retry_after.is_some() || status.reason == ErrorKind::RateLimited.reason() =>
         {

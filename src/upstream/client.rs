@@ -114,7 +114,7 @@ impl Client {
         }))
     }
 
-    /// A client for exactly this interface, declared or not. It teaches this one nothing.
+    /// A client for exactly this interface, declared or not. What it learns is not shared with `self`.
     pub fn only(&self, interface: &Interface) -> Self {
         Self::over(self.0.connector.clone(), [(interface.clone(), true)], false)
     }
@@ -200,7 +200,7 @@ pub(crate) fn other_version(interface: &Interface) -> Option<Interface> {
     (interface.binding == Binding::JsonRpc).then(|| Interface { version, ..interface.clone() })
 }
 
-/// One call's way through the routes.
+/// The state of one call as it tries the routes in turn.
 struct Search<'a> {
     choices: &'a Choices,
     operation: Operation,
@@ -219,7 +219,7 @@ impl<'a> Search<'a> {
         self.index.zip(self.choices.routes.get(self.index?))
     }
 
-    /// Takes in how the route answered. If the call may go on, moves to the next one.
+    /// Records how the current route answered, and says whether the call is over. If not, moves to the next route.
     fn ends_with(&mut self, failure: Option<&Failure>) -> bool {
         let Some((index, route)) = self.next() else { return true };
         match failure {
@@ -240,7 +240,7 @@ impl<'a> Search<'a> {
             let other = &self.choices.routes[*other];
             other.shares_url(route) && self.doubts(other, failure)
         };
-        // A version that a URL is known not to speak is no better than a guess, once the other was tried.
+        // Once a URL was tried in one version, treat a version that it is known to refuse as if it were undeclared.
         let superseded = route.refused.load(Relaxed)
             && self.passed.iter().any(|(other, _)| self.choices.routes[*other].shares_url(route));
         self.passed.iter().all(|(other, _)| *other != index)
@@ -248,7 +248,7 @@ impl<'a> Search<'a> {
     }
 
     fn learn(&self, index: usize, answered: &Route) {
-        // Loads first: on the hot path nothing changes, and a store would bounce the cache line.
+        // Load before storing: on the hot path nothing changes, and a store would contend for the cache line.
         if !answered.proven.load(Relaxed) || answered.refused.load(Relaxed) || answered.needs_check.load(Relaxed) {
             answered.needs_check.store(false, Relaxed);
             answered.proven.store(true, Relaxed);
@@ -260,14 +260,14 @@ impl<'a> Search<'a> {
         for (other, failure) in &self.passed {
             let route = &self.choices.routes[*other];
             // A route that has worked and now meets a bare 404 is more likely in a rollout than gone.
-            let is_away = !is_refusal(failure)
+            let is_unreachable = !is_refusal(failure)
                 || matches!(failure, Failure::NoRoute(_)) && self.is_essential() && route.proven.load(Relaxed);
             let wrong_dialect =
-                !is_away && self.doubts(route, failure) && (self.is_essential() || route.shares_url(answered));
+                !is_unreachable && self.doubts(route, failure) && (self.is_essential() || route.shares_url(answered));
             if wrong_dialect {
                 route.refuse();
             }
-            if wrong_dialect || is_away {
+            if wrong_dialect || is_unreachable {
                 let _ = self.choices.preferred.compare_exchange(*other, index, Relaxed, Relaxed);
                 self.choices.review_at.store((Timestamp::now() + REVIEW).0, Relaxed);
             }
@@ -284,13 +284,13 @@ impl<'a> Search<'a> {
         matches!(self.operation, Operation::Send | Operation::GetTask)
     }
 
-    /// Why no route took the call. An essential one is worth another try while any route was only
-    /// out of reach; for the others, a refusal tells the caller to do without.
+    /// The failure to report when no route took the call. For an essential operation, prefer "not sent", which allows a
+    /// retry. For the others, prefer a refusal, which tells the caller to do without.
     fn failure(self) -> Failure {
         let essential = self.is_essential();
-        let telling =
+        let most_useful =
             self.passed.into_iter().map(|(_, failure)| failure).min_by_key(|failure| is_refusal(failure) == essential);
-        telling.unwrap_or_else(|| Failure::Unsupported("the agent has no interface that the gateway speaks".into()))
+        most_useful.unwrap_or_else(|| Failure::Unsupported("the agent has no interface that the gateway speaks".into()))
     }
 }
 
@@ -320,17 +320,17 @@ impl Route {
     }
 }
 
-/// Of a failure that allows a fallback: the agent was reached, and would not take the call.
+/// Whether a failure that allows a fallback means that the agent was reached and refused the call.
 fn is_refusal(failure: &Failure) -> bool {
     !matches!(failure, Failure::NotSent { .. })
 }
 
 fn may_fall_back(route: &Route, failure: &Failure) -> bool {
     match failure {
-        // An agent that asks us to wait means all of its interfaces.
+        // A request to wait applies to all of the agent's interfaces.
         Failure::NotSent { retry_after, .. } => retry_after.is_none(),
         Failure::Unsupported(_) | Failure::NoRoute(_) => true,
-        // Some servers, early 0.x ones above all, call a method that they do not know an invalid request.
+        // Some servers, especially early 0.x ones, answer an unknown method with "invalid request".
         Failure::Refused(Error { kind: ErrorKind::InvalidRequest, .. }) => {
             let Interface { binding, version, .. } = route.endpoint.interface;
             binding == Binding::JsonRpc && (version == Version::V1 || !route.declared) && !route.proven.load(Relaxed)

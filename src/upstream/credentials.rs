@@ -1,4 +1,4 @@
-//! The header with which the gateway proves itself to an agent.
+//! The header with which the gateway authenticates to an agent.
 
 use std::time::Duration;
 

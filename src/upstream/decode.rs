@@ -179,7 +179,7 @@ impl Decoder {
             return is_agents.then(|| self.rpc_error(error));
         }
         let status = Status::read(body)?;
-        // Inside a stream that has begun, no proxy speaks.
+        // An error inside a stream that has begun comes from the agent, not from a proxy.
         if self.in_stream && status.kind().is_none() && matches!(status.code, Code::Internal | Code::Unknown) {
             let error = Error { details: status.details, ..Error::new(ErrorKind::Internal, status.message) };
             return Some(self.redacted(Failure::Refused(error)));
@@ -269,7 +269,7 @@ fn unreadable(error: serde_json::Error) -> Failure {
     }
 }
 
-/// A complaint of the protobuf codec, which words them for a request.
+/// The failure for an error of the protobuf codec, whose errors are worded for requests.
 pub(super) fn undecodable(error: Error) -> Failure {
     match error.kind {
         ErrorKind::TooLarge => Failure::TooLarge(format!("the reply is past a limit: {error}")),

@@ -12,7 +12,7 @@ use crate::units::Timestamp;
 
 /// The most that such a task may hold.
 const MAX_SIZE: usize = 64 << 20;
-/// Whoever runs the task says how long to wait for it.
+/// Effectively no deadline: the code that runs the task sets its own timeout.
 const NO_LIMIT: Duration = Duration::from_hours(24 * 365);
 
 /// A task of a probe or of a command. It keeps the agent's own ids.
@@ -103,7 +103,7 @@ impl DirectTask {
         self.record().turns().last()?.reply()
     }
 
-    /// Why the turn came to no end of the agent's making, if so.
+    /// An error if the agent refused the message, or the gateway had to end the task.
     pub fn outcome(&self) -> Result<(), Failure> {
         let record = self.record();
         if let Some(error) = record.turns().last().and_then(|turn| turn.refusal()) {

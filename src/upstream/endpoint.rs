@@ -133,7 +133,7 @@ impl Endpoint {
         let next = headers.get(LOCATION).filter(|_| encoded.redirects < MAX_REDIRECTS).and_then(follow);
         let next = next.ok_or_else(|| Failure::Invalid("the agent's redirects lead nowhere".into()))?;
         encoded.uri = egress::uri(&next)?;
-        // A stranger cannot send us on to a named host, there to act with our credentials.
+        // Once a request has reached an unnamed host, a redirect back to a named one gets no credentials.
         encoded.named &= self.connector.trusts(&next);
         encoded.redirects += 1;
         Ok(())
@@ -163,7 +163,7 @@ impl Endpoint {
         let mut headers = HeaderMap::with_capacity(HEADERS);
         for (name, value) in &context.headers {
             if let (Ok(name), Ok(value)) = (HeaderName::try_from(name.as_str()), HeaderValue::from_str(value)) {
-                // Only a map that is absurdly full refuses.
+                // This fails only if the map is at its maximum size.
                 let _ = headers.try_append(name, value);
             }
         }

@@ -233,7 +233,8 @@ impl Messages {
                 self.done = true;
                 Ok(None)
             }
-            // A heartbeat under a name of its own. What has parts is no heartbeat, and must not be lost unnoticed.
+            // Skip what is probably a heartbeat with a custom event name. An event with parts is content, so it is an
+            // error.
             Err(Failure::Invalid(_))
                 if !matches!(name, None | Some("message" | "error")) && memmem::find(data, b"\"parts\"").is_none() =>
             {

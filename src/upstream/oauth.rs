@@ -134,7 +134,7 @@ impl OAuth {
     }
 }
 
-/// Another interface would fare no better, so this always asks for a wait.
+/// Always sets `retry_after`, so that no other interface is tried: it would need the same token.
 fn no_token(cause: String, wait: Option<Duration>) -> Failure {
     Failure::NotSent { cause, retry_after: wait.or(Some(PAUSE)) }
 }

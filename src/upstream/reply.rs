@@ -23,7 +23,7 @@ pub(super) struct Reply {
     form: Form,
 }
 
-/// What the head says of the body. The head itself is let go, as it pins the connection's buffer.
+/// How to read the body. The head is not kept, as it would keep the connection's buffer alive.
 enum Form {
     Json {
         html: bool,

@@ -16,9 +16,9 @@ use crate::units::Timestamp;
 
 /// How long a check may hold a call up. After that the card is believed.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
-/// The least time between checks that failed reads start, since an outage fails the polls of every task.
+/// The least time between checks that are triggered by failed reads, since an outage fails the polls of every task.
 const RECHECK_PAUSE: Duration = Duration::from_secs(10);
-/// How long a check that showed nothing stands, so that checks add little load to an agent that fails every call.
+/// How long an inconclusive check is reused, so that checks add little load to an agent that fails every call.
 const INCONCLUSIVE_PAUSE: Duration = Duration::from_secs(1);
 
 impl Client {
@@ -53,8 +53,8 @@ impl Client {
         }
     }
 
-    /// Whether the URL of `interface`, where that read has just failed like this, speaks the other version
-    /// instead. If so, calls use that from now on.
+    /// Given that reading an unknown task at `interface` has just ended in `failure`, finds out whether its URL speaks
+    /// the other version instead. If so, calls use that version from now on.
     pub async fn speaks_other_version(&self, interface: &Interface, failure: &Failure, context: &Context) -> bool {
         match self.0.position(interface) {
             Some(index) => self.0.speaks_other_version(index, failure, context).await,
@@ -80,7 +80,7 @@ impl Client {
         let choices = &self.0;
         let Some(index) = choices.position(interface) else { return };
         let route = &choices.routes[index];
-        // A wrong card is still checked once, because its agent is the kind that gets upgraded.
+        // An undeclared version is still checked once, because the agent may have been upgraded to match its card.
         if !route.refused.swap(false, Relaxed) && route.declared {
             route.needs_check.store(false, Relaxed);
         }
@@ -152,7 +152,7 @@ impl Choices {
     async fn read_unknown_task(&self, index: usize, context: &Context) -> Result<(), Failure> {
         let (route, mut context) = (&self.routes[index], context.clone());
         if route.endpoint.interface.binding == Binding::JsonRpc {
-            // Some servers close the connection soon after a 500, without saying so. No message may be on it then.
+            // Some servers close the connection soon after a 500, without warning. Do not let a message reuse it.
             context.headers.push(("connection".into(), "close".into()));
         }
         let request = Request::GetTask(GetTask { id: Uuid::new_v4().to_string().into(), ..GetTask::default() });
@@ -167,8 +167,8 @@ impl Choices {
         outcome
     }
 
-    /// An agent may know no GetTask, and any call can fail once. So the other version has to serve the same read,
-    /// and this one then has to fail again in the same way.
+    /// An agent may lack GetTask, and any call can fail once. So the other version must serve the same read, and this
+    /// version must then fail again in the same way.
     async fn speaks_other_version(&self, index: usize, failure: &Failure, context: &Context) -> bool {
         let Some(other) = self.other_version(index) else { return false };
         let shows_nothing = matches!(failure, Failure::NotSent { .. } | Failure::Denied(_));

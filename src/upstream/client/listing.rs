@@ -1,6 +1,6 @@
 //! Lets searches that ask for the same page of tasks at the same time share one call.
 //!
-//! After a crash, many tasks look through the same list. The slower the agent answers, the more of them share.
+//! After a crash, many tasks search the same list. The slower the agent answers, the more of them share a call.
 
 use std::collections::HashMap;
 use std::sync::Arc;
