@@ -14,7 +14,7 @@ use crate::trust::{Claim, Evidence, Finding, Origin, Outcome};
 use crate::units::Timestamp;
 use crate::upstream::{Client, other_version};
 
-/// How an agent took a call, with what it said in words.
+/// How an agent responded to a call, with a description for the evidence.
 type Reply = (Taken, Text);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,9 +38,9 @@ enum Taken {
 /// How far the harmless probes got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Contact {
-    /// Nowhere, and real work would fare no better.
+    /// The agent did not answer, so real work would fail too.
     None,
-    /// They were turned away or broke off, but some agents do that only for unknown tasks.
+    /// The calls were denied or broke off, but some agents do that only for unknown tasks.
     Poor,
     Good,
 }
@@ -100,8 +100,8 @@ impl Subject {
         let mut findings = Vec::new();
         let others_work = working.is_some();
         for ((interface, read), (taken, seen)) in interfaces.iter().zip(reads).zip(replies) {
-            // An agent that keeps no tasks may know no GetTask, and a proxy may answer 404 during a
-            // deployment. So a refusal is a lie only if the same call works some other way, and it lasts.
+            // An agent that keeps no tasks may lack GetTask, and a proxy may answer 404 during a deployment. So a
+            // refusal contradicts the claim only if the same call works in another version or at another interface.
             let (outcome, seen) = match (taken, read.err().zip(other_version(interface))) {
                 (Taken::Served | Taken::Declined, _) => (Outcome::Pass, seen),
                 (_, Some((failure, other))) if self.speaks_other_version(interface, &failure).await => {

@@ -18,7 +18,7 @@ const PUSH_WAIT: Duration = Duration::from_secs(5);
 
 /// Real work for an agent, to test streaming, push, cancel and the modes by.
 pub struct Exercise {
-    /// What to send. By default, the question of the contracts' first probe, if there is one.
+    /// What to send. By default, the question of the first probe in the contracts, if there is one.
     pub text: Option<String>,
     /// Where the agent can deliver notifications; without it, none is asked for.
     pub webhook: Option<Webhook>,
@@ -111,7 +111,7 @@ impl Subject {
                 Err(_) => (Outcome::Inconclusive, "no task that ran to its end".into()),
             },
         };
-        // A careful agent calls no private address, and need not say so.
+        // An agent may rightly refuse to call a private address, without saying so.
         let (outcome, seen) = match outcome {
             Outcome::Fail if webhook.is_private => {
                 (Outcome::Inconclusive, format!("{seen}, but the webhook's address is private").into())

@@ -1,6 +1,6 @@
 //! Gathers evidence about agents, keeps their verdicts in the store, and acts on them.
 //!
-//! The rules are in [`crate::trust`]. This module makes the calls, and keeps the time.
+//! The rules are in [`crate::trust`]. This module makes the calls and runs the timers.
 
 mod harmless;
 mod inspect;
@@ -74,7 +74,7 @@ pub struct Verifier(Arc<Shared>);
 struct Shared {
     directory: Directory,
     store: Store,
-    /// Also of agents that are no longer configured: a quarantine must hold if one comes back.
+    /// Includes agents that are no longer configured: a quarantine must hold if one comes back.
     tracked_agents: RwLock<HashMap<Text, Arc<TrackedAgent>>>,
     urgent: Arc<Notify>,
     rounds: Semaphore,
@@ -150,7 +150,7 @@ impl Verifier {
         self.read(agent, |state| state.vote(agreed));
     }
 
-    /// The most pressing thing about the agent's state.
+    /// The agent's standing. If several apply, the most serious.
     pub fn standing(&self, agent: &str) -> Standing {
         match self.0.directory.agent(agent) {
             Some(_) if self.quarantined(agent) => Standing::Quarantined,

@@ -26,7 +26,7 @@ pub struct Observer {
     counted: Departures,
     /// No send is known to have streamed, so one that does is reported at once, without waiting for the task's end.
     awaits_stream: bool,
-    /// What it takes to read the task back, if it is one of that sample.
+    /// What is needed to read the task back, if it was sampled for that.
     sample: Option<(Verifier, Arc<Listing>)>,
 }
 
@@ -127,7 +127,8 @@ impl Observer {
         }
 
         let Some((Verifier(shared), listing)) = self.sample.take() else { return };
-        // Telling a lost race from a lie takes a second cancel, which is not ours to send.
+        // Skip canceled tasks: telling a lost race from a false report takes a second cancel, which the caller did not
+        // ask for.
         let Some(readback) = self.watch.readback().filter(|readback| !readback.is_canceled()) else { return };
         let Some(subject) = Subject::listed(&listing, self.profile.clone()) else { return };
         let subject = subject.on_behalf_of(summary.owner.principal.clone());

@@ -57,7 +57,7 @@ impl Subject {
     /// The send that asks a skill this question.
     pub fn request_for(&self, skill: &Text, question: &Question) -> SendRequest {
         let mut request = trial::request(question.parts.clone());
-        // Callers need not name an agent's only skill, so doing that could give a probe away.
+        // Callers need not name an agent's only skill, so naming it could reveal that this is a probe.
         request.message.metadata = (self.card.skills.len() > 1).then(|| Json::of(&json!({"skillId": skill})));
         request
     }

@@ -45,7 +45,8 @@ impl State {
         self.share_dialect();
     }
 
-    /// Records the dialect if the client has found another, and otherwise tells the client if the trust record has.
+    /// Syncs the dialect: records one that the client has newly found, or else passes a newly recorded one to the
+    /// client.
     pub fn share_dialect(&mut self) {
         let Some(Listing { card: Some(card), client: Some(client), .. }) = self.listing.as_deref() else { return };
         let found = client.dialect().and_then(|interface| Dialect::of(interface, card));

@@ -20,7 +20,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_mins(2);
 /// How far an agent's store may lag behind its stream.
 const STORE_LAG: Duration = Duration::from_secs(1);
 
-/// Who the gateway says it calls for, when it calls for itself.
+/// The principal of calls that the gateway makes for itself.
 const PRINCIPAL: &str = "gateway";
 
 pub(super) struct Subject {
@@ -79,7 +79,7 @@ impl Subject {
         look().await?.err()?;
         tokio::time::sleep(STORE_LAG).await;
         if readback.is_canceled() {
-            // An agent that only lost a race now cancels for good, or says that it is too late.
+            // If the first cancel only lost a race, a second one either sticks or is refused as too late.
             let again = self.task(cancel_task(readback.task_id.clone())).await;
             again.ok().filter(|task| task.status.state == TaskState::Canceled)?;
             tokio::time::sleep(STORE_LAG).await;
@@ -102,13 +102,13 @@ pub(super) fn fresh_id() -> Text {
     Uuid::new_v4().to_string().into()
 }
 
-/// Bounds a call that starts no work. One that runs out of time is as good as never sent.
+/// Puts a timeout on a call that starts no work. A timeout counts as not sent.
 pub(super) async fn briefly<T>(call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     let late = || Failure::not_sent(format!("no answer within {}", Span(CALL_TIMEOUT)));
     tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(|_| late())?
 }
 
-/// Bounds real work.
+/// Puts a timeout on a call that starts work. A timeout counts as interrupted.
 pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     let late = || Failure::Interrupted(format!("no result within {}", Span(limit)));
     tokio::time::timeout(limit, call).await.map_err(|_| late())?

@@ -1,4 +1,4 @@
-//! One agent's trust record on this replica: what is stored, what was learned since, and how the two meet.
+//! One agent's trust record on this replica: the stored record, what was learned since, and how they are merged.
 
 use std::mem;
 use std::sync::Arc;
@@ -19,13 +19,13 @@ pub const TRUST_RECORDS: &str = "trust";
 pub struct TrackedAgent {
     pub name: Text,
     state: Mutex<State>,
-    /// As in the trust record. Every send asks, and need not wait for the state.
+    /// A copy of the trust record's flag, so that sends can check it without locking `state`.
     quarantined: AtomicBool,
     /// The trust record as last read or written. Held for the length of a write.
     stored: tokio::sync::Mutex<Stored>,
     /// Held for the length of a round of probes.
     pub probing: Arc<tokio::sync::Mutex<()>>,
-    /// An operator waits for that round to end, so it makes no pauses.
+    /// An operator is waiting for the current round to end, so the round skips its pauses.
     pub operator_waits: watch::Sender<bool>,
     /// Asks for the backlog to be stored and acted on now, rather than at the next tick.
     urgent: Arc<Notify>,
@@ -66,12 +66,12 @@ impl TrackedAgent {
         state
     }
 
-    /// Takes in findings made under `profile`, but for those whose claim has changed since.
+    /// Records findings made under `profile`, except those whose claim has changed since.
     pub fn record(&self, profile: &Profile, findings: impl IntoIterator<Item = Finding>) {
         self.record_in(&mut self.state(), profile, findings);
     }
 
-    /// The same, for a caller that holds the state.
+    /// Like [`record`](Self::record), for code that has already locked the state.
     pub fn record_in(&self, state: &mut State, profile: &Profile, findings: impl IntoIterator<Item = Finding>) {
         for finding in findings {
             if profile.agrees_on(&finding.0, &state.profile) {
@@ -103,7 +103,7 @@ impl TrackedAgent {
     }
 
     fn rebuild(&self, stored: &TrustRecord) {
-        // Copied before the lock is taken, which every task of the agent needs.
+        // Clone before taking the lock, which every task of the agent needs.
         let mut trust_record = stored.clone();
         let state = &mut *self.state();
         trust_record.align(&state.profile);

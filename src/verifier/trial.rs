@@ -15,7 +15,7 @@ use crate::upstream::{CallEvent, DirectTask, Events};
 /// How long a stream is read on after its task has ended.
 const TAIL: Duration = Duration::from_millis(500);
 
-/// A send with nothing about it that ordinary traffic lacks.
+/// A send that looks like ordinary traffic.
 pub(super) fn request(parts: Vec<Part>) -> SendRequest {
     Message::new(Role::User, parts).into()
 }
@@ -98,7 +98,7 @@ impl<'a> Trial<'a> {
     /// Leaves no work running, reads the task back, and gives what it showed about the protocol.
     pub async fn finish(mut self) -> Vec<Finding> {
         let summary = self.task.record().summary();
-        // A task that ended on our side alone may still be at work.
+        // A task that the gateway ended may still be running at the agent.
         let mut state = if summary.reason.is_some() { TaskState::Working } else { summary.state };
         if !state.is_terminal() {
             if self.has_task()

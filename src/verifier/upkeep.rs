@@ -19,7 +19,7 @@ use crate::units::Timestamp;
 
 /// How often counts are stored, and how late another replica's changes can be seen.
 const TICK: Duration = Duration::from_secs(1);
-/// After a pass over the agents, upkeep rests for this many times as long.
+/// After a pass over the agents, upkeep sleeps for this multiple of the time that the pass took.
 const REST_FACTOR: u32 = 20;
 
 impl Verifier {
@@ -27,10 +27,10 @@ impl Verifier {
         let mut changes = self.0.directory.changes();
         let mut tick = tokio::time::interval(TICK);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        // Busy replicas send a hint for each agent each second, and one reading serves for all of them.
+        // Busy replicas send a hint per agent per second, so only the first hint in each tick causes a read.
         let mut hinted = false;
         loop {
-            // A change from another replica is never answered with a write, or two busy ones would not stop.
+            // Never write in response to another replica's change, or two replicas would trigger each other for ever.
             let (reload, flush) = tokio::select! {
                 biased;
                 () = self.0.stopping.cancelled() => return,
@@ -56,7 +56,8 @@ impl Verifier {
                 self.withdraw(&listing);
                 self.schedule(&listing);
             }
-            // A change to any agent starts a pass over all, which with many agents would grow with their square.
+            // A change to any agent starts a pass over all, so without this pause the work would be quadratic in their
+            // number.
             let rest = (began.elapsed() * REST_FACTOR).min(TICK);
             if flush {
                 self.flush().await;
