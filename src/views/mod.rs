@@ -99,7 +99,7 @@ impl View {
                 Some(cut_text(text, true, cut).0.as_str().into())
             }
             _ => {
-                // A sentence that is kept whole keeps its words. In any other, the paths reach into its JSON.
+                // A string that a path keeps whole stays text. In any other, the paths apply to the JSON inside it.
                 let kept = cut(&value);
                 let kept = kept.iter().chain(shown.get("value")).flat_map(|kept| kept.items().iter().chain([kept]));
                 let sentences: HashSet<_> = kept.filter_map(as_text).collect();
@@ -163,7 +163,7 @@ impl View {
         path::retain(&self.keep, value).or_else(|| emptied(value))
     }
 
-    /// `part` with other content, and its description cut.
+    /// A copy of `part` with `content`, and with the view applied to its filename and metadata.
     fn refill(&self, part: &Part, content: Content) -> Part {
         Part {
             content,
@@ -192,7 +192,7 @@ fn cut_text(text: &str, prose: bool, cut: impl Fn(&Value) -> Option<Value>) -> (
     (shown, withheld)
 }
 
-/// An object or a list stays one, even if nothing in it is kept. A bare scalar has no field to keep.
+/// An empty object or list in place of one of which nothing is kept. `None` for a scalar, which has no field to keep.
 fn emptied(value: &Value) -> Option<Value> {
     match value {
         Value::Object(_) => Some(Value::Object(Default::default())),

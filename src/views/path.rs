@@ -38,23 +38,25 @@ impl Path {
         self.first(usize::MAX, root)
     }
 
-    /// The first `most` of those.
+    /// The first `most` values that the path selects.
     pub fn first<'a>(&self, most: usize, root: &'a Value) -> Vec<&'a Value> {
         if self.plain {
             let mut found = Vec::new();
             step::select(&self.steps, root, most, &mut found);
             return found;
         }
-        let shadow = root.approximate();
-        let found: Vec<Node> = self.nodes(&shadow).take(most).collect();
+        let approx_root = root.approximate();
+        let found: Vec<Node> = self.nodes(&approx_root).take(most).collect();
         let mut exact: HashMap<Node, &Value> = found.iter().map(|&node| (node, root)).collect();
-        let mut pending = vec![(root, &shadow)];
-        while let Some((value, twin)) = pending.pop() {
-            exact.entry(ptr::from_ref(twin)).and_modify(|slot| *slot = value);
-            match (value, twin) {
-                (Value::List(items), serde_json::Value::Array(twins)) => pending.extend(items.iter().zip(twins)),
-                (Value::Object(fields), serde_json::Value::Object(twins)) => {
-                    pending.extend(fields.values().zip(twins.values()));
+        let mut pending = vec![(root, &approx_root)];
+        while let Some((value, approx)) = pending.pop() {
+            exact.entry(ptr::from_ref(approx)).and_modify(|slot| *slot = value);
+            match (value, approx) {
+                (Value::List(items), serde_json::Value::Array(approx_children)) => {
+                    pending.extend(items.iter().zip(approx_children));
+                }
+                (Value::Object(fields), serde_json::Value::Object(approx_children)) => {
+                    pending.extend(fields.values().zip(approx_children.values()));
                 }
                 _ => {}
             }
@@ -81,8 +83,8 @@ impl Path {
         matches!(self.steps.first(), Some(Step::Name(name)) if name == key)
     }
 
-    fn nodes<'a>(&self, shadow: &'a serde_json::Value) -> impl Iterator<Item = Node> + 'a {
-        self.query.query(shadow).into_iter().map(ptr::from_ref)
+    fn nodes<'a>(&self, approx_root: &'a serde_json::Value) -> impl Iterator<Item = Node> + 'a {
+        self.query.query(approx_root).into_iter().map(ptr::from_ref)
     }
 }
 
@@ -109,8 +111,8 @@ fn segment_misses_some(segment: &str, items: &[&Value]) -> bool {
     })
 }
 
-/// Cuts `source` before each of the `marks` that is not inside a name or a filter. The library does not
-/// show the parts of a path, but a part parses `as_path` only if it is whole.
+/// Splits `source` before each of the `marks` that is not inside a name or a filter. The library does not expose a
+/// path's segments, so a piece counts as complete if `as_path` of it parses.
 fn split<'a>(source: &'a str, marks: &[char], as_path: impl Fn(&str) -> String) -> Vec<&'a str> {
     let (mut parts, mut start) = (Vec::new(), 0);
     for end in source.match_indices(marks).map(|(at, _)| at).chain([source.len()]) {
@@ -128,19 +130,19 @@ pub(super) fn retain(paths: &[Path], root: &Value) -> Option<Value> {
     if paths.iter().all(|path| path.plain) {
         return step::retain(&mut paths.iter().map(|path| path.steps.as_slice()).collect(), 0, root);
     }
-    let shadow = root.approximate();
-    let kept = paths.iter().flat_map(|path| path.nodes(&shadow)).collect();
-    prune(root, &shadow, &kept)
+    let approx_root = root.approximate();
+    let kept = paths.iter().flat_map(|path| path.nodes(&approx_root)).collect();
+    prune(root, &approx_root, &kept)
 }
 
-fn prune(value: &Value, twin: &serde_json::Value, kept: &HashSet<Node>) -> Option<Value> {
-    if kept.contains(&ptr::from_ref(twin)) {
+fn prune(value: &Value, approx: &serde_json::Value, kept: &HashSet<Node>) -> Option<Value> {
+    if kept.contains(&ptr::from_ref(approx)) {
         return Some(value.clone());
     }
     // Children come in order, so those of an object need not be looked up.
-    let mut fields = twin.as_object().into_iter().flat_map(serde_json::Map::values);
+    let mut fields = approx.as_object().into_iter().flat_map(serde_json::Map::values);
     value.pruned(|key, child| match key {
-        Key::Item { index, .. } => prune(child, twin.get(index)?, kept),
+        Key::Item { index, .. } => prune(child, approx.get(index)?, kept),
         Key::Field(_) => prune(child, fields.next()?, kept),
     })
 }

@@ -79,7 +79,7 @@ pub(super) fn misses_some(steps: &[Step], value: &Value) -> bool {
     (children.is_empty() && !may_be_empty) || children.into_iter().any(|child| misses_some(rest, child))
 }
 
-/// `value` cut down to what `paths[from..]` select. What is left of them at each level below is stacked on `paths`.
+/// `value` reduced to what `paths[from..]` select. `paths` doubles as a stack of the remaining steps at each level.
 pub(super) fn retain(paths: &mut Vec<&[Step]>, from: usize, value: &Value) -> Option<Value> {
     let end = paths.len();
     if from == end {

@@ -90,7 +90,7 @@ impl Value {
         found.unwrap_or_else(|| decoded.clone())
     }
 
-    /// This value, or each item of this list, with text in which `read` finds an object or a list as that JSON.
+    /// Replaces this value, or each item of this list, by the object or list that `read` finds in its text, if any.
     pub(super) fn opened(&self, read: impl Fn(&Self) -> Self) -> Self {
         let open = |value: &Self| match read(value) {
             json @ (Self::Object(_) | Self::List(_)) => json,
