@@ -201,7 +201,12 @@ impl RemoteWork {
         if !state.is_settled() && !is_new_report {
             return;
         }
-        let unreported = if summary.undelivered { Amount::default() } else { self.agent.cost };
+        let unreported = match record.reserved() {
+            _ if summary.undelivered => Amount::default(),
+            // The gateway ended the task before the agent could report, so the estimate is all that is known.
+            Some(estimate) if summary.reason.is_some() && estimate > budget::LEAST => estimate,
+            _ => self.agent.cost,
+        };
         let cost = if state.is_terminal() { reported.unwrap_or(unreported) } else { summary.usage.cost };
         let usage = Usage { cost, ..self.relay.viewed() };
         let is_new_usage = state.is_settled() && usage != summary.usage;

@@ -240,6 +240,21 @@ fn a_reported_cost_is_charged_at_once_and_outlives_a_restart() {
 }
 
 #[test]
+fn a_task_that_is_ended_before_its_report_costs_what_it_reserved() {
+    let agent = Arc::new(Agent { usage_path: "$.cost".parse().ok(), ..Agent::default() });
+    let mut replica = Replica { daily_budget: Some(Amount(10)), ..Replica::default() };
+    let draft = Draft::create(header(TaskId::generate(START), "a"), turn(), START);
+    let mut driver = replica.remote_driver(draft, &agent, START);
+    replica.run(&mut driver, START);
+    driver.on_input(Input::Estimated(Estimate::Highest(Amount(4))), START, &replica);
+    assert!(sends(&replica.run(&mut driver, START)));
+
+    replica.post(&mut driver, 1, 0, Command::End { reason: Reason::NotNeeded, text: "Stop.".into() });
+    replica.run(&mut driver, START);
+    assert_eq!((driver.record().summary().usage.cost, replica.spent()), (Amount(4), Amount(4)));
+}
+
+#[test]
 fn a_webhook_is_tried_again_only_after_a_prompt_commit_and_keeps_its_pause_across_a_restart() {
     let (mut replica, agent) = (Replica::default(), Arc::default());
     let mut driver = replica.started(&agent, task(TaskState::Working, None));
