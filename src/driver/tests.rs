@@ -329,3 +329,14 @@ fn a_flow_that_wakes_late_asks_its_branches_before_it_applies_its_deadline() {
         assert_eq!(ends_branch(&replica.run(&mut driver, woken_at)), asks_first);
     }
 }
+
+#[test]
+fn a_flow_whose_deadline_passes_in_an_outage_of_the_store_asks_its_branches_first() {
+    let mut replica = Replica::default();
+    let mut driver = flow_driver("deadline = '5s'\nstages = [{ branches = [{ agent = 'a' }] }]");
+    replica.run(&mut driver, START);
+    driver.advance(after(5), &mut replica);
+    replica.log.extend(driver.on_committed(after(30)));
+    assert!(driver.take_effects().is_empty());
+    assert!(matches!(replica.run(&mut driver, after(30))[..], [Effect::RefreshBranch(0)]));
+}

@@ -4,8 +4,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::FlowWork;
+use super::{FlowWork, State};
 use crate::driver::{Decisions, Effect};
+use crate::tasks::Change;
 use crate::units::Timestamp;
 
 /// A timer that is noticed this late shows that the driver was held up, as by an outage of the store.
@@ -18,6 +19,10 @@ pub(super) enum Freshness {
     /// It has been following them, and has asked after every timer that was due by `refreshed_at`.
     Current {
         refreshed_at: Timestamp,
+    },
+    /// The timer that was `due` came on time, and a commit is to show that the store held up no news of a branch.
+    CheckingStore {
+        due: Timestamp,
     },
     /// It was taken up from the store.
     Stale,
@@ -52,11 +57,20 @@ impl Freshness {
 
 impl FlowWork {
     /// Whether the timer that is due may end a branch or the flow. If not, the branches are asked first.
-    pub(super) fn may_apply_timer(&mut self, now: Timestamp) -> bool {
+    pub(super) fn may_apply_timer(&mut self, decisions: &mut Decisions, now: Timestamp) -> bool {
         let due = self.run.wake_at().unwrap_or(now);
+        let is_on_time = now.since(due) < LATE;
         match self.freshness {
-            Freshness::Current { refreshed_at } if due <= refreshed_at || now.since(due) < LATE => return true,
-            Freshness::Current { .. } | Freshness::Stale => self.freshness = Freshness::RefreshDue,
+            Freshness::Current { refreshed_at } if due <= refreshed_at => return true,
+            Freshness::CheckingStore { due: checked } if due <= checked && is_on_time => return true,
+            Freshness::Current { .. } | Freshness::CheckingStore { .. } if is_on_time => {
+                decisions.draft.write(Change::Note("A time limit is reached".into()), now);
+                self.freshness = Freshness::CheckingStore { due };
+                self.state = State::Ready;
+            }
+            Freshness::Current { .. } | Freshness::CheckingStore { .. } | Freshness::Stale => {
+                self.freshness = Freshness::RefreshDue;
+            }
             Freshness::RefreshDue | Freshness::Refreshing { .. } => {}
         }
         false
@@ -86,6 +100,6 @@ impl FlowWork {
 
     /// Whether no refresh is under way.
     pub(in crate::driver) fn is_current(&self) -> bool {
-        matches!(self.freshness, Freshness::Current { .. } | Freshness::Stale)
+        matches!(self.freshness, Freshness::Current { .. } | Freshness::CheckingStore { .. } | Freshness::Stale)
     }
 }

@@ -106,7 +106,7 @@ impl FlowWork {
             match action {
                 Action::Open { stage, width } => self.open_stage(decisions, stage, width, now, environment),
                 Action::Start { branch } => self.start_branch(decisions, branch, now, environment),
-                Action::Record(_) if !self.may_apply_timer(now) => break,
+                Action::Record(Step::Expired | Step::TimedOut { .. }) if !self.may_apply_timer(decisions, now) => break,
                 Action::Record(step) => self.run.record(now, &step, None),
                 Action::Finish => {
                     self.report_votes(decisions);
