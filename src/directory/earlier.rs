@@ -161,6 +161,7 @@ pub(super) async fn find_cards(shared: Arc<Shared>) {
         shared.earlier_card_wanted.notified().await;
         let mut missing = Vec::from_iter(shared.earlier.read().addresses.values().cloned());
         missing.retain(|address| address.listing.client.is_none());
+        missing.sort_by_key(|address| (address.listing.name.clone(), address.listing.address.0));
         let searches = missing.into_iter().map(|address| shared.find_card(address));
         for error in futures_util::future::join_all(searches).await.into_iter().filter_map(Result::err) {
             tracing::debug!(%error, "an earlier address gives no usable card");

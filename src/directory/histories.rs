@@ -1,9 +1,9 @@
 //! Keeps the history of each name in the store: records what a new config changes, and deletes what no task needs.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::RwLock;
 use tokio::time::{sleep, timeout};
@@ -35,7 +35,7 @@ const MAX_RENAMES: usize = 32;
 pub(super) struct Histories {
     store: Store,
     /// Each with the version of its document.
-    by_name: RwLock<HashMap<Text, (u64, Arc<History>)>>,
+    by_name: RwLock<BTreeMap<Text, (u64, Arc<History>)>>,
 }
 
 /// How an agent or a flow left the address or the name that its live tasks began with.
@@ -149,7 +149,7 @@ impl Histories {
     }
 
     fn departures(&self, old: Option<&Catalog>, new: &Catalog) -> Vec<(Text, Departure)> {
-        let before: HashMap<Text, Option<AddressId>> = match old {
+        let before: BTreeMap<Text, Option<AddressId>> = match old {
             Some(old) => old.publisher.config().names().map(|name| (name.into(), old.address_of(name))).collect(),
             None => {
                 let present = self.all().into_iter().filter(|(_, history)| !history.removed);

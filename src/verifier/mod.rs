@@ -13,10 +13,10 @@ mod trial;
 mod upkeep;
 mod webhook;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, Semaphore};
@@ -75,7 +75,7 @@ struct Shared {
     directory: Directory,
     store: Store,
     /// Also of agents that are no longer configured: a quarantine must hold if one comes back.
-    tracked_agents: RwLock<HashMap<Text, Arc<TrackedAgent>>>,
+    tracked_agents: RwLock<BTreeMap<Text, Arc<TrackedAgent>>>,
     urgent: Arc<Notify>,
     rounds: Semaphore,
     jobs: TaskTracker,

@@ -9,10 +9,10 @@ mod output_filter;
 mod remote_ids;
 mod start;
 
+use std::collections::BTreeMap;
 use std::future::pending;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use futures_util::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -45,7 +45,7 @@ struct Runner {
 /// All that a task has outside its driver. Dropping it ends every call and job.
 struct Io {
     agent: Option<AgentLink>,
-    branches: HashMap<usize, BranchHandle>,
+    branches: BTreeMap<usize, BranchHandle>,
     jobs: Vec<AbortOnDropHandle<()>>,
     pending_webhooks: Vec<Counted>,
     /// Last, so that the task is let go only once nothing more is done for it.
@@ -63,7 +63,7 @@ pub(super) fn spawn(
     let span = telemetry::task_span(driver.record().header());
     let journal = Journal::open(runtime, driver.record().header().id, origin, callers_permit);
     let live_log = journal.task.live_log.clone();
-    let io = Io { agent, branches: HashMap::default(), jobs: Vec::new(), pending_webhooks: Vec::new(), journal };
+    let io = Io { agent, branches: BTreeMap::default(), jobs: Vec::new(), pending_webhooks: Vec::new(), journal };
     let mut runner = Box::new(Runner { driver, io, now: Timestamp::now() });
     if let Some(command) = command {
         runner.driver.on_input(Input::Command(command), runner.now, &runner.io);
