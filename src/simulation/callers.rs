@@ -61,8 +61,9 @@ impl Job {
         vec![Part::data(&text.parse::<Json>().expect("the text is JSON"))]
     }
 
-    pub fn webhook_token(&self) -> Text {
-        format!("token-{}", self.number).into()
+    pub fn webhook_config(&self) -> PushConfig {
+        let url = format!("https://{WEBHOOK_HOST}/{}", self.number).into();
+        PushConfig { url, token: Hidden(format!("token-{}", self.number).into()), ..PushConfig::default() }
     }
 }
 
@@ -86,51 +87,63 @@ enum Attempt {
     Repeat,
 }
 
-/// Makes up a job for `agent`, and does it.
+/// Makes up a job for `agent`, and does it. Now and then a second job joins it in its context.
 pub async fn run(world: &World, agent: Text, mut rng: Rng) {
-    let intent = match rng.u8(..40) {
-        0 => Intent::Leave,
-        1..4 => Intent::Cancel,
-        4..7 => Intent::CancelHeld,
-        _ => Intent::Finish,
+    let name = CALLERS[rng.usize(..CALLERS.len())];
+    let mut first = Caller::new(world, name, &agent, rng.fork());
+    first.begin().await;
+    let context_id = first.context_id.clone();
+    let second = async {
+        if !context_id.is_empty() && rng.u8(..10) == 0 {
+            let mut second = Caller { context_id, ..Caller::new(world, name, &agent, rng) };
+            second.begin().await;
+            second.go_on().await;
+        }
     };
-    let (number, caller) = (world.history.lock().jobs.len(), CALLERS[rng.usize(..CALLERS.len())]);
-    let webhook = match rng.u8(..12) {
-        0..3 => Webhook::WithSend,
-        3 => Webhook::AfterSend,
-        _ => Webhook::Never,
-    };
-    let job = Job { number, caller, agent, webhook, intent };
-    world.history.lock().jobs.push(job.clone());
-    let (task_id, context_id, status) = Default::default();
-    Caller { world, job, rng, task_id, context_id, status }.work().await;
+    futures_util::future::join(first.go_on(), second).await;
 }
 
-impl Caller<'_> {
-    async fn work(mut self) {
-        let message = Message {
-            message_id: self.job.message_id(),
-            role: Role::User,
-            parts: self.job.parts(),
-            ..Message::default()
+impl<'a> Caller<'a> {
+    fn new(world: &'a World, caller: &'static str, agent: &Text, mut rng: Rng) -> Self {
+        let intent = match rng.u8(..40) {
+            0 => Intent::Leave,
+            1..4 => Intent::Cancel,
+            4..7 => Intent::CancelHeld,
+            _ => Intent::Finish,
         };
-        let mut send = SendRequest::from(message);
-        let (url, token) =
-            (format!("https://{WEBHOOK_HOST}/{}", self.job.number).into(), Hidden(self.job.webhook_token()));
-        let webhook = PushConfig { url, token, ..PushConfig::default() };
+        let webhook = match rng.u8(..12) {
+            0..3 => Webhook::WithSend,
+            3 => Webhook::AfterSend,
+            _ => Webhook::Never,
+        };
+        let jobs = &mut world.history.lock().jobs;
+        let job = Job { number: jobs.len(), caller, agent: agent.clone(), webhook, intent };
+        jobs.push(job.clone());
+        let (task_id, context_id, status) = Default::default();
+        Self { world, job, rng, task_id, context_id, status }
+    }
+
+    /// Sends the first message, and now and then sends it again although it was answered.
+    async fn begin(&mut self) {
+        let (message_id, context_id, parts) = (self.job.message_id(), self.context_id.clone(), self.job.parts());
+        let mut send =
+            SendRequest::from(Message { message_id, context_id, role: Role::User, parts, ..Message::default() });
         if self.job.webhook == Webhook::WithSend {
-            send.configuration.task_push_notification_config = Some(webhook.clone().into());
+            send.configuration.task_push_notification_config = Some(self.job.webhook_config().into());
         }
         self.send(&send).await;
         if self.rng.u8(..8) == 0 {
             self.send(&send).await;
         }
+    }
+
+    async fn go_on(mut self) {
         if self.task_id.is_empty() {
             return;
         }
         if self.job.webhook == Webhook::AfterSend {
             self.insist(|caller| {
-                Request::CreatePushConfig(PushConfig { task_id: caller.task_id.clone(), ..webhook.clone() })
+                Request::CreatePushConfig(PushConfig { task_id: caller.task_id.clone(), ..caller.job.webhook_config() })
             })
             .await;
         }

@@ -89,7 +89,7 @@ pub async fn exchange(world: Arc<World>, process: usize, request: http::Request<
         } else {
             call_agent(&world, process, host, &request, outage, cut.clone()).await
         };
-        pause(fastrand::u64(1..4)).await;
+        pause(fastrand::u64(1..if fastrand::u8(..100) == 0 { 500 } else { 4 })).await;
         match outage {
             Some(Outage::Refused) => Err(REFUSED),
             Some(Outage::Status(status)) => Ok(whole(status, "text/plain", b"try later".to_vec())),

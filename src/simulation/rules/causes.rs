@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Facts, Findings, TaskFacts};
-use crate::a2a::TaskState;
+use crate::a2a::{Operation, TaskState};
 use crate::simulation::agents::Manner;
 use crate::simulation::callers::Intent;
 use crate::simulation::history::{Ending, Period, overlap};
@@ -19,6 +19,8 @@ const START_TIMEOUT: Duration = Duration::from_secs(30);
 const BREAKER_FAILURES: usize = 20;
 /// For this long, a bare 404 from an agent that has taken messages before counts as an outage.
 const SHORT_OUTAGE: Duration = Duration::from_secs(15);
+/// How long news of an agent may take when nothing is down: a pause between polls, a slow reply or a slow commit.
+const NEWS_TIME: Duration = Duration::from_millis(1500);
 
 type Cause = Option<&'static str>;
 
@@ -49,6 +51,7 @@ pub fn cause_of_failure<'a>(facts: &Facts<'a>, task: &TaskFacts<'a>) -> Cause {
         }
         (Reason::OutcomeUnknown, Kind::Remote) => send_in_doubt(facts, task),
         (Reason::Unreachable, Kind::Remote) => unreachable(facts, task),
+        (Reason::TaskLost, Kind::Remote) => never_read_back(facts, task),
         (Reason::InputTimeout, _) => unanswered(task),
         (Reason::TooLarge, _) => {
             task.work().filter(|work| work.profile.manner == Manner::Floods).map(|_| "the agent said too much")
@@ -138,6 +141,19 @@ fn unreachable(facts: &Facts<'_>, task: &TaskFacts<'_>) -> Cause {
     calls_failed_for(task, START_TIMEOUT).then_some("the agent was down for its start_timeout")
 }
 
+/// Until one of its tasks has been read back, an agent that refuses reads for long is taken to keep none.
+fn never_read_back(facts: &Facts<'_>, task: &TaskFacts<'_>) -> Cause {
+    let last = task.requests.iter().rfind(|request| request.at <= task.ended_at())?;
+    let was_read = |other: &TaskFacts<'_>| {
+        let Some(work) = other.work().filter(|_| other.summary.agent == task.summary.agent) else { return false };
+        let reads = other.requests.iter().filter(|it| it.operation == Some(Operation::GetTask) && it.outage.is_none());
+        let mut reads = reads.filter(|it| it.process == last.process && it.host == last.host);
+        reads.any(|read| work.arrivals[0].at < read.at && read.at + NEWS_TIME < task.summary.created_at)
+    };
+    let has_lasted = last.outage == Some(Outage::Status(404)) && calls_failed_for(task, SHORT_OUTAGE);
+    (has_lasted && !facts.tasks.iter().any(was_read)).then_some("a bare 404 that lasted, before any task was read back")
+}
+
 fn unanswered(task: &TaskFacts<'_>) -> Cause {
     let is_question =
         |change: &Change| matches!(change, Change::Status { update, .. } if update.status.state.is_interrupted());
@@ -166,8 +182,14 @@ fn missed_deadline<'a>(facts: &Facts<'a>, task: &TaskFacts<'a>) -> Cause {
     let planned =
         Flow::named(&task.summary.agent).map_or(1, |flow| flow.stages.iter().map(|stage| stage.agents.len()).sum());
     let last_call = task.requests.iter().rfind(|request| request.at <= task.ended_at());
+    // A flow that has been running all along does not wait for a last read.
+    let is_close_call = (task.summary.kind == Kind::Flow || task.summary.lineage.is_some())
+        && task.ended_at() <= due + NEWS_TIME
+        && facts.works_below(task).iter().any(|work| !work.state_at(due - NEWS_TIME).is_settled());
     if unfinished || facts.works_below(task).len() < planned {
         Some("the work was not done by its deadline")
+    } else if is_close_call {
+        Some("the work was done a moment before its flow's time ran out")
     } else if last_call.is_some_and(|request| request.outage.is_some()) {
         Some("the agent could not be asked at its deadline")
     } else {

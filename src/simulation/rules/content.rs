@@ -11,7 +11,7 @@ use crate::tasks::{Kind, TaskRecord};
 
 pub(super) fn durable_before_visible(facts: &Facts<'_>, found: &mut Findings) {
     for sighting in &facts.sightings {
-        match facts.task_of(sighting.event) {
+        match facts.task_of(sighting) {
             Some(task) if was_stored(task, sighting) => {}
             Some(task) => {
                 found.of_task(task, format!("what was shown at {} was not stored by then", seconds(sighting.at)))
@@ -57,7 +57,7 @@ pub(super) fn belongs_to_principal(facts: &Facts<'_>, found: &mut Findings) {
         }
     }
     for sighting in &facts.sightings {
-        let Some(task) = facts.task_of(sighting.event) else { continue };
+        let Some(task) = facts.task_of(sighting) else { continue };
         if task.job.number != sighting.job.number || task.summary.owner.caller != sighting.job.caller {
             found.of_task(task, format!("it was shown to job {}", sighting.job.number));
         }

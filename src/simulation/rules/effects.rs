@@ -101,7 +101,7 @@ pub(super) fn credentials_stay(facts: &Facts<'_>, found: &mut Findings) {
         }
     }
     for notification in &facts.history.notifications {
-        if notification.credentials != ["".into(), facts.history.jobs[notification.job].webhook_token()] {
+        if notification.credentials != ["".into(), facts.history.jobs[notification.job].webhook_config().token.0] {
             found.of_run(format!("the webhook of job {} was shown {:?}", notification.job, notification.credentials));
         }
     }

@@ -91,12 +91,14 @@ impl<'a> Facts<'a> {
         self.by_span.get(&span_id).map(|place| &self.tasks[*place])
     }
 
-    /// The task that an event is about. A bare Message names only its context.
-    pub fn task_of(&self, event: &Event) -> Option<&TaskFacts<'a>> {
-        match event.ids() {
-            (id, context) if id.is_empty() => self.tasks.iter().find(|task| task.summary.context_id == *context),
-            (id, _) => self.task(id.parse().ok()?),
+    /// The task that was shown. A bare Message names only its context.
+    pub fn task_of(&self, sighting: &Sighting<'_>) -> Option<&TaskFacts<'a>> {
+        let (id, context_id) = sighting.event.ids();
+        if !id.is_empty() {
+            return self.task(id.parse().ok()?);
         }
+        let mut in_context = self.tasks.iter().filter(|task| task.summary.context_id == *context_id);
+        in_context.find(|task| task.job.number == sighting.job.number && !task.summary.undelivered)
     }
 
     pub fn parent(&self, task: &TaskFacts<'_>) -> Option<&TaskFacts<'a>> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Facts, Findings, TaskFacts};
 use crate::a2a::TaskState;
-use crate::simulation::agents::Manner;
+use crate::simulation::agents::{Manner, PRICE};
 use crate::simulation::settings::{BUDGETED_CALLER, CONCURRENCY, Flow, TASK_LIMIT};
 use crate::simulation::trace::seconds;
 use crate::simulation::work::{Arrival, Work};
@@ -34,20 +34,30 @@ pub(super) fn memory_follows_work(facts: &Facts<'_>, found: &mut Findings) {
     }
 }
 
-fn total<'a>(works: impl IntoIterator<Item = &'a Work>) -> Amount {
-    works.into_iter().fold(Amount(0), |total, work| total + work.cost)
+/// What these tasks cost at their agents, as far as a budget could have prevented it.
+fn spending<'a>(tasks: impl Iterator<Item = &'a TaskFacts<'a>>) -> Amount {
+    let paid: Vec<_> =
+        tasks.filter_map(|task| Some((task, task.work()?.cost))).filter(|(_, cost)| cost.0 > 0).collect();
+    let last_start = paid.iter().map(|(task, _)| task.summary.created_at).max();
+    // A task that began before its agent had ever reported a cost counts only once it has its own report.
+    let was_known = |task: &TaskFacts<'_>| {
+        let mut reports = task.entries(|change| matches!(change, Change::CostReported(_)));
+        task.record.reserved().is_none_or(|reserved| reserved >= PRICE)
+            || reports.any(|report| Some(report.stored_at) < last_start)
+    };
+    paid.iter().filter(|(task, _)| was_known(task)).fold(Amount(0), |total, (_, cost)| total + *cost)
 }
 
-/// No agent costs more than its `cost`, or than it has reported before, so nothing excuses an excess.
+/// No agent costs more than its `cost`, or than it has reported before.
 pub(super) fn budgets_hold(facts: &Facts<'_>, found: &mut Findings) {
     let (caller, budget) = BUDGETED_CALLER;
-    let spent = total(facts.tasks.iter().filter(|task| task.job.caller == caller).flat_map(|task| task.works.clone()));
+    let spent = spending(facts.tasks.iter().filter(|task| task.job.caller == caller));
     if spent > budget {
         found.of_run(format!("{caller} spent {spent} of {budget}"));
     }
     for task in &facts.tasks {
         if let Some(budget) = Flow::named(&task.summary.agent).and_then(|flow| flow.budget)
-            && let spent = total(facts.works_below(task))
+            && let spent = spending(facts.branches(task))
             && spent > budget
         {
             found.of_task(task, format!("it spent {spent} of {budget}"));
