@@ -75,6 +75,7 @@ impl Postgres {
     /// of live replicas, so tasks that are held or left out cost nothing. This replica's own have drivers,
     /// even while it is thought to be dead.
     pub(super) async fn find_orphans(&self, limit: usize, except_agents: &[Text]) -> Result<Vec<TaskId>> {
+        // The planner expects `<> 1` of nearly every task. If it expected few, it would sort a whole range.
         let text = "WITH RECURSIVE gaps AS (
                         SELECT id AS low, lead(id, 1, ?::bigint) OVER (ORDER BY id) AS high
                         FROM (SELECT id FROM replicas UNION SELECT ?::bigint UNION SELECT -1) live
@@ -92,7 +93,7 @@ impl Postgres {
                     SELECT key, id_low FROM ranges r, LATERAL (
                         SELECT wake_at, key, id_low FROM tasks t
                         WHERE t.holder = r.holder AND t.agent = r.agent AND t.wake_at IS NOT NULL
-                        AND (SELECT 1 FROM unreadable_tasks u WHERE (u.key, u.id_low) = (t.key, t.id_low)) IS NULL
+                        AND (SELECT COUNT(*) FROM unreadable_tasks u WHERE (u.key, u.id_low) = (t.key, t.id_low)) <> 1
                         ORDER BY 1, 2, 3 LIMIT ?
                     ) t WHERE r.agent <> ALL (?::text[]) ORDER BY wake_at, key, id_low LIMIT ?";
         let except_agents: Value = except_agents.iter().collect();

@@ -29,17 +29,17 @@ remote_tasks = {}
 class Agent(BaseHTTPRequestHandler):
     """Completes, asks back or works for ever, by the first word. Cancels and webhooks meet an outage."""
 
-    def reply(self, status, body):
+    def reply(self, status: int, body: bytes) -> None:
         self.send_response(status)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
 
-    def do_GET(self):
+    def do_GET(self) -> None:
         self.reply(200, (HERE / "card.json").read_bytes())
 
-    def do_POST(self):
+    def do_POST(self) -> None:
         call = json.loads(self.rfile.read(int(self.headers["content-length"])))
         if call.get("method") == "SendMessage":
             parts = call["params"]["message"]["parts"]
@@ -55,32 +55,32 @@ class Agent(BaseHTTPRequestHandler):
             return self.reply(503, b"")
         self.reply(200, json.dumps({"jsonrpc": "2.0", "id": call["id"], "result": result}).encode())
 
-    def log_message(self, *_):
+    def log_message(self, *_: object) -> None:
         pass
 
 
-def post(url, token, body):
+def post(url: str, token: str, body: dict) -> dict:
     headers = {"authorization": f"Bearer {token}", "a2a-version": "1.0", "content-type": "application/json"}
     return json.load(urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)))
 
 
-def rpc(agent, method, params):
+def rpc(agent: str, method: str, params: dict) -> dict:
     call = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
     return post(f"http://127.0.0.1:9715/agents/{agent}", KEY, call)["result"]
 
 
-def send(agent, text, *more_parts, **configuration):
+def send(agent: str, text: str, *more_parts: dict, **configuration: object) -> dict:
     message = {"messageId": text, "role": "ROLE_USER", "parts": [{"text": text}, *more_parts]}
     return rpc(agent, "SendMessage", {"message": message, "configuration": configuration})["task"]
 
 
-def start(directory, **variables):
+def start(directory: Path, **variables: str) -> subprocess.Popen:
     gateway = subprocess.Popen([sys.argv[1], "serve"], cwd=directory, env=os.environ | variables)
     time.sleep(2)
     return gateway
 
 
-def write_tasks(directory):
+def write_tasks(directory: Path) -> dict:
     # Repeats are detected for an hour, so this task is made in the far future.
     faketime = str(next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")))
     gateway = start(directory, LD_PRELOAD=faketime, FAKETIME="+60y", DONT_FAKE_MONOTONIC="1")
@@ -108,25 +108,30 @@ def write_tasks(directory):
     return tasks
 
 
-def dump_sqlite(path):
+def dump_sqlite(path: Path) -> list[str]:
     db = sqlite3.connect(path)
-    pragmas = [f"PRAGMA {p} = {db.execute(f'PRAGMA {p}').fetchone()[0]};" for p in ("application_id", "user_version")]
+    pragmas = [
+        f"PRAGMA {p} = {db.execute(f'PRAGMA {p}').fetchone()[0]};" for p in ("application_id", "user_version")
+    ]
     return [*pragmas, *db.iterdump()]
 
 
-def dump_postgres(url):
+def dump_postgres(url: str) -> list[str]:
     dump = subprocess.check_output(["pg_dump", "--inserts", "--no-owner", "--no-privileges", url], text=True)
     return [line for line in dump.splitlines() if line and not line.startswith(("--", "\\", "SET "))]
 
 
-def main():
+def main() -> None:
     url = sys.argv[2] if len(sys.argv) > 2 else None
-    threading.Thread(target=ThreadingHTTPServer(("127.0.0.1", 9714), Agent).serve_forever, daemon=True).start()
+    threading.Thread(
+        target=ThreadingHTTPServer(("127.0.0.1", 9714), Agent).serve_forever, daemon=True
+    ).start()
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
         shutil.copy(HERE / "key.pem", directory)
         (directory / "gateway.toml").write_text(
-            f"server.listen = '127.0.0.1:9715'\nadmin = {{ listen = '127.0.0.1:9716', token = '{TOKEN}' }}\n"
+            "server.listen = '127.0.0.1:9715'\n"
+            f"admin = {{ listen = '127.0.0.1:9716', token = '{TOKEN}' }}\n"
             f"store.url = '{url or 'sqlite://gateway.db'}'\n"
             f"callers.tester.api_key = '{KEY}'\ncallers.tester.agents = ['*']\ncallers.tester.internal = true\n"
             f"callers.suspended = {{ api_key = 'other-{KEY}', agents = ['*'] }}\n"
