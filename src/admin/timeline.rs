@@ -101,7 +101,9 @@ fn describe(change: &Change) -> Option<(&'static str, String)> {
         Change::Step(step) => ("step", self::step(&step.parse().ok()?)?),
         Change::Note(note) => ("note", note.to_string()),
         Change::Withdrawn(_) | Change::Joined(_) | Change::Described { .. } | Change::Usage(_) => return None,
-        Change::Reserved(_) | Change::CostReported(_) | Change::CommandDone(..) => return None,
+        Change::Reserved(_) | Change::CostReported(_) | Change::CommandDone(..) | Change::ContextNamed(_) => {
+            return None;
+        }
     })
 }
 

@@ -46,7 +46,7 @@ enum Bill {
 
 /// Whether a task's first message needs the name that the agent gave its context for an earlier task.
 pub(crate) fn needs_context(record: &TaskRecord) -> bool {
-    !record.header().opens_context && !record.turns()[0].is_done()
+    !record.header().opens_context && !record.turns()[0].is_done() && record.named_context().is_none()
 }
 
 impl RemoteWork {
@@ -61,7 +61,7 @@ impl RemoteWork {
     ) -> Self {
         let context = match context {
             None if needs_context(record) => Context::Unknown,
-            known => Context::Known(known.unwrap_or_default()),
+            known => Context::Known(known.or_else(|| record.named_context().cloned()).unwrap_or_default()),
         };
         let reservation = Reservation::needed_by(record, &agent, budgets, estimate);
         // The relay may have ended the task just now, which is billed like any other end.
@@ -126,10 +126,7 @@ impl RemoteWork {
 
     pub(super) fn advance(&mut self, decisions: &mut Decisions, now: Timestamp, environment: &mut impl Environment) {
         self.wake_at = NEVER;
-        if matches!(self.context, Context::Unknown) {
-            decisions.effects.push(Effect::LookUpContext);
-            self.context = Context::LookingUp;
-        }
+        self.name_context(decisions, now);
         if self.reservation.is_some() {
             // A task that is cancelled or runs out of time while it waits must reserve nothing.
             self.run_relay(decisions, now, &SendPermission::Wait);
@@ -146,6 +143,21 @@ impl RemoteWork {
         }
         self.update_permit(decisions, environment);
         self.update_bill(decisions, now, environment);
+    }
+
+    /// Has the context's name looked up, and records it before the first message leaves.
+    fn name_context(&mut self, decisions: &mut Decisions, now: Timestamp) {
+        let record = decisions.draft.record();
+        match &self.context {
+            Context::Unknown => {
+                decisions.effects.push(Effect::LookUpContext);
+                self.context = Context::LookingUp;
+            }
+            Context::Known(id) if needs_context(record) && record.turns()[0].delivery == Delivery::Queued => {
+                decisions.draft.write(Change::ContextNamed(id.clone()), now);
+            }
+            Context::Known(_) | Context::LookingUp => {}
+        }
     }
 
     fn run_relay(&mut self, decisions: &mut Decisions, now: Timestamp, clearance: &SendPermission) {

@@ -93,9 +93,6 @@ pub(super) trait Backend: Send + Sync {
     /// that are stored are charged.
     async fn append(&self, group: Vec<Write>) -> Result<Vec<Appended>>;
 
-    /// Makes a charge if it fits, and says whether it did. It is on disk no later than the next commit.
-    async fn charge(&self, charge: Charge) -> Result<bool>;
-
     /// A task's commits, oldest first, from the one that holds entry `from`, or the last if none does.
     /// Empty if there is no such task.
     async fn log(&self, id: TaskId, from: u64) -> Result<Vec<Chunk>>;

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use super::balances::{BalanceKey, Balances};
 use super::sql::{Row, Sql, scalar, sql};
-use super::{Charge, Result, Store};
-use crate::a2a::Text;
+use super::{Result, Store};
 use crate::units::{Amount, Timestamp};
 
 /// However short the retention, a day's account outlasts its day.
@@ -66,29 +65,9 @@ pub(super) fn update(balances: Balances, now: Timestamp) -> impl Iterator<Item =
 }
 
 impl Store {
-    /// Sets what `item` costs `account`, so that saying it twice charges once. Returns false, and
-    /// changes nothing, if that would raise the account's total past `limit`.
-    ///
-    /// The charge is on disk no later than the next commit. Accounts expire with tasks.
-    pub async fn charge(&self, account: &str, item: &str, amount: Amount, limit: Option<Amount>) -> Result<bool> {
-        self.call(self.backend().charge(Charge::Item { account: account.into(), item: item.into(), amount, limit }))
-            .await
-    }
-
-    /// Makes a [`Charge::AtLeast`].
-    pub async fn raise_total(&self, account: &str, amount: Amount) -> Result<()> {
-        self.call(self.backend().charge(Charge::AtLeast { account: account.into(), amount })).await.map(drop)
-    }
-
     /// The total of `account`, if there is such an account.
     pub async fn total(&self, account: &str) -> Result<Option<Amount>> {
         let rows = self.query(sql!("SELECT total FROM accounts WHERE account = ?", account)).await?;
         (!rows.is_empty()).then(|| scalar(rows).map(Amount)).transpose()
-    }
-
-    /// One of the items that cost `account` anything.
-    pub async fn charged_item(&self, account: &str) -> Result<Option<Text>> {
-        let rows = self.query(sql!("SELECT item FROM charges WHERE account = ? AND amount > 0 LIMIT 1", account));
-        rows.await?.pop().map(|mut row| row.text()).transpose()
     }
 }

@@ -84,6 +84,7 @@ impl Draft {
             | Change::Note(_)
             | Change::Reserved(_)
             | Change::CostReported(_)
+            | Change::ContextNamed(_)
             | Change::CommandDone(..) => true,
         };
         if !allowed {

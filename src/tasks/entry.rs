@@ -79,6 +79,8 @@ pub enum Change {
     CostReported(Amount),
     /// The command with this id has been dealt with. Its entries, if any, come just before.
     CommandDone(CommandId, CommandOutcome),
+    /// What the agent calls the context that the first message joins. Every attempt at that message names this.
+    ContextNamed(Text),
 }
 
 /// What came of a command.

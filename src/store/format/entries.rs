@@ -31,6 +31,7 @@ stored! {
         Reserved(amount: i64),
         CostReported(amount: i64),
         CommandDone(id: FixedU64, outcome: CommandOutcome),
+        ContextNamed(id: Id),
     }
 
     enum WebhookChange for tasks::WebhookChange {

@@ -130,6 +130,7 @@ fn samples() -> Vec<Change> {
     changes.extend(webhook.map(|change| Change::Webhook("w".into(), change)));
     changes.extend(TaskState::ALL.map(|state| Change::LateOutcome(Some(state))));
     changes.extend(ErrorKind::ALL.iter().map(|kind| Change::CancelRefused(Error::new(*kind, ""))));
+    changes.push(Change::ContextNamed("c".into()));
     changes
 }
 

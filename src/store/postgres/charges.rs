@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Postgres;
 use super::group::{StoredWrite, idempotency_key_bytes, leave_out, stored_writes};
 use super::session::{Session, begin};
 use crate::store::backend::{Appended, Durability, Write};
@@ -20,18 +19,13 @@ const ACCOUNT_LOCKS: u32 = 64;
 const ACCOUNT_LOCK_SPACE: i32 = 0x4132_4147;
 
 /// Begins a transaction, locks these balances and reads them. Then it runs `query`, and returns its rows too.
-async fn begin_charging(
-    session: &Session,
-    durability: Durability,
-    keys: &BTreeSet<BalanceKey>,
-    query: Option<&Sql>,
-) -> Result<(Balances, Vec<Row>)> {
+async fn begin_charging(session: &Session, keys: &BTreeSet<BalanceKey>, query: &Sql) -> Result<(Balances, Vec<Row>)> {
     // In order, so that replicas cannot deadlock.
     let locks: BTreeSet<u32> = keys.iter().map(|key| fingerprint(key.account()) % ACCOUNT_LOCKS).collect();
     let lock = format!("SELECT pg_advisory_xact_lock({ACCOUNT_LOCK_SPACE}, n::int) FROM unnest(?::bigint[]) n");
-    let mut statements: Vec<_> = begin(durability).chain([sql!(lock, Value::from_iter(locks))]).collect();
+    let mut statements: Vec<_> = begin(Durability::Now).chain([sql!(lock, Value::from_iter(locks))]).collect();
     let first_balance = statements.len();
-    statements.extend(budgets::select(keys).chain(query.cloned()));
+    statements.extend(budgets::select(keys).chain([query.clone()]));
     let mut results = session.send(&statements).await?.into_iter().skip(first_balance);
     let balances = budgets::decode(keys, results.by_ref().take(keys.len()))?;
     Ok((balances, results.next().unwrap_or_default()))
@@ -41,16 +35,6 @@ async fn begin_charging(
 pub(super) async fn commit(session: Session, balances: Balances) -> Result<()> {
     let statements: Vec<_> = budgets::update(balances, Timestamp::now()).chain([sql!("COMMIT")]).collect();
     session.finish(&statements).await.map(drop)
-}
-
-impl Postgres {
-    pub(super) async fn charge_alone(&self, charge: Charge) -> Result<bool> {
-        let (session, keys) = (Session::from(&self.pool).await?, balances::keys([&charge]));
-        let (mut balances, _) = begin_charging(&session, Durability::WithNextCommit, &keys, None).await?;
-        let fits = balances.apply(&[charge]).is_ok();
-        commit(session, balances).await?;
-        Ok(fits)
-    }
 }
 
 /// The writes of a group that have charges.
@@ -97,7 +81,7 @@ impl ChargedGroup {
         let keys = balances::keys(self.charges.values().flatten());
         let mut overtaken = BTreeSet::new();
         loop {
-            let (mut balances, rows) = begin_charging(session, Durability::Now, &keys, Some(&self.storable)).await?;
+            let (mut balances, rows) = begin_charging(session, &keys, &self.storable).await?;
             let storable = rows.into_iter().map(|mut row| row.int()).collect::<Result<BTreeSet<usize>>>()?;
             for (place, charges) in &self.charges {
                 let may_store = storable.contains(place) && !overtaken.contains(place);

@@ -27,7 +27,7 @@ use super::backend::{Alias, Appended, Backend, Chunk, Durability, Removal, Write
 use super::catalog::{id_low, task_id, task_ids};
 use super::migration::{self, LogTable};
 use super::sql::{Row, Sql, Value, sql};
-use super::{Charge, Result, StoreError, Wake, bounded, leases};
+use super::{Result, StoreError, Wake, bounded, leases};
 use crate::a2a::{Json, Text};
 use crate::config::File;
 use crate::tasks::{IdempotencyKey, REPEAT_WINDOW, TaskId};
@@ -130,10 +130,6 @@ impl Backend for Postgres {
 
     async fn append(&self, group: Vec<Write>) -> Result<Vec<Appended>> {
         self.append_group(group).await
-    }
-
-    async fn charge(&self, charge: Charge) -> Result<bool> {
-        self.charge_alone(charge).await
     }
 
     async fn log(&self, id: TaskId, from: u64) -> Result<Vec<Chunk>> {

@@ -12,7 +12,7 @@ use super::database::State;
 use crate::a2a::{Json, Text};
 use crate::store::backend::{Alias, Appended, Backend, Chunk, Durability, Removal, Write};
 use crate::store::sql::{Row, Sql, sql};
-use crate::store::{Charge, Result, StoreError, Wake};
+use crate::store::{Result, StoreError, Wake};
 use crate::tasks::{IdempotencyKey, Summary, TaskId};
 
 pub(super) struct Connection {
@@ -76,10 +76,6 @@ impl Backend for Connection {
             group.into_iter().map(|write| state.append(self.process, write, answer_lost)).collect()
         })
         .await
-    }
-
-    async fn charge(&self, charge: Charge) -> Result<bool> {
-        self.call(|state| state.tables.charge(&[charge]).is_ok()).await
     }
 
     async fn log(&self, id: TaskId, from: u64) -> Result<Vec<Chunk>> {

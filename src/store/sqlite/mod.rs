@@ -31,7 +31,7 @@ use super::backend::{Alias, Appended, Backend, Chunk, Durability, Removal, Write
 use super::catalog::{fingerprint, id_low};
 use super::migration::{self, LogTable};
 use super::sql::{Row, Sql, sql};
-use super::{Charge, Result, StoreError};
+use super::{Result, StoreError};
 use crate::a2a::{Json, Text};
 use crate::tasks::{IdempotencyKey, Summary, TaskId};
 use crate::units::Timestamp;
@@ -140,10 +140,6 @@ impl Backend for Sqlite {
     async fn append(&self, group: Vec<Write>) -> Result<Vec<Appended>> {
         let bytes = group.iter().map(|write| write.size() + 256).sum();
         self.write(bytes, |writer| writer.append(group)).await
-    }
-
-    async fn charge(&self, charge: Charge) -> Result<bool> {
-        self.write(0, |writer| writer.charge(charge)).await
     }
 
     async fn log(&self, id: TaskId, from: u64) -> Result<Vec<Chunk>> {

@@ -163,15 +163,6 @@ impl Writer {
         Ok(())
     }
 
-    pub fn charge(&self, charge: Charge) -> Result<bool> {
-        let transaction = self.begin(Durability::WithNextCommit)?;
-        let mut balances = self.balances([&charge])?;
-        let fits = balances.apply(&[charge]).is_ok();
-        self.save_balances(balances, Timestamp::now())?;
-        transaction.commit()?;
-        Ok(fits)
-    }
-
     fn balances<'a>(&self, charges: impl IntoIterator<Item = &'a Charge>) -> Result<Balances> {
         let keys = balances::keys(charges);
         let results: Result<Vec<_>> = budgets::select(&keys).map(|select| run(&self.db, &select)).collect();

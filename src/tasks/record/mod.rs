@@ -44,6 +44,7 @@ pub struct TaskRecord {
     /// The last entry that queued or sent a turn.
     last_turn: u64,
     cancel: Cancel,
+    named_context: Option<Text>,
     reserved: Option<Amount>,
     reported_cost: Option<Amount>,
     webhooks: Map<Webhook>,
@@ -113,6 +114,7 @@ impl TaskRecord {
             question: None,
             last_turn: 0,
             cancel: Cancel::No,
+            named_context: None,
             reserved: None,
             reported_cost: None,
             webhooks: Map::default(),
@@ -190,6 +192,7 @@ impl TaskRecord {
             Change::Webhook(id, change) => self.change_webhook(entry, id, change),
             Change::Usage(usage) => self.summary.usage = *usage,
             Change::Created(_) | Change::Step(_) | Change::Note(_) | Change::CommandDone(..) => {}
+            Change::ContextNamed(id) => self.named_context = Some(id.clone()),
             Change::Reserved(amount) => self.reserved = Some(*amount),
             Change::CostReported(amount) => self.reported_cost = Some(*amount),
         }
@@ -339,6 +342,11 @@ impl TaskRecord {
     /// Whether the agent has to be told to stop.
     pub fn cancel(&self) -> &Cancel {
         &self.cancel
+    }
+
+    /// What the first message calls its context at the agent, if it joins one.
+    pub fn named_context(&self) -> Option<&Text> {
+        self.named_context.as_ref()
     }
 
     /// What the task has reserved from its budgets, if it has.

@@ -39,10 +39,10 @@ impl Relay {
         };
         let usable = window - REPEAT_MARGIN.min(window / 2);
         let is_in_window = turn.first_sent_at().is_some_and(|at| at <= now && now < at + usable);
-        // The agent's names for a context and for other tasks are looked up, and may come out differently next time.
-        let has_same_context = record.header().opens_context
-            || !record.remote().context_id.is_empty()
-            || matches!(&self.delivery, TurnDelivery::Sending(attempts) if attempts.context_id.is_some());
+        // The agent's names for other tasks are looked up, and may come out differently next time. So is its name
+        // for the context, in a task from store format 1.
+        let has_same_context =
+            record.header().opens_context || !record.remote().context_id.is_empty() || record.named_context().is_some();
         is_in_window && has_same_context && turn.turn().request.message.reference_task_ids.is_empty()
     }
 

@@ -41,11 +41,11 @@ impl Relay {
         request.configuration.return_immediately = return_immediately;
         request.message.message_id = self.recorder.next_message_id(record);
         request.message.task_id.clone_from(&remote.task_id);
-        request.message.context_id = match &mut self.delivery {
-            _ if !remote.context_id.is_empty() => remote.context_id.clone(),
-            TurnDelivery::Sending(attempts) => attempts.context_id.get_or_insert_with(|| context_id.clone()).clone(),
-            _ => context_id.clone(),
-        };
+        request.message.context_id.clone_from(if remote.context_id.is_empty() {
+            context_id
+        } else {
+            &remote.context_id
+        });
         request
     }
 }

@@ -35,8 +35,6 @@ pub(super) struct Attempts {
     pub failing_since: Option<Timestamp>,
     /// One of them may have started work.
     pub may_have_arrived: bool,
-    /// The context that they name, which a repeat has to name too.
-    pub context_id: Option<Text>,
     /// A stream met a bare 404. If a plain send fails too, that was an outage and not a lack of streaming.
     stream_had_no_route: bool,
 }

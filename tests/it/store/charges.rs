@@ -95,3 +95,16 @@ async fn replicas_that_race_charge_exactly_what_they_store() {
         assert_eq!(charged, done * 10);
     }
 }
+
+#[tokio::test]
+async fn an_item_counts_once_and_may_always_be_lowered() {
+    let setup = Setup::new();
+    let store = open(&setup).await;
+    let fits = async |charge| Script::new("x").charging([charge]).try_commit(&store).await == Ok(Committed::Done);
+    assert!(fits(item("day", "a", 90)).await && fits(item("day", "b", 10)).await);
+    assert!(fits(item("day", "b", 10)).await, "the same charge again");
+    assert!(!fits(item("day", "b", 11)).await);
+    assert!(fits(Charge::Item { account: "day".into(), item: "b".into(), amount: Amount(500), limit: None }).await);
+    assert!(fits(item("day", "b", 400)).await, "a refund is taken even above the limit");
+    assert!(!fits(item("day", "c", i64::MAX)).await, "no overflow");
+}

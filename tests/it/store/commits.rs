@@ -5,7 +5,7 @@ use std::time::Duration;
 use a2a_gateway::internals::a2a::{Json, TaskState};
 use a2a_gateway::internals::store::{Committed, Filter, StoreError};
 use a2a_gateway::internals::tasks::{REPEAT_WINDOW, TaskId};
-use a2a_gateway::internals::units::{Amount, Timestamp};
+use a2a_gateway::internals::units::Timestamp;
 use futures_util::future::join_all;
 
 use super::{Script, open};
@@ -104,25 +104,4 @@ async fn a_document_changes_only_from_the_expected_version() {
 
     let documents = store.documents("card").await.unwrap();
     assert_eq!(documents.iter().map(|it| (it.version, &it.body)).collect::<Vec<_>>(), [(2, &Json::of("second\0"))]);
-}
-
-#[tokio::test]
-async fn charges_never_pass_a_limit_and_count_once() {
-    let setup = Setup::new();
-    let store = open(&setup).await;
-    let charge = async |item: usize, amount| {
-        store.charge("acme", &item.to_string(), Amount(amount), Some(Amount(100))).await.unwrap()
-    };
-    let accepted = join_all((0..30).map(|item| charge(item, 10))).await;
-    assert_eq!(accepted.iter().filter(|accepted| **accepted).count(), 10);
-
-    let paid = accepted.iter().position(|accepted| *accepted).unwrap();
-    assert!(charge(paid, 10).await, "the same charge again");
-    assert!(!charge(paid, 11).await);
-    assert!(charge(paid, 4).await, "a refund makes room");
-    assert!(!charge(30, 7).await);
-    assert!(charge(30, 6).await);
-    assert_eq!(store.charge("acme", "30", Amount(500), None).await, Ok(true));
-    assert!(charge(30, 400).await, "a refund is taken even above the limit");
-    assert_eq!(store.charge("acme", "31", Amount(i64::MAX), None).await, Ok(false), "no overflow");
 }

@@ -10,9 +10,10 @@ use tokio::task::JoinSet;
 
 use super::{eventually, within};
 
-/// The binary with these arguments. It is killed if the test ends first.
+/// The binary with these arguments. It is killed if the test ends first. `GATEWAY_BIN` names another build of it.
 pub fn command(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_a2a-gateway"));
+    let mut command =
+        Command::new(std::env::var("GATEWAY_BIN").unwrap_or_else(|_| env!("CARGO_BIN_EXE_a2a-gateway").into()));
     command.args(args).env("NO_COLOR", "1").stdin(Stdio::null()).kill_on_drop(true);
     command
 }

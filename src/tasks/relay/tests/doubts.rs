@@ -154,22 +154,25 @@ fn a_repeat_that_waits_until_the_window_closes_is_not_sent() {
 
 #[test]
 fn a_message_that_may_come_out_differently_is_not_repeated() {
-    let attempts = |opens_context, references: &[Text], fault: Move| {
+    let attempts = |opens_context, is_named, references: &[Text]| {
         let mut world = World::new(REPEATED);
         let (mut header, mut turn) = (world.draft.record().header().clone(), turn());
         header.opens_context = opens_context;
         turn.request.message.reference_task_ids = references.to_vec();
-        world.log = Draft::create(header, turn, world.now).committed().collect();
+        let mut draft = Draft::create(header, turn, world.now);
+        if is_named {
+            draft.write(crate::tasks::Change::ContextNamed("talk".into()), world.now);
+        }
+        world.log = draft.committed().collect();
         world.play(&Move::Crash);
-        world.relay.request(world.draft.record(), CallKind::Send, &"talk".into());
-        world.play_all(&[Move::Arrive(Lane::Primary), fault]);
+        world.play_all(&[Move::Arrive(Lane::Primary), Move::Crash]);
         world.finish(true);
         world.attempts()
     };
-    assert_eq!(attempts(true, &[], Move::Crash), 2);
-    assert_eq!(attempts(false, &[], Move::Break(Lane::Primary)), 2);
-    assert_eq!(attempts(false, &[], Move::Crash), 1);
-    assert_eq!(attempts(true, &["other".into()], Move::Crash), 1);
+    assert_eq!(attempts(true, false, &[]), 2);
+    assert_eq!(attempts(false, true, &[]), 2);
+    assert_eq!(attempts(false, false, &[]), 1);
+    assert_eq!(attempts(true, false, &["other".into()]), 1);
 }
 
 #[test]
