@@ -15,10 +15,13 @@ use crate::tasks::{Entry, TaskId, TaskRecord};
 #[derive(Default)]
 pub(super) struct SetAside(Mutex<HashSet<TaskId>>);
 
-pub(super) fn insert(id: TaskId, cause: &str) -> Sql {
-    let text = "INSERT INTO unreadable_tasks AS u VALUES (?, ?, ?)
-                ON CONFLICT (key, id_low) DO UPDATE SET cause = excluded.cause WHERE u.cause <> excluded.cause";
-    sql!(text, id.key(), id_low(id), cause)
+/// Sets a task aside if it is in the catalog. `locking` ends the statement's `SELECT`.
+pub(super) fn insert(id: TaskId, cause: &str, locking: &str) -> Sql {
+    let text = format!(
+        "INSERT INTO unreadable_tasks AS u SELECT key, id_low, ? FROM tasks WHERE key = ? AND id_low = ? {locking}
+         ON CONFLICT (key, id_low) DO UPDATE SET cause = excluded.cause WHERE u.cause <> excluded.cause"
+    );
+    sql!(text, cause, id.key(), id_low(id))
 }
 
 impl Store {
@@ -44,7 +47,7 @@ impl Store {
     /// Sets a task aside, and returns the error for whoever tried to read it.
     pub(super) async fn set_aside(&self, id: TaskId, cause: String) -> StoreError {
         // Even if it is known here, since another replica may have taken it back.
-        let recorded = self.call(self.backend().execute(vec![insert(id, &cause)], Durability::Now)).await.is_ok();
+        let recorded = self.record_unreadable(id, &cause).await.is_ok();
         let mut known = self.0.core.set_aside.0.lock();
         if !known.contains(&id) {
             tracing::error!(task = %id, cause, "a task's log cannot be read, and the task is set aside");
@@ -55,6 +58,13 @@ impl Store {
             known.remove(&id);
         }
         StoreError::Unreadable(UnreadableTask { id, cause: cause.into() })
+    }
+
+    async fn record_unreadable(&self, id: TaskId, cause: &str) -> Result<()> {
+        self.flush_catalog_for(|task| task.id == id).await?;
+        // An erasure that is under way is waited for, or this row would outlast its task.
+        let locking = if self.is_shared() { "FOR KEY SHARE" } else { "" };
+        self.call(self.backend().execute(vec![insert(id, cause, locking)], Durability::Now)).await.map(drop)
     }
 
     /// Lets a task be claimed again, now that its whole `log` has been read or it is gone. A failure leaves it aside.

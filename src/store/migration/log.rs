@@ -74,7 +74,7 @@ fn convert(table: &LogTable, mut row: Row, statements: &mut Vec<Sql>) -> Result<
     let Some(entries) = row.bytes().ok().and_then(|body| format1::read(&body)) else {
         // Its bytes stay as they are.
         if in_catalog {
-            statements.push(unreadable::insert(task, &FormatError::Unconverted.to_string()));
+            statements.push(unreadable::insert(task, &FormatError::Unconverted.to_string(), ""));
         }
         return Ok(());
     };

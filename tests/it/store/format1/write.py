@@ -133,7 +133,8 @@ def main() -> None:
             "server.listen = '127.0.0.1:9715'\n"
             f"admin = {{ listen = '127.0.0.1:9716', token = '{TOKEN}' }}\n"
             f"store.url = '{url or 'sqlite://gateway.db'}'\n"
-            f"callers.tester.api_key = '{KEY}'\ncallers.tester.agents = ['*']\ncallers.tester.internal = true\n"
+            f"callers.tester.api_key = '{KEY}'\ncallers.tester.agents = ['*']\n"
+            "callers.tester.internal = true\n"
             f"callers.suspended = {{ api_key = 'other-{KEY}', agents = ['*'] }}\n"
             + (HERE / "gateway.toml").read_text()
         )
