@@ -18,6 +18,13 @@ groups:
           summary: "{{ $labels.instance }} cannot reach its store"
           description: New tasks are refused, and running ones wait for the store to return.
 
+      - alert: A2AGatewayUnreadableTasks
+        expr: max(a2a_gateway_unreadable_tasks) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} stored tasks cannot be read"
+          description: They are set aside, and nothing drives them. `a2a-gateway tasks unreadable` gives each one's cause.
+
       # The second half catches tasks that recovery ends before the first scrape of a new process.
       - alert: A2AGatewayOutcomeUnknown
         expr: |

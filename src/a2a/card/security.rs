@@ -65,7 +65,7 @@ impl SecurityScheme {
     }
 
     /// The header that carries an API key, if it goes in one.
-    pub(crate) fn header(&self) -> Option<&str> {
+    pub fn header(&self) -> Option<&str> {
         let text = |key| self.details.get(key)?.as_str();
         text("name").filter(|_| text("location") == Some("header"))
     }
