@@ -18,7 +18,7 @@ use http::HeaderMap;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-pub use self::audit::stranger as audit_stranger;
+pub use self::audit::stranger as audit_unidentified;
 pub use self::limits::Permit;
 use self::policy::{CallerState, Policy};
 pub use self::principal::{Peer, Principal};

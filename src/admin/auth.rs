@@ -10,7 +10,7 @@ use subtle::ConstantTimeEq;
 use utoipa::ToSchema;
 
 use super::reply::Refusal;
-use crate::access::{Peer, audit_stranger};
+use crate::access::{Peer, audit_unidentified};
 use crate::config::{self, Secret};
 use crate::keys::sha256;
 use crate::runtime::Runtime;
@@ -63,7 +63,7 @@ impl Operator {
     fn deny(&self, status: StatusCode, cause: &str) -> Refusal {
         // Someone who was refused may have put their token in the query.
         let action: String = self.action.chars().take_while(|&letter| letter != '?').take(200).collect();
-        audit_stranger(self.peer, &format!("{action}: {cause}"));
+        audit_unidentified(self.peer, &format!("{action}: {cause}"));
         Refusal::new(status, cause)
     }
 }

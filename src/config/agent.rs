@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use url::Url;
 
-use super::field::{As, Spelled};
+use super::field::{As, FromConfigString};
 use super::{File, Secret};
 use crate::a2a::Text;
 use crate::trust::Contract;
@@ -129,7 +129,7 @@ impl Default for Agent {
 fn duration_or_off<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
     struct Every(Option<Duration>);
 
-    impl Spelled for Every {
+    impl FromConfigString for Every {
         const EXPECTED: &str = r#"a duration such as "24h", or "off""#;
 
         fn read(text: &str) -> Option<Self> {

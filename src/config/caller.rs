@@ -120,7 +120,7 @@ impl Jwt {
             return None;
         }
         let issuer = self.issuer.trim_end_matches('/');
-        super::field::Spelled::read(&format!("{issuer}/.well-known/openid-configuration"))
+        super::field::FromConfigString::read(&format!("{issuer}/.well-known/openid-configuration"))
     }
 }
 

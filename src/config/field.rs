@@ -11,7 +11,7 @@ use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A value that the file spells as a string.
-pub(super) trait Spelled: Sized {
+pub(super) trait FromConfigString: Sized {
     /// What such a string looks like, for errors and editors.
     const EXPECTED: &str;
 
@@ -24,7 +24,7 @@ pub(super) trait Spelled: Sized {
     }
 }
 
-/// A [`Spelled`] value, an optional one, or a list.
+/// A [`FromConfigString`] value, an optional one, or a list.
 pub(super) trait Field: Sized {
     fn parse<'de, D: Deserializer<'de>>(input: D) -> Result<Self, D::Error>;
 
@@ -35,7 +35,7 @@ pub(super) trait Field: Sized {
     }
 }
 
-impl<T: Spelled> Field for T {
+impl<T: FromConfigString> Field for T {
     fn parse<'de, D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         // The value may be a secret, so no error quotes it.
         let expected = |hint| Error::custom(format_args!("expected {}{hint}", T::EXPECTED));
@@ -52,7 +52,7 @@ impl<T: Spelled> Field for T {
     }
 }
 
-impl<T: Spelled> Field for Option<T> {
+impl<T: FromConfigString> Field for Option<T> {
     fn parse<'de, D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         T::parse(input).map(Some)
     }
@@ -63,7 +63,7 @@ impl<T: Spelled> Field for Option<T> {
 }
 
 /// A single value stands for a list of one.
-impl<T: Spelled> Field for Vec<T> {
+impl<T: FromConfigString> Field for Vec<T> {
     fn parse<'de, D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         input.deserialize_any(List(PhantomData))
     }
@@ -75,7 +75,7 @@ impl<T: Spelled> Field for Vec<T> {
 
 struct List<T>(PhantomData<T>);
 
-impl<'de, T: Spelled> Visitor<'de> for List<T> {
+impl<'de, T: FromConfigString> Visitor<'de> for List<T> {
     type Value = Vec<T>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -8,7 +8,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use rustls::sign::CertifiedKey;
 
 use super::Secret;
-use super::field::Spelled;
+use super::field::FromConfigString;
 use crate::keys::KeySet;
 
 /// A file as it was when the config was loaded, so two configs differ if it changed between them.
@@ -67,7 +67,7 @@ impl File {
     }
 }
 
-impl Spelled for File {
+impl FromConfigString for File {
     const EXPECTED: &str = PathBuf::EXPECTED;
 
     fn read(text: &str) -> Option<Self> {

@@ -14,7 +14,7 @@ use subtle::ConstantTimeEq;
 use url::Url;
 use wildmatch::WildMatch;
 
-use super::field::Spelled;
+use super::field::FromConfigString;
 use crate::keys::{Sha256, sha256};
 use crate::units::Span;
 
@@ -48,7 +48,7 @@ impl fmt::Debug for Secret {
     }
 }
 
-impl Spelled for Secret {
+impl FromConfigString for Secret {
     const EXPECTED: &str = "a secret: one line that is not empty";
 
     fn read(text: &str) -> Option<Self> {
@@ -81,7 +81,7 @@ impl fmt::Debug for ApiKey {
     }
 }
 
-impl Spelled for ApiKey {
+impl FromConfigString for ApiKey {
     const EXPECTED: &str = r#"a key on one line, or "sha256:" and its digest in 64 hex digits"#;
 
     fn read(text: &str) -> Option<Self> {
@@ -95,7 +95,7 @@ impl Spelled for ApiKey {
     }
 }
 
-impl Spelled for Sha256 {
+impl FromConfigString for Sha256 {
     const EXPECTED: &str = "a SHA-256 digest in 64 hex digits";
 
     fn read(text: &str) -> Option<Self> {
@@ -114,7 +114,7 @@ pub struct Rate {
     pub period: Duration,
 }
 
-impl Spelled for Rate {
+impl FromConfigString for Rate {
     const EXPECTED: &str = r#"a rate such as "100/s", "600/min" or "50/10s""#;
 
     fn read(text: &str) -> Option<Self> {
@@ -135,7 +135,7 @@ pub enum StoreUrl {
     Postgres(Secret),
 }
 
-impl Spelled for StoreUrl {
+impl FromConfigString for StoreUrl {
     const EXPECTED: &str = r#""sqlite://FILE" or "postgres://USER:PASSWORD@HOST/DATABASE""#;
 
     fn read(text: &str) -> Option<Self> {
@@ -149,7 +149,7 @@ impl Spelled for StoreUrl {
     }
 }
 
-impl Spelled for Duration {
+impl FromConfigString for Duration {
     const EXPECTED: &str = r#"a duration such as "30s", "5m" or "7d", of at most 100 years"#;
 
     fn read(text: &str) -> Option<Self> {
@@ -161,7 +161,7 @@ impl Spelled for Duration {
     }
 }
 
-impl Spelled for SocketAddr {
+impl FromConfigString for SocketAddr {
     const EXPECTED: &str = r#"an IP address and port such as "127.0.0.1:8080" or "[::]:8080""#;
 
     fn read(text: &str) -> Option<Self> {
@@ -173,7 +173,7 @@ impl Spelled for SocketAddr {
     }
 }
 
-impl Spelled for IpNet {
+impl FromConfigString for IpNet {
     const EXPECTED: &str = r#"an IP address, or a range such as "10.1.0.0/16""#;
 
     fn read(text: &str) -> Option<Self> {
@@ -181,7 +181,7 @@ impl Spelled for IpNet {
     }
 }
 
-impl Spelled for Url {
+impl FromConfigString for Url {
     const EXPECTED: &str = "an http:// or https:// URL with no user name or password in it";
 
     fn read(text: &str) -> Option<Self> {
@@ -191,7 +191,7 @@ impl Spelled for Url {
     }
 }
 
-impl Spelled for HeaderName {
+impl FromConfigString for HeaderName {
     const EXPECTED: &str = "the name of an HTTP header";
 
     fn read(text: &str) -> Option<Self> {
@@ -199,7 +199,7 @@ impl Spelled for HeaderName {
     }
 }
 
-impl Spelled for WildMatch {
+impl FromConfigString for WildMatch {
     const EXPECTED: &str = r#"an agent's name, or a pattern such as "refund-*""#;
 
     fn read(text: &str) -> Option<Self> {
@@ -207,7 +207,7 @@ impl Spelled for WildMatch {
     }
 }
 
-impl Spelled for PathBuf {
+impl FromConfigString for PathBuf {
     const EXPECTED: &str = "the path of a file";
 
     fn read(text: &str) -> Option<Self> {
@@ -219,7 +219,7 @@ impl Spelled for PathBuf {
     }
 }
 
-impl Spelled for String {
+impl FromConfigString for String {
     const EXPECTED: &str = "text that is not empty";
 
     fn read(text: &str) -> Option<Self> {

@@ -39,7 +39,7 @@ pub(super) struct Histories {
 }
 
 /// How an agent or a flow left the address or the name that its live tasks began with.
-pub(super) enum Departure {
+pub(super) enum AgentChange {
     Removed,
     Renamed(AddressId, Text),
     Moved,
@@ -108,16 +108,16 @@ impl Histories {
     }
 
     /// Records that `new` replaces `old`, which is `None` at start-up. Safe to repeat after an error.
-    pub async fn record(&self, old: Option<&Catalog>, new: &Catalog) -> Result<Vec<(Text, Departure)>, StoreError> {
+    pub async fn record(&self, old: Option<&Catalog>, new: &Catalog) -> Result<Vec<(Text, AgentChange)>, StoreError> {
         let alone_at_start = old.is_none() && !self.store.is_shared();
         let used_until = Timestamp::now() + if alone_at_start { Duration::ZERO } else { self.notice() };
-        let departures = self.departures(old, new);
+        let agent_changes = self.agent_changes(old, new);
         // Departures are stored first, because a rename is recognised by its new name having no history yet.
-        for (name, departure) in &departures {
-            let renamed = match departure {
-                Departure::Removed => None,
-                Departure::Renamed(address, new_name) => Some((*address, new_name)),
-                Departure::Moved => continue,
+        for (name, agent_change) in &agent_changes {
+            let renamed = match agent_change {
+                AgentChange::Removed => None,
+                AgentChange::Renamed(address, new_name) => Some((*address, new_name)),
+                AgentChange::Moved => continue,
             };
             self.update(name, |history| history.remove(renamed, used_until)).await?;
         }
@@ -146,10 +146,10 @@ impl Histories {
                 }
             }
         }
-        Ok(departures)
+        Ok(agent_changes)
     }
 
-    fn departures(&self, old: Option<&Catalog>, new: &Catalog) -> Vec<(Text, Departure)> {
+    fn agent_changes(&self, old: Option<&Catalog>, new: &Catalog) -> Vec<(Text, AgentChange)> {
         let before: BTreeMap<Text, Option<AddressId>> = match old {
             Some(old) => old.publisher.config().names().map(|name| (name.into(), old.address_of(name))).collect(),
             None => {
@@ -169,15 +169,15 @@ impl Histories {
                 successors.retain(|entry| entry.ids.connection == connection.fingerprint);
             }
             let [successor] = successors[..] else { return None };
-            Some(Departure::Renamed(address, successor.name.clone()))
+            Some(AgentChange::Renamed(address, successor.name.clone()))
         };
-        let departure = |name: &Text, address: Option<AddressId>| match new.address_of(name) {
-            Some(current) => address.is_some_and(|address| address != current).then_some(Departure::Moved),
-            None if new.publisher.config().is_callable(name) => address.map(|_| Departure::Moved),
-            None => address.and_then(|address| renamed(name, address)).or(Some(Departure::Removed)),
+        let agent_change = |name: &Text, address: Option<AddressId>| match new.address_of(name) {
+            Some(current) => address.is_some_and(|address| address != current).then_some(AgentChange::Moved),
+            None if new.publisher.config().is_callable(name) => address.map(|_| AgentChange::Moved),
+            None => address.and_then(|address| renamed(name, address)).or(Some(AgentChange::Removed)),
         };
-        let found = before.iter().filter_map(|(name, address)| Some((name.clone(), departure(name, *address)?)));
-        found.filter(|(_, departure)| !may_be_outdated || matches!(departure, Departure::Renamed(..))).collect()
+        let found = before.iter().filter_map(|(name, address)| Some((name.clone(), agent_change(name, *address)?)));
+        found.filter(|(_, agent_change)| !may_be_outdated || matches!(agent_change, AgentChange::Renamed(..))).collect()
     }
 
     /// Keeps the revisions that this replica runs, and deletes those that no replica runs and no task needs.
@@ -216,15 +216,15 @@ fn parse(document: &Document) -> History {
     })
 }
 
-/// Logs each departure, with the number of live tasks that it affects.
-pub(super) async fn log_departures(store: Store, departures: Vec<(Text, Departure)>) {
-    for (agent, departure) in departures {
+/// Logs each change, with the number of live tasks that it affects.
+pub(super) async fn log_agent_changes(store: Store, agent_changes: Vec<(Text, AgentChange)>) {
+    for (agent, agent_change) in agent_changes {
         let filter = Filter { agent: Some(agent.clone()), live: true, ..Filter::default() };
         let live_tasks = store.count(&filter).await.ok();
-        let change = match departure {
-            Departure::Removed => "was removed".into(),
-            Departure::Renamed(_, name) => format!("was renamed to {name}"),
-            Departure::Moved => "has a new address".into(),
+        let change = match agent_change {
+            AgentChange::Removed => "was removed".into(),
+            AgentChange::Renamed(_, name) => format!("was renamed to {name}"),
+            AgentChange::Moved => "has a new address".into(),
         };
         tracing::info!(%agent, live_tasks, "the agent {change}; its live tasks finish where they began");
     }

@@ -116,7 +116,7 @@ impl Pin {
     /// compared.
     fn baseline(&self, source: &CardSource, next: &Admitted) -> Option<Admitted> {
         let pinned = parsed(&self.pinned)?;
-        source.admit_callable(&pinned).or_else(|_| source.recall(&pinned, next.signers.clone())).ok()
+        source.admit_callable(&pinned).or_else(|_| source.read_unverified(&pinned, next.signers.clone())).ok()
     }
 }
 

@@ -69,7 +69,7 @@ impl Directory {
         let same_reach = (&previous.egress, &previous.limits) == (&config.egress, &config.limits)
             && previous.server.public_url == config.server.public_url;
         let (catalog, fresh) = self.build_catalog(&old, config, same_reach).await?;
-        let departures = self.0.histories.record(replaced, &catalog).await.context(NOT_RECORDED)?;
+        let agent_changes = self.0.histories.record(replaced, &catalog).await.context(NOT_RECORDED)?;
 
         // There is no `.await` after this point, so the caller can apply the rest of the config at the same moment.
         let catalog = Arc::new(catalog);
@@ -93,7 +93,7 @@ impl Directory {
         for entry in fresh.into_iter().filter(|entry| entry.source.is_remote()) {
             tokio::spawn(entry.retired.clone().run_until_cancelled_owned(watch::agent(self.0.clone(), entry)));
         }
-        self.spawn(histories::log_departures(self.0.store.clone(), departures));
+        self.spawn(histories::log_agent_changes(self.0.store.clone(), agent_changes));
         self.0.changes.send_replace(());
         Ok(())
     }

@@ -148,7 +148,7 @@ impl CardSource {
     }
 
     /// A card that was pinned under other keys than today's, for comparison only.
-    pub fn recall(&self, document: &Value, signers: Vec<String>) -> Result<Admitted, String> {
+    pub fn read_unverified(&self, document: &Value, signers: Vec<String>) -> Result<Admitted, String> {
         self.resolve(self.read(document, signers)?)
     }
 

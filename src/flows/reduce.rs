@@ -42,7 +42,7 @@ impl Failure {
 }
 
 /// What one successful branch contributes.
-pub(super) struct Share {
+pub(super) struct Contribution {
     value: Value,
     numbers: Vec<BigDecimal>,
     /// Equal for votes that agree.
@@ -53,8 +53,8 @@ pub(super) struct Share {
 
 impl Reduce {
     /// Takes from a branch's value what this reducer needs, or says why the branch has failed.
-    pub(super) fn share(&self, whole: Option<&Value>, has_files: bool) -> Result<Share, String> {
-        let share = |value| Share { value, numbers: Vec::new(), ballot: None, is_empty: false };
+    pub(super) fn share(&self, whole: Option<&Value>, has_files: bool) -> Result<Contribution, String> {
+        let share = |value| Contribution { value, numbers: Vec::new(), ballot: None, is_empty: false };
         let as_written = self.path.is_none();
         // `{}` is also what a view leaves of an answer that it cuts entirely.
         let says_nothing = |value: &Value| {
@@ -63,7 +63,7 @@ impl Reduce {
         if as_written && matches!(self.kind, Kind::Collect | Kind::First | Kind::Expr) {
             let value = whole.cloned().unwrap_or_default();
             let is_empty = self.kind == Kind::First && !has_files && says_nothing(&value.parsed());
-            return Ok(Share { is_empty, ..share(value) });
+            return Ok(Contribution { is_empty, ..share(value) });
         }
         let whole = whole.ok_or("it gave no value")?;
         let is_vote = matches!(self.kind, Kind::Majority | Kind::Quorum);
@@ -80,17 +80,19 @@ impl Reduce {
         };
         match (self.kind, found.as_slice()) {
             (_, []) => Err(format!("its value has nothing at {}", place())),
-            (Kind::Sum | Kind::Mean | Kind::Median, _) => Ok(Share { numbers: numbers()?, ..share(Value::Null) }),
+            (Kind::Sum | Kind::Mean | Kind::Median, _) => {
+                Ok(Contribution { numbers: numbers()?, ..share(Value::Null) })
+            }
             (_, [_, _, ..]) => Err(format!("{} matches {} values, not one", place(), found.len())),
             (_, [value]) if is_vote && says_nothing(value) => Err(format!("{} is empty", place())),
             (Kind::First, &[value]) => {
-                Ok(Share { is_empty: !has_files && says_nothing(value), ..share(value.clone()) })
+                Ok(Contribution { is_empty: !has_files && says_nothing(value), ..share(value.clone()) })
             }
-            (Kind::Min | Kind::Max, _) => Ok(Share { numbers: numbers()?, ..share(decoded.clone()) }),
+            (Kind::Min | Kind::Max, _) => Ok(Contribution { numbers: numbers()?, ..share(decoded.clone()) }),
             (Kind::Majority | Kind::Quorum, &[vote]) => {
                 let spelled = if as_written { whole } else { vote };
                 let trimmed = if let Value::String(text) = spelled { text.trim().into() } else { spelled.clone() };
-                Ok(Share { ballot: Some(ballot(vote)), ..share(trimmed) })
+                Ok(Contribution { ballot: Some(ballot(vote)), ..share(trimmed) })
             }
             (Kind::Concat, [value]) if !matches!(value, Value::List(_)) => Err(format!("{} is not a list", place())),
             (Kind::Merge, [value]) if !matches!(value, Value::Object(_)) => {
@@ -112,7 +114,7 @@ struct VoteGroup {
 /// The outcomes of a stage's branches so far.
 #[derive(Default)]
 pub(super) struct Tally {
-    shares: Vec<Option<Share>>,
+    shares: Vec<Option<Contribution>>,
     pending: usize,
     succeeded: usize,
     /// The first branch to succeed, and the first whose answer is not empty.
@@ -131,7 +133,7 @@ impl Tally {
     }
 
     /// Records, once for each branch, its share or that it failed.
-    pub fn record(&mut self, branch: usize, share: Option<Share>) {
+    pub fn record(&mut self, branch: usize, share: Option<Contribution>) {
         self.pending -= 1;
         let Some(share) = share else { return };
         self.succeeded += 1;

@@ -31,7 +31,7 @@ pub struct Run {
     input: Input,
     /// The branches of every stage so far.
     branches: Vec<BranchState>,
-    round: Round,
+    stage_state: StageState,
     /// The working branches that have a timeout, soonest first.
     timers: BTreeSet<(Timestamp, usize)>,
     /// The asking branches, in the order in which they asked.
@@ -51,7 +51,7 @@ pub struct Run {
 
 /// The stage under way.
 #[derive(Default)]
-struct Round {
+struct StageState {
     stage: usize,
     /// The stage's first branch, and the first that is still pending.
     base: usize,
@@ -102,7 +102,7 @@ impl Run {
             flow,
             input: Input::default(),
             branches: Vec::new(),
-            round: Round::default(),
+            stage_state: StageState::default(),
             timers: BTreeSet::new(),
             questions: VecDeque::new(),
             withdrawn: BTreeSet::new(),
@@ -122,7 +122,7 @@ impl Run {
 
     /// What to do now; `None` to wait for a branch, the caller or [`wake_at`](Self::wake_at).
     pub fn next(&self, now: Timestamp) -> Option<Action> {
-        let Round { stage, base, next, opened, .. } = self.round;
+        let StageState { stage, base, next, opened, .. } = self.stage_state;
         if self.outcome.is_some() {
             return (self.dropping == 0).then_some(Action::Finish);
         }
@@ -238,7 +238,7 @@ impl Run {
 
     /// The branches that are working or asking.
     pub fn live_branches(&self) -> impl Iterator<Item = usize> {
-        (self.round.base..self.round.next).filter(|&branch| self.branches[branch].is_live())
+        (self.stage_state.base..self.stage_state.next).filter(|&branch| self.branches[branch].is_live())
     }
 
     /// Whether the outcome is fixed, though branches may have yet to end.
@@ -266,12 +266,12 @@ impl Run {
     pub fn parts(&self, branch: usize) -> Result<Vec<Part>, String> {
         let (spec, name) = self.branch(branch);
         let parts = self.input.parts_for(spec, self.branches[branch].plan.item.as_ref());
-        parts.map_err(|error| self.stage_ref(self.round.stage).describe(Some(name), "text", &error))
+        parts.map_err(|error| self.stage_ref(self.stage_state.stage).describe(Some(name), "text", &error))
     }
 
     /// Whether the last branch of a failover may have done the work, so that starting the next could repeat it.
     fn failover_is_in_doubt(&self) -> bool {
-        let Round { base, next, .. } = self.round;
+        let StageState { base, next, .. } = self.stage_state;
         self.stage().is_failover() && self.branches.len() - base > 1 && next > base && self.branches[next - 1].in_doubt
     }
 
@@ -280,7 +280,7 @@ impl Run {
     }
 
     fn stage(&self) -> &Stage {
-        &self.flow.stages[self.round.stage]
+        &self.flow.stages[self.stage_state.stage]
     }
 
     /// The question that the caller should see: its branch, and which of that branch's questions it is.

@@ -211,9 +211,9 @@ impl io::Write for Bounded {
 
 /// A list or an object, lent to a template without copying; or a number too precise to compute with.
 #[derive(Debug)]
-struct Lent(Value);
+struct SharedValue(Value);
 
-impl Object for Lent {
+impl Object for SharedValue {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
         match self.0 {
             Value::Object(_) => ObjectRepr::Map,
@@ -243,7 +243,7 @@ impl Object for Lent {
 }
 
 fn import(value: &Value) -> minijinja::Value {
-    let lent = || minijinja::Value::from_object(Lent(value.clone()));
+    let lent = || minijinja::Value::from_object(SharedValue(value.clone()));
     match value {
         Value::Null => ().into(),
         Value::Bool(flag) => (*flag).into(),
@@ -258,7 +258,7 @@ fn import(value: &Value) -> minijinja::Value {
 }
 
 fn export(value: &minijinja::Value, depth: usize) -> Result<Value, Error> {
-    if let Some(Lent(value)) = value.downcast_object_ref() {
+    if let Some(SharedValue(value)) = value.downcast_object_ref() {
         return Ok(value.clone());
     }
     let inner = |value: &minijinja::Value| export(value, depth + 1);

@@ -32,7 +32,7 @@ pub async fn serve(path: &Path) -> Result<()> {
         () = stop_signal() => return Ok(()),
     };
     let _telemetry = telemetry::init(&config.telemetry)?;
-    watcher.warn_of_blind_spots();
+    watcher.warn_if_writes_undetectable();
     let gateway = Gateway::start(config).await?;
     // A config that could not be put in force because the store was down.
     let mut awaiting_store = None;

@@ -79,7 +79,7 @@ impl Watcher {
     }
 
     /// Warns if writes to the files cannot be detected. Separate from `start`, because logging is set up after it.
-    pub fn warn_of_blind_spots(&self) {
+    pub fn warn_if_writes_undetectable(&self) {
         if let Some(cause) = self.writers.fault() {
             tracing::warn!(%cause, "cannot see whether the config is being written; replace it only by a rename");
         }

@@ -102,8 +102,8 @@ impl Metrics {
                 Histogram::new(FAST),
             ),
             commit: add(it, "commit_seconds", "From asking for a commit until it is durable", Histogram::new(FAST)),
-            queued: add(it, "queued_tasks", "Tasks waiting for a place at their agent", Family::default()),
-            webhook_backlog: add(it, "webhook_backlog", "Webhooks that are owed an event", Gauge::default()),
+            queued: add(it, "queued_tasks", "Tasks queued by their agent's concurrency limit", Family::default()),
+            webhook_backlog: add(it, "webhook_backlog", "Webhooks with an undelivered event", Gauge::default()),
             webhook_attempts: add(
                 it,
                 "webhook_attempts",

@@ -6,13 +6,13 @@ use crate::a2a::{AgentCard, Interface, Version};
 
 /// One of a card's interfaces, in the version that works there. It holds no URL, since that may hold a secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Dialect {
+pub struct StoredDialect {
     /// The interface's position in the card.
     interface: usize,
     version: Version,
 }
 
-impl Dialect {
+impl StoredDialect {
     /// `None` if the card has no interface at that address.
     pub fn of(spoken: &Interface, card: &AgentCard) -> Option<Self> {
         let same = |it: &Interface| (&it.url, it.binding, &it.tenant) == (&spoken.url, spoken.binding, &spoken.tenant);

@@ -28,7 +28,7 @@ pub use claim_record::{Report, Verdict};
 pub use contract::Contract;
 pub use cusum::Tolerance;
 pub use departures::{DepartureCounts, DepartureReport};
-pub use dialect::Dialect;
+pub use dialect::StoredDialect;
 pub use evidence::{Evidence, Finding, Origin, Outcome};
 pub use probe::{Probe, Question};
 pub use profile::Profile;

@@ -138,11 +138,11 @@ impl TrustRecord {
     }
 
     /// Starts probing the skill `id`, which has this many probes.
-    pub fn round(&self, due: &Due, id: &Text, probes: usize) -> Round {
+    pub fn round(&self, due: &Due, id: &Text, probes: usize) -> ProbeRound {
         let claim = Claim::Skill(id.clone());
         let record = self.claims.get(&claim).cloned().unwrap_or_default();
         let spaced = *due != Due::Everything;
-        Round { claim, record, probes, spaced, position: 0, failures: 0, attempts: 0, stalled: false }
+        ProbeRound { claim, record, probes, spaced, position: 0, failures: 0, attempts: 0, stalled: false }
     }
 }
 
@@ -151,7 +151,7 @@ impl TrustRecord {
 /// Each probe is asked until it passes. Six failures in a row end the round. A contradicted skill gets further probes,
 /// so that it can be restored.
 #[derive(Debug)]
-pub struct Round {
+pub struct ProbeRound {
     claim: Claim,
     record: ClaimRecord,
     probes: usize,
@@ -163,7 +163,7 @@ pub struct Round {
     stalled: bool,
 }
 
-impl Round {
+impl ProbeRound {
     /// Bounds the round for a contradicted skill that is right too rarely to be restored.
     const EXTRA_ATTEMPTS: usize = 30;
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::avoidance::Avoidance;
 use super::claim_record::ClaimRecord;
 use super::schedule::LastRound;
-use super::{Claim, DepartureCounts, Dialect, Evidence, Finding, Origin, Outcome, Profile, Report, Verdict};
+use super::{Claim, DepartureCounts, Evidence, Finding, Origin, Outcome, Profile, Report, StoredDialect, Verdict};
 use crate::a2a::{Json, Text};
 use crate::tasks::{Habits, Observation};
 use crate::units::Timestamp;
@@ -31,7 +31,7 @@ pub struct TrustRecord {
     /// How its tasks have to be read.
     pub habits: Habits,
     /// What it really speaks, once that is known.
-    pub dialect: Option<Dialect>,
+    pub dialect: Option<StoredDialect>,
     /// During this period sends are not streamed, because the agent accepted a message only without a stream.
     streams_avoided: Avoidance,
     /// The address, as in [`Profile`], that `departures`, `habits`, `dialect` and `streams_avoided` describe.
@@ -212,7 +212,7 @@ pub struct Backlog {
     /// Those that changed a habit.
     pub observations: Vec<Observation>,
     /// The dialect, if another was found.
-    pub dialect: Option<Dialect>,
+    pub dialect: Option<StoredDialect>,
 }
 
 impl Backlog {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 
-use super::subject::{Subject, briefly, fresh_id, get_task};
+use super::subject::{Subject, fresh_id, get_task, with_call_timeout};
 use crate::a2a::{
     Binding, ErrorKind, Failure, Interface, ListTasks, Operation, PushConfigId, Request, Subscribe, Tenant, Text,
     Version,
@@ -91,7 +91,8 @@ impl Subject {
         interfaces.retain(|it| self.profile.makes(&it.into()) && claims.insert((it.binding, it.version)));
 
         let context = self.context();
-        let reads = join_all(interfaces.iter().map(|it| briefly(self.client.read_unknown_task(it, &context)))).await;
+        let reads =
+            join_all(interfaces.iter().map(|it| with_call_timeout(self.client.read_unknown_task(it, &context)))).await;
         let replies: Vec<_> = reads.iter().cloned().map(taken).collect();
         let mut contact = replies.iter().map(|(taken, _)| taken.contact()).max().unwrap_or(Contact::None);
         let first = |wanted| replies.iter().position(|(taken, _)| *taken == wanted).map(|at| interfaces[at].clone());
@@ -135,7 +136,7 @@ impl Subject {
 
     async fn speaks_other_version(&self, interface: &Interface, failure: &Failure) -> bool {
         let check = async { Ok(self.client.speaks_other_version(interface, failure, &self.context()).await) };
-        briefly(check).await.unwrap_or(false)
+        with_call_timeout(check).await.unwrap_or(false)
     }
 
     /// In HTTP+JSON a bare 404 may mean no such route or no such task. Listing an unknown context tells which.
@@ -164,7 +165,7 @@ impl Subject {
                 let silence = || Failure::Invalid("a stream with no event".into());
                 client.stream(&request, &self.context()).await?.next().await.ok_or_else(silence)?
             };
-            taken(briefly(first_event).await)
+            taken(with_call_timeout(first_event).await)
         } else {
             taken(self.call(client, request).await)
         };

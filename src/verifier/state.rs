@@ -8,7 +8,7 @@ use super::profile;
 use crate::a2a::Departures;
 use crate::directory::Listing;
 use crate::tasks::{Observation, TaskId};
-use crate::trust::{Backlog, Claim, Dialect, Outcome, Profile, TrustRecord};
+use crate::trust::{Backlog, Claim, Outcome, Profile, StoredDialect, TrustRecord};
 use crate::units::Timestamp;
 use crate::upstream::Client;
 
@@ -28,7 +28,7 @@ pub struct State {
     /// What live traffic was last recorded to show about each interface.
     pub interfaces: BTreeMap<Claim, Outcome>,
     /// The dialect on which the trust record and the listing's client last agreed.
-    agreed_dialect: Option<Dialect>,
+    agreed_dialect: Option<StoredDialect>,
 }
 
 impl State {
@@ -49,7 +49,7 @@ impl State {
     /// client.
     pub fn share_dialect(&mut self) {
         let Some(Listing { card: Some(card), client: Some(client), .. }) = self.listing.as_deref() else { return };
-        let found = client.dialect().and_then(|interface| Dialect::of(interface, card));
+        let found = client.dialect().and_then(|interface| StoredDialect::of(interface, card));
         if found.is_some() && found != self.agreed_dialect {
             if found != self.trust_record.dialect {
                 (self.trust_record.dialect, self.backlog.dialect) = (found, found);

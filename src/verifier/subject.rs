@@ -62,7 +62,7 @@ impl Subject {
 
     /// Makes one call that starts no work.
     pub async fn call(&self, client: &Client, request: Request) -> Result<Response, Failure> {
-        briefly(client.call(&request, &self.context())).await.map(|answer| answer.response)
+        with_call_timeout(client.call(&request, &self.context())).await.map(|answer| answer.response)
     }
 
     /// Makes a call whose result is a task.
@@ -103,7 +103,7 @@ pub(super) fn fresh_id() -> Text {
 }
 
 /// Puts a timeout on a call that starts no work. A timeout counts as not sent.
-pub(super) async fn briefly<T>(call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+pub(super) async fn with_call_timeout<T>(call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     let late = || Failure::not_sent(format!("no answer within {}", Span(CALL_TIMEOUT)));
     tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(|_| late())?
 }

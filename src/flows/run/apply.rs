@@ -1,12 +1,12 @@
 //! The transitions of a run.
 
-use super::{DEFAULT_DEADLINE, Outcome, Round, Run};
+use super::{DEFAULT_DEADLINE, Outcome, Run, StageState};
 use crate::a2a::{Message, TaskState};
 use crate::flows::branch_state::{BranchState, Clock, Fault, Phase};
 use crate::flows::doubt;
 use crate::flows::input::Input;
 use crate::flows::payload::Payload;
-use crate::flows::reduce::{Failure, Reduced, Share, Tally};
+use crate::flows::reduce::{Contribution, Failure, Reduced, Tally};
 use crate::flows::spec::OnAsk;
 use crate::flows::step::Step;
 use crate::tasks::{Reason, TaskRecord};
@@ -23,10 +23,10 @@ impl Run {
         let branch_state = |branch: &usize| self.branches.get(*branch);
         match step {
             Step::Began { .. } | Step::Dismissed | Step::Halted { .. } => true,
-            Step::Opened { stage } => self.outcome.is_none() && *stage == self.round.stage,
+            Step::Opened { stage } => self.outcome.is_none() && *stage == self.stage_state.stage,
             Step::Expired => self.outcome.is_none(),
             Step::Started { branch, .. } | Step::Refused { branch, .. } => {
-                self.outcome.is_none() && *branch == self.round.next && branch_state(branch).is_some()
+                self.outcome.is_none() && *branch == self.stage_state.next && branch_state(branch).is_some()
             }
             Step::Asked { branch, .. }
             | Step::Answered { branch, .. }
@@ -44,18 +44,18 @@ impl Run {
     pub(super) fn apply(&mut self, now: Timestamp, step: &Step, task: Option<&TaskRecord>) {
         match *step {
             Step::Began { .. } => {}
-            Step::Opened { .. } => self.round.opened = true,
+            Step::Opened { .. } => self.stage_state.opened = true,
             Step::Started { branch, ref child } => {
                 let timeout = self.branch(branch).0.timeout;
                 let branch_state = &mut self.branches[branch];
                 branch_state.clock = timeout.map_or(Clock::Unlimited, |left| Clock::Stopped { left: *left });
                 (branch_state.child, branch_state.started_at) = (Some(child.clone()), now);
-                self.round.next += 1;
+                self.stage_state.next += 1;
                 self.enter(branch, Phase::Working, now);
             }
             Step::Refused { branch, reason, ref cause } | Step::Lost { branch, reason, ref cause } => {
                 let phase = &self.branches[branch].phase;
-                self.round.next += usize::from(*phase == Phase::Pending);
+                self.stage_state.next += usize::from(*phase == Phase::Pending);
                 if !matches!(phase, Phase::Dropped(_)) {
                     self.branches[branch].in_doubt = reason == Reason::TaskLost;
                     self.count(branch, Err(Fault { reason: Some(reason), cause: cause.clone() }));
@@ -99,7 +99,7 @@ impl Run {
                 self.outcome.get_or_insert_with(|| reason.map_or(Outcome::Canceled, failed));
             }
         }
-        if self.round.opened
+        if self.stage_state.opened
             && let Some(verdict) = self.verdict()
         {
             self.abandon_all(Reason::NotNeeded, "the stage was decided without it", now);
@@ -121,7 +121,8 @@ impl Run {
         match planned {
             Ok(planned) => {
                 let base = self.branches.len();
-                self.round = Round { stage, base, next: base, tally: Tally::new(planned.len()), ..Round::default() };
+                self.stage_state =
+                    StageState { stage, base, next: base, tally: Tally::new(planned.len()), ..StageState::default() };
                 self.branches.extend(planned.into_iter().map(|plan| BranchState::new(stage, plan)));
             }
             Err(failure) => self.outcome = Some(Outcome::Failed(failure)),
@@ -154,7 +155,12 @@ impl Run {
     }
 
     /// What a branch's finished task contributes to its stage.
-    fn contribution(&mut self, branch: usize, state: TaskState, task: Option<&TaskRecord>) -> Result<Share, Fault> {
+    fn contribution(
+        &mut self,
+        branch: usize,
+        state: TaskState,
+        task: Option<&TaskRecord>,
+    ) -> Result<Contribution, Fault> {
         let Some(task) = task.filter(|_| state == TaskState::Completed) else {
             let words = task.and_then(TaskRecord::status_message).map(Message::text).filter(|words| !words.is_empty());
             let cause = words.map_or_else(
@@ -165,7 +171,7 @@ impl Run {
             return Err(Fault { reason: task.and_then(|task| task.summary().reason), cause });
         };
         let payload = Payload::of_task(task);
-        let held = self.round.held + payload.size();
+        let held = self.stage_state.held + payload.size();
         let Payload { value, files, left_out } = payload;
         let Some(value) = value.transpose().ok().filter(|_| held <= MAX_HELD) else {
             // The work is done, so a failover must not have it done again.
@@ -175,7 +181,7 @@ impl Run {
                 cause: "its value is too large for the stage".to_owned(),
             });
         };
-        self.round.held = held;
+        self.stage_state.held = held;
         let share = self.stage().reduce.share(value.as_ref(), !files.is_empty());
         let branch_state = &mut self.branches[branch];
         (branch_state.files, branch_state.left_out, branch_state.context_id) =
@@ -183,9 +189,9 @@ impl Run {
         share.map_err(|cause| Fault { reason: None, cause })
     }
 
-    fn count(&mut self, branch: usize, share: Result<Share, Fault>) {
+    fn count(&mut self, branch: usize, share: Result<Contribution, Fault>) {
         let share = share.map_err(|fault| self.branches[branch].fault = Some(fault)).ok();
-        self.round.tally.record(branch - self.round.base, share);
+        self.stage_state.tally.record(branch - self.stage_state.base, share);
     }
 
     fn abandon(&mut self, branch: usize, reason: Reason, cause: &str, now: Timestamp) {
@@ -194,7 +200,7 @@ impl Run {
     }
 
     fn abandon_all(&mut self, reason: Reason, cause: &str, now: Timestamp) {
-        for branch in self.round.base..self.round.next {
+        for branch in self.stage_state.base..self.stage_state.next {
             if self.branches[branch].is_live() {
                 self.abandon(branch, reason, cause, now);
             }
@@ -204,20 +210,20 @@ impl Run {
     fn verdict(&self) -> Option<Result<Reduced, Failure>> {
         self.outcome
             .is_none()
-            .then(|| self.round.tally.verdict(self.stage_ref(self.round.stage), &self.input.scope))
+            .then(|| self.stage_state.tally.verdict(self.stage_ref(self.stage_state.stage), &self.input.scope))
             .flatten()
     }
 
     /// At the deadline, the last stage reduces what it has.
     fn expire(&mut self, now: Timestamp) {
-        self.round.expired = true;
+        self.stage_state.expired = true;
         self.abandon_all(Reason::Deadline, "the flow reached its deadline", now);
-        for branch in self.round.next..self.branches.len() {
-            self.round.tally.record(branch - self.round.base, None);
+        for branch in self.stage_state.next..self.branches.len() {
+            self.stage_state.tally.record(branch - self.stage_state.base, None);
         }
         let summary = format!("the flow ran past its deadline of {}", self.flow.deadline.unwrap_or(DEFAULT_DEADLINE));
         match self.verdict() {
-            Some(Ok(reduced)) if self.round.stage + 1 == self.flow.stages.len() => self.advance(reduced),
+            Some(Ok(reduced)) if self.stage_state.stage + 1 == self.flow.stages.len() => self.advance(reduced),
             verdict => {
                 let evidence = verdict.and_then(Result::err).and_then(|failure| failure.evidence);
                 self.outcome = Some(Outcome::Failed(Failure { evidence, ..Failure::new(Reason::Deadline, summary) }));
@@ -226,9 +232,9 @@ impl Run {
     }
 
     fn advance(&mut self, reduced: Reduced) {
-        let Round { stage, base, .. } = self.round;
+        let StageState { stage, base, .. } = self.stage_state;
         let winner = reduced.winner.map(|branch| base + branch);
-        for (voter, agreed) in self.round.tally.voters() {
+        for (voter, agreed) in self.stage_state.tally.voters() {
             let branch_state = &mut self.branches[base + voter];
             branch_state.agreed = Some(agreed);
             self.votes.extend(branch_state.child.as_ref().map(|child| (child.agent.clone(), agreed)));
@@ -249,8 +255,9 @@ impl Run {
         if self.failover_is_in_doubt() {
             return Failure { reason: Reason::OutcomeUnknown, ..failure };
         }
-        let mut reasons =
-            self.branches[self.round.base..].iter().filter_map(|branch_state| branch_state.fault.as_ref()?.reason);
+        let mut reasons = self.branches[self.stage_state.base..]
+            .iter()
+            .filter_map(|branch_state| branch_state.fault.as_ref()?.reason);
         let ours = reasons.find(|reason| matches!(reason, Reason::OverBudget | Reason::TooLarge | Reason::FlowError));
         Failure { reason: ours.unwrap_or(failure.reason), ..failure }
     }

@@ -232,7 +232,7 @@ impl Run {
         };
         let mut text = format!("The flow failed: {cause}.");
         if self.flow.view.is_none() {
-            let faults = self.branches[self.round.base..]
+            let faults = self.branches[self.stage_state.base..]
                 .iter()
                 .filter_map(|branch_state| Some((&branch_state.plan.name, branch_state.fault.as_ref()?)));
             let faults = faults.filter(|(_, fault)| fault.reason != Some(Reason::NotNeeded));

@@ -37,8 +37,9 @@ impl Run {
     /// The reason as a fixed code, which never quotes the agent.
     fn why_left_out(&self, branch_state: &BranchState) -> Option<&'static str> {
         let Some(fault) = &branch_state.fault else {
-            let too_late =
-                branch_state.phase == Phase::Pending && self.round.expired && branch_state.stage == self.round.stage;
+            let too_late = branch_state.phase == Phase::Pending
+                && self.stage_state.expired
+                && branch_state.stage == self.stage_state.stage;
             return too_late.then_some(Reason::Deadline.code());
         };
         match (fault.reason, &branch_state.phase) {

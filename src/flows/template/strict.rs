@@ -7,7 +7,7 @@ use bigdecimal::{BigDecimal, ToPrimitive};
 use minijinja::value::Kwargs;
 use minijinja::{Environment, Error, State, filters};
 
-use super::{Lent, export, fault, import};
+use super::{SharedValue, export, fault, import};
 use crate::flows::number;
 use crate::views::Value;
 
@@ -32,7 +32,7 @@ pub(super) fn install(jinja: &mut Environment<'static>) {
     add_test(&["ge", ">="], Ordering::is_ge);
     jinja.add_filter(NUMBER_LITERAL, |literal: &str| {
         let number = number::decimal(&literal.into()).ok_or_else(|| fault("not a number"));
-        number.map(|number| Operand::from_object(Lent(Value::Number(number.to_string().into()))))
+        number.map(|number| Operand::from_object(SharedValue(Value::Number(number.to_string().into()))))
     });
 
     jinja.add_filter("sort", |state: &State, list: &Operand, options: Kwargs| {

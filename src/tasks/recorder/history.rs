@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::messages::artifact_id;
-use super::{Delayed, LastWords, OutputRecorder, Snapshot};
+use super::{Delayed, LatestMessage, OutputRecorder, Snapshot};
 use crate::a2a::{Artifact, Departure, Json, Message, Role, Text};
 use crate::tasks::chunks::{ChunkedMessage, are_notes, only_text};
 use crate::tasks::{Change, Digest, Draft, TaskAnswer, TaskRecord};
@@ -25,11 +25,12 @@ impl OutputRecorder {
         if self.last_words(record).is_some() && TaskAnswer::Message(message).is_closing_remark() {
             return;
         }
-        self.last_words = Some(Box::new(LastWords { message: message.clone(), turn: record.turns().len(), was_event }));
+        self.last_words =
+            Some(Box::new(LatestMessage { message: message.clone(), turn: record.turns().len(), was_event }));
     }
 
     /// The agent's latest message, if it belongs to the latest turn.
-    pub(super) fn last_words(&self, record: &TaskRecord) -> Option<&LastWords> {
+    pub(super) fn last_words(&self, record: &TaskRecord) -> Option<&LatestMessage> {
         self.last_words.as_deref().filter(|last| last.turn == record.turns().len())
     }
 

@@ -35,7 +35,7 @@ pub(super) struct OutputRecorder {
     delayed: Option<Box<(Timestamp, Delayed)>>,
     /// Ids of the messages in the history, gathered when a snapshot first needs them.
     known: Option<HashSet<Text>>,
-    last_words: Option<Box<LastWords>>,
+    last_words: Option<Box<LatestMessage>>,
     /// What went into the view, and what came out.
     pub viewed: Usage,
     /// Where the agent has strayed from the specification in this task.
@@ -50,7 +50,7 @@ enum Delayed {
 }
 
 /// The agent's latest message, before any view. It is the answer if there is no other.
-struct LastWords {
+struct LatestMessage {
     message: Message,
     /// How many turns the task had by then.
     turn: usize,
@@ -92,7 +92,7 @@ impl OutputRecorder {
         let earlier_artifacts = task.artifacts.is_empty() && self.output_filter.is_none() && !record.has_new_artifact();
         self.take_content(draft, &mut task, Snapshot { state, closes_stream: false }, now);
         let mut status = task.status;
-        if stale || !self.settle(draft, &status, earlier_artifacts, now) {
+        if stale || !self.finish_output(draft, &status, earlier_artifacts, now) {
             return;
         }
         // Some agents make up a new id for the same status message at each read.

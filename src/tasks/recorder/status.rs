@@ -33,7 +33,7 @@ impl OutputRecorder {
                 }
                 _ => false,
             });
-            if self.settle(draft, &update.status, false, now) {
+            if self.finish_output(draft, &update.status, false, now) {
                 self.write_status(draft, update, now);
             }
         }
@@ -67,7 +67,7 @@ impl OutputRecorder {
 
     /// Finishes the output if `status` ends the task or waits for the caller. Returns false if the output breaks the
     /// contract, which fails the task.
-    pub(super) fn settle(
+    pub(super) fn finish_output(
         &mut self,
         draft: &mut Draft,
         status: &TaskStatus,

@@ -145,7 +145,7 @@ fn habits_start_afresh_at_another_address() {
         let (url, binding) = (url.parse().unwrap(), crate::a2a::Binding::JsonRpc);
         let interface = crate::a2a::Interface { url, binding, version: Version::V1, tenant: "".into() };
         let card = AgentCard { supported_interfaces: vec![interface.clone()], ..card(skills) };
-        (Profile::new(address, &card, &IndexMap::new(), Tolerance::default()), Dialect::of(&interface, &card))
+        (Profile::new(address, &card, &IndexMap::new(), Tolerance::default()), StoredDialect::of(&interface, &card))
     };
     let (here, dialect) = profile_at("here", "https://a.example", &["a"]);
     let learned = || {
