@@ -87,7 +87,9 @@ fn describe(change: &Change) -> Option<(&'static str, String)> {
         Change::Unsent { cause, doubtful: true } => ("attempt-failed", format!("Perhaps delivered: {cause}")),
         Change::Delivered { bare: true, .. } => ("delivered", "The agent answered with a message, and no task".into()),
         Change::Delivered { .. } => ("delivered", "The message is delivered".into()),
-        Change::Refused(error) => ("refused", format!("The agent refused the message: {}", error.kind.reason())),
+        Change::Refused(error) | Change::RefusedByBranch(_, error) => {
+            ("refused", format!("The agent refused the message: {}", error.kind.reason()))
+        }
         Change::Status { .. } => ("progress", "The agent reported progress".into()),
         Change::Artifact(_) => ("artifact", "An artifact, or a chunk of one".into()),
         Change::Said(_) => ("said", "A message from the agent".into()),

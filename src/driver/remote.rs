@@ -132,11 +132,12 @@ impl RemoteWork {
             self.run_relay(decisions, now, &SendPermission::Wait);
             self.reservation.take_if(|_| decisions.draft.state().is_terminal());
         }
+        let has_context = self.has_context();
         if let Some(reservation) = &mut self.reservation {
-            reservation.advance(decisions, now);
+            reservation.advance(decisions, has_context, now);
         }
-        let clearance = self.clearance(&mut decisions.draft, now, environment);
-        self.run_relay(decisions, now, &clearance);
+        let permission = self.send_permission(&mut decisions.draft, now, environment);
+        self.run_relay(decisions, now, &permission);
         if decisions.draft.state().is_terminal() {
             decisions.drop_proposal();
             self.reservation = None;
@@ -160,14 +161,24 @@ impl RemoteWork {
         }
     }
 
-    fn run_relay(&mut self, decisions: &mut Decisions, now: Timestamp, clearance: &SendPermission) {
-        while let Some(action) = self.relay.advance(&mut decisions.draft, now, clearance) {
+    /// If not, the task waits for the one that opened its context, and must hold nothing that that one needs.
+    fn has_context(&self) -> bool {
+        matches!(self.context, Context::Known(_))
+    }
+
+    fn run_relay(&mut self, decisions: &mut Decisions, now: Timestamp, permission: &SendPermission) {
+        while let Some(action) = self.relay.advance(&mut decisions.draft, now, permission) {
             decisions.effects.push(Effect::Agent(action));
         }
     }
 
     /// Whether a message may leave, by what is known of the agent now.
-    fn clearance(&mut self, draft: &mut Draft, now: Timestamp, environment: &mut impl Environment) -> SendPermission {
+    fn send_permission(
+        &mut self,
+        draft: &mut Draft,
+        now: Timestamp,
+        environment: &mut impl Environment,
+    ) -> SendPermission {
         let record = draft.record();
         if record.pending_turns().is_empty() && !self.relay.wants_agent(record, now) {
             return SendPermission::Wait;
@@ -177,7 +188,7 @@ impl RemoteWork {
         };
         self.relay.allow_streams(may_stream);
         let may_send = !environment.is_stopping()
-            && matches!(self.context, Context::Known(_))
+            && self.has_context()
             && self.reservation.as_ref().is_none_or(|reservation| reservation.allows_sending())
             && permit_need(record).is_none_or(|need| environment.acquire_permit(need));
         if !may_send {
@@ -194,7 +205,7 @@ impl RemoteWork {
         let record = decisions.draft.record();
         let waits_for_budget = self.reservation.as_ref().is_some_and(|reservation| reservation.is_waiting());
         match permit_need(record) {
-            Some(need) if !waits_for_budget => {
+            Some(need) if need == PermitNeed::AtWork || self.has_context() && !waits_for_budget => {
                 environment.acquire_permit(need);
             }
             _ if environment.has_claim_to_permit() => {

@@ -63,7 +63,11 @@ impl Reservation {
         Some(Box::new(Self { budgets, state, waits: 0 }))
     }
 
-    pub fn advance(&mut self, decisions: &mut Decisions, now: Timestamp) {
+    /// `could_send` is false while the task waits for another, which may have to be the trial.
+    pub fn advance(&mut self, decisions: &mut Decisions, could_send: bool, now: Timestamp) {
+        if !could_send && matches!(self.state, State::Estimated(Estimate::TrialIsFree)) {
+            self.state = State::Estimated(Estimate::Wait);
+        }
         let caller_waits = is_callers_new_task(decisions);
         let proposed = if caller_waits { State::ProposedForCaller } else { State::Proposed };
         let (amount, charges, next) = match self.state {

@@ -236,6 +236,18 @@ impl Run {
         std::mem::take(&mut self.votes)
     }
 
+    /// The caller's turn that a branch's task has just refused, with the error to show the caller.
+    pub fn refused_answer(&self, branch: usize, task: &TaskRecord) -> Option<(usize, Error)> {
+        let branch_state = self.branches.get(branch).filter(|branch_state| branch_state.phase == Phase::Working)?;
+        let turn = branch_state.last_answer?;
+        let refusal = task.turns().get(branch_state.turns - 1)?.refusal()?;
+        let error = match self.flow.view {
+            Some(_) => Error::new(refusal.kind, "The message did not reach the branch that asked; send it again"),
+            None => refusal.clone(),
+        };
+        Some((turn, error))
+    }
+
     /// The branches that are working or asking.
     pub fn live_branches(&self) -> impl Iterator<Item = usize> {
         (self.stage_state.base..self.stage_state.next).filter(|&branch| self.branches[branch].is_live())

@@ -99,7 +99,7 @@ impl AgentLimiter {
             if now < until {
                 return Err(unavailable("keeps failing, and gets no new tasks for a moment").retry_after(until - now));
             }
-            // This task is the trial; the others wait for how it goes.
+            // This one task is let through, and the others wait for how it goes.
             state.open_until = Some(now + state.settings.breaker.cooldown);
         }
         // While tasks are being recovered it is not known that the agent is busy.

@@ -88,7 +88,10 @@ struct Inner {
     idle: Notify,
     orphans: Notify,
     inbox: Notify,
+    /// Recovery and expiry, which end when a stop begins.
     upkeep: Mutex<JoinSet<()>>,
+    /// The loops that hear other replicas, which go on for as long as a stop holds tasks.
+    listening: Mutex<JoinSet<()>>,
 }
 
 /// A config, and what is built from it. It is swapped whole on a reload.
@@ -135,14 +138,13 @@ impl Runtime {
             orphans: Notify::new(),
             inbox: Notify::new(),
             upkeep: Mutex::default(),
+            listening: Mutex::default(),
         }));
         runtime.set_unrecovered(unrecovered);
-        let mut upkeep = JoinSet::new();
-        upkeep.spawn(runtime.clone().recover(unrecovered));
-        upkeep.spawn(runtime.clone().listen());
-        upkeep.spawn(runtime.clone().read_inbox());
-        upkeep.spawn(runtime.clone().expire());
-        *runtime.0.upkeep.lock() = upkeep;
+        runtime.0.upkeep.lock().spawn(runtime.clone().recover(unrecovered));
+        runtime.0.upkeep.lock().spawn(runtime.clone().expire());
+        runtime.0.listening.lock().spawn(runtime.clone().listen());
+        runtime.0.listening.lock().spawn(runtime.clone().read_inbox());
         runtime
     }
 
@@ -154,7 +156,8 @@ impl Runtime {
         self.0.orphans.notify_one();
     }
 
-    /// Lets sends in flight learn their task's id, for at most `time_limit`, then lets go of every task.
+    /// Lets go of every task. It waits up to `time_limit` for those that would be lost: sends in flight, and streams
+    /// that their tasks may need.
     pub async fn stop(&self, time_limit: Duration) {
         self.0.stopping.store(true, Ordering::SeqCst);
         self.0.upkeep.lock().abort_all();
@@ -174,9 +177,10 @@ impl Runtime {
         };
         if tokio::time::timeout(time_limit, idle).await.is_err() {
             let driven = self.driven_tasks();
-            tracing::warn!(tasks = driven.len(), "stopping with sends still in flight");
+            tracing::warn!(tasks = driven.len(), "stopping with sends or streams still in flight");
             driven.iter().for_each(|(_, task)| task.stop());
         }
+        self.0.listening.lock().abort_all();
     }
 
     /// The agent of each task that this replica still drives.

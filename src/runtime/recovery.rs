@@ -35,7 +35,7 @@ enum TakenUp {
 struct LeftAlone(Vec<(Text, Instant)>);
 
 impl LeftAlone {
-    /// The agents for which the time is not up, and those for which it is.
+    /// The agents whose tasks are still skipped, and those whose tasks no other replica has taken in time.
     fn split(&self, now: Instant) -> (Vec<Text>, Vec<Text>) {
         let names = |is_up: bool| {
             self.0.iter().filter(|(_, until)| (*until <= now) == is_up).map(|(name, _)| name.clone()).collect()
@@ -71,22 +71,22 @@ impl Runtime {
             if !Arc::ptr_eq(&config, &self.config()) {
                 (left_alone, config) = (LeftAlone::default(), self.config());
             }
-            let (others, unwanted) = left_alone.split(Instant::now());
+            let (skipped, overdue) = left_alone.split(Instant::now());
             let batch = config.limits.recovery_rate.div_ceil(10) as usize;
-            match self.store().claim(batch, &others).await {
+            match self.store().claim(batch, &skipped).await {
                 Ok(claimed) if !claimed.is_empty() => {
                     tracing::info!(tasks = claimed.len(), "recovering tasks");
                     // A task that waits for a permit must not get one ahead of a task that is at work.
                     self.set_unrecovered(unrecovered.max(claimed.len()));
                     unrecovered = if claimed.len() < batch { 0 } else { unrecovered.saturating_sub(batch) };
-                    let taken_up = stream::iter(claimed).map(|id| self.recover_task(id, &unwanted)).buffered(8);
+                    let taken_up = stream::iter(claimed).map(|id| self.recover_task(id, &overdue)).buffered(8);
                     let unknown: Vec<_> = taken_up.collect().await;
                     unknown.into_iter().flatten().for_each(|agent| left_alone.add(agent));
                     self.set_unrecovered(unrecovered);
                 }
                 outcome => {
                     if outcome.is_ok() {
-                        left_alone.0.retain(|(name, _)| !unwanted.contains(name));
+                        left_alone.0.retain(|(name, _)| !overdue.contains(name));
                         if std::mem::take(&mut unrecovered) > 0 {
                             self.set_unrecovered(0);
                         }
@@ -102,9 +102,9 @@ impl Runtime {
         self.0.settings.load().limiters.values().for_each(|limiter| limiter.set_unrecovered(tasks));
     }
 
-    /// Takes up a task that has been claimed. Gives its agent if it is left alone, which those in `unwanted` are not.
-    async fn recover_task(&self, id: TaskId, unwanted: &[Text]) -> Option<Text> {
-        let may_leave = |agent: &Text| self.store().is_shared() && !unwanted.contains(agent);
+    /// Takes up a task that has been claimed. Gives its agent if it is left alone, which those in `overdue` are not.
+    async fn recover_task(&self, id: TaskId, overdue: &[Text]) -> Option<Text> {
+        let may_leave = |agent: &Text| self.store().is_shared() && !overdue.contains(agent);
         match self.take_up(id, None, may_leave).await {
             Ok(TakenUp::LeftAlone(agent)) => return Some(agent),
             // A task that is unreadable or gone must not be claimed again.

@@ -60,7 +60,7 @@ impl Balances {
                     let item_key = BalanceKey::Item { account: account.clone(), item: item.clone() };
                     let (before, amount) = (current(&item_key).unwrap_or(0), amount.0.max(0));
                     let others = current(&total_key).unwrap_or(0).saturating_sub(before);
-                    if amount > before && others > limit.map_or(i64::MAX, |limit| limit.0).saturating_sub(amount) {
+                    if amount > before && limit.is_some_and(|limit| others > limit.0.saturating_sub(amount)) {
                         return Err(index);
                     }
                     // Even an unchanged total is written, which marks the account as used.

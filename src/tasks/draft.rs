@@ -73,6 +73,7 @@ impl Draft {
             | Change::Joined(_)
             | Change::Described { .. }
             | Change::Refused(_)
+            | Change::RefusedByBranch(..)
             | Change::CancelRequested(_)
             | Change::CancelRefused(_) => !state.is_terminal(),
             Change::LateOutcome(_) => *self.record.cancel() == Cancel::Owed,

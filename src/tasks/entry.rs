@@ -83,6 +83,8 @@ pub enum Change {
     CommandDone(CommandId, CommandOutcome),
     /// What the agent calls the context that the first message joins. Every attempt at that message names this.
     ContextNamed(Text),
+    /// A flow took the turn with this number and passed it on, and the branch answered it with an error.
+    RefusedByBranch(usize, Error),
 }
 
 /// What came of a command.
@@ -253,7 +255,9 @@ impl Change {
             }
             Self::Said(said) => message(said),
             Self::Described { metadata, extra } => json(metadata) + extra.size(),
-            Self::Refused(error) | Self::CancelRefused(error) => error.message.len() + json(&error.details),
+            Self::Refused(error) | Self::RefusedByBranch(_, error) | Self::CancelRefused(error) => {
+                error.message.len() + json(&error.details)
+            }
             Self::CancelRequested(metadata) => json(metadata),
             Self::Webhook(_, WebhookChange::Set { sealed, .. }) => sealed.len(),
             Self::Step(step) => step.get().len(),

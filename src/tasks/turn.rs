@@ -48,7 +48,7 @@ impl TurnRecord {
     /// The error that it was answered with.
     pub fn refusal(&self) -> Option<&Error> {
         match &self.outcome.as_ref()?.change {
-            Change::Refused(error) => Some(error),
+            Change::Refused(error) | Change::RefusedByBranch(_, error) => Some(error),
             _ => None,
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use a2a_gateway::internals::a2a::{ErrorKind, Part, TaskState};
+use a2a_gateway::internals::a2a::{ErrorKind, Message, Operation, Part, TaskState};
 use a2a_gateway::internals::samples::Job;
 use axum::routing::post;
 use http::StatusCode;
@@ -109,7 +109,7 @@ async fn tasks_at_work_are_taken_up_before_those_that_wait() {
     until("the task at work", || at_work(&worker) == 1).await;
     let setup = gateway.stop().await;
     worker.release();
-    let waiting_polls = || asker.count(a2a_gateway::internals::a2a::Operation::GetTask);
+    let waiting_polls = || asker.count(Operation::GetTask);
     let polls_before = waiting_polls();
 
     setup.start().await.client("worker").wait_for(&task.id, TaskState::Completed).await;
@@ -179,4 +179,53 @@ async fn a_tasks_log_lines_carry_it_and_its_context_as_span_fields() {
     let task = gateway.client("agent").send("go").await;
     let line: Value = serde_json::from_str(&gateway.process().line_with("task ended").await).unwrap();
     assert_eq!(line["span"], json!({ "name": "task", "task": task.id, "context": task.context_id }));
+}
+
+#[tokio::test]
+async fn tasks_that_wait_for_their_context_hold_nothing_that_its_first_task_needs() {
+    for limit in ["concurrency = 1", "usage_path = '$.cost'"] {
+        let agent = Agent::holding("agent").poll_only().run().await;
+        let gateway = Setup::new().agent_with(&agent, limit).toml("callers.tester.budget = 10").start().await;
+        let client = gateway.client("agent");
+        client.wait_for(&client.start("blocks").await.id, TaskState::Working).await;
+        let mut tasks = vec![client.start("opens").await];
+        for _ in 0..12 {
+            tasks.push(
+                client.start(Message { context_id: tasks[0].context_id.clone(), .."joins".into_message() }).await,
+            );
+        }
+        let gateway = gateway.stop().await.start().await;
+        agent.release();
+        for task in &tasks {
+            gateway.client("agent").wait_for(&task.id, TaskState::Completed).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn doubts_that_a_crash_leaves_do_not_open_the_agents_breaker() {
+    let agent = Agent::holding("agent").refuse(Operation::ListTasks, ErrorKind::UnsupportedOperation).run().await;
+    let gateway =
+        Setup::new().agent_with(&agent, "mode = 'blocking'\nbreaker = { failures = 1, cooldown = '1h' }").spawn().await;
+    let task = gateway.client("agent").start("go").await;
+    until("the send", || at_work(&agent) == 1).await;
+    let gateway = gateway.kill().await.spawn().await;
+    assert_eq!(gateway.client("agent").wait_for(&task.id, TaskState::Failed).await.reason(), "outcome-unknown");
+    agent.release();
+    assert_eq!(gateway.client("agent").send("again").await.state(), TaskState::Completed);
+}
+
+#[tokio::test]
+async fn a_stopping_replica_takes_a_cancel_that_comes_through_another() {
+    let Some(setup) = Setup::new().postgres() else { return };
+    let agent = Agent::holding("agent").run().await;
+    let setup = setup.agent(&agent);
+    let (mut stopping, other) = (setup.clone().spawn().await, setup.start().await);
+    let task = stopping.client("agent").start("go").await;
+    other.client("agent").wait_for(&task.id, TaskState::Working).await;
+    stopping.process().signal("TERM");
+    stopping.process().line_with("the stop waits").await;
+    other.client("agent").cancel(&task.id).await.unwrap();
+    other.client("agent").wait_for(&task.id, TaskState::Canceled).await;
+    assert!(stopping.process().wait().await.success());
 }

@@ -183,6 +183,13 @@ impl FlowWork {
         let cost = match event {
             BranchEvent::Refreshed => return self.freshness.heard_from(branch),
             BranchEvent::Changed(task) => {
+                // The caller may then send that message again, which would otherwise count as a repeat.
+                if let Some((turn, error)) = self.run.refused_answer(branch, &task)
+                    && task.summary().state.is_interrupted()
+                    && decisions.draft.record().turns()[turn].refusal().is_none()
+                {
+                    decisions.draft.write(Change::RefusedByBranch(turn, error), now);
+                }
                 while let Some(step) = self.run.observe(branch, &task) {
                     self.run.record(now, &step, Some(&task));
                 }

@@ -23,11 +23,13 @@ pub(super) struct AgentLink {
     observer: Option<Observer>,
     /// The task began by streaming, so a plain send that works shows the agent's claim false.
     tried_streaming: bool,
+    /// This driver has sent a message. A doubt that it only inherited is no fault of the agent's.
+    has_sent: bool,
 }
 
 impl AgentLink {
     pub fn new(listing: Arc<Listing>, name: Text, permit: Option<AgentPermit>, observer: Option<Observer>) -> Self {
-        Self { calls: Calls::default(), listing, name, permit, observer, tried_streaming: false }
+        Self { calls: Calls::default(), listing, name, permit, observer, tried_streaming: false, has_sent: false }
     }
 
     /// Reads the listing again, for a new card or credential, and says whether the agent can be called.
@@ -63,6 +65,7 @@ impl AgentLink {
     /// `reason` is why the task ended. A failure at an address that the agent has left does not count against it.
     pub fn release_permit(&mut self, runtime: &Runtime, reason: Option<Reason>) {
         if let Some((permit, reason)) = self.permit.take().zip(reason)
+            && (self.has_sent || reason != Reason::OutcomeUnknown)
             && runtime.directory().in_force_for(&self.listing).is_some()
         {
             permit.ended(reason);
@@ -87,8 +90,9 @@ impl AgentLink {
             Action::DropControlCall => return self.calls.drop_control_call(),
             Action::Call(call_kind) => call_kind,
         };
-        if let (CallKind::Send | CallKind::SendStream, Some(observer)) = (call_kind, &mut self.observer) {
-            observer.sent();
+        if matches!(call_kind, CallKind::Send | CallKind::SendStream) {
+            self.has_sent = true;
+            self.observer.iter_mut().for_each(Observer::sent);
         }
         self.tried_streaming |= call_kind == CallKind::SendStream && !record.turns()[0].is_done();
 

@@ -115,7 +115,7 @@ impl Prepared {
             _ => listing.contract_for(&request.message),
         };
         let output_filter = output_filter::of(settings, contract);
-        let experience = observer.as_ref().map_or_else(KnownHabits::default, |observer| KnownHabits {
+        let habits = observer.as_ref().map_or_else(KnownHabits::default, |observer| KnownHabits {
             habits: observer.habits(),
             sampled: observer.is_sampled(),
         });
@@ -123,7 +123,7 @@ impl Prepared {
         let name = in_force.as_ref().unwrap_or(&listing).name.clone();
 
         let budgets = budgets(runtime, record);
-        let relay = Relay::new(&mut draft, policy(runtime, &listing), experience, output_filter, Timestamp::now());
+        let relay = Relay::new(&mut draft, policy(runtime, &listing), habits, output_filter, Timestamp::now());
         let work = RemoteWork::new(draft.record(), relay, settings.clone(), budgets, context, estimate);
         let work = if had_ended { work.already_billed() } else { work };
         let agent = AgentLink::new(listing, name, permit, observer);

@@ -32,6 +32,7 @@ stored! {
         CostReported(amount: i64),
         CommandDone(id: FixedU64, outcome: CommandOutcome),
         ContextNamed(id: Id),
+        RefusedByBranch(turn: usize, error: Error),
     }
 
     enum WebhookChange for tasks::WebhookChange {

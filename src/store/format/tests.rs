@@ -131,6 +131,7 @@ fn samples() -> Vec<Change> {
     changes.extend(TaskState::ALL.map(|state| Change::LateOutcome(Some(state))));
     changes.extend(ErrorKind::ALL.iter().map(|kind| Change::CancelRefused(Error::new(*kind, ""))));
     changes.push(Change::ContextNamed("c".into()));
+    changes.push(Change::RefusedByBranch(1, Error::new(ErrorKind::ALL[0], "")));
     changes
 }
 

@@ -192,6 +192,12 @@ impl TaskRecord {
             Change::Webhook(id, change) => self.change_webhook(entry, id, change),
             Change::Usage(usage) => self.summary.usage = *usage,
             Change::Created(_) | Change::Step(_) | Change::Note(_) | Change::CommandDone(..) => {}
+            Change::RefusedByBranch(number, _) => {
+                if let Some(turn) = self.turns.get_mut(*number) {
+                    turn.delivery = Delivery::Refused;
+                    turn.outcome = Some(entry.clone());
+                }
+            }
             Change::ContextNamed(id) => self.named_context = Some(id.clone()),
             Change::Reserved(amount) => self.reserved = Some(*amount),
             Change::CostReported(amount) => self.reported_cost = Some(*amount),

@@ -128,3 +128,22 @@ async fn a_subscriber_sees_branches_end_while_a_question_is_open() {
     assert_eq!(Vec::from_iter(task.artifacts.iter().map(|it| it.name.as_str())), ["result", "branches"]);
     assert_eq!(events.finish().await.data("branches"), task.data("branches"));
 }
+
+#[tokio::test]
+async fn an_answer_that_a_branch_refuses_is_refused_at_every_level_and_can_be_sent_again() {
+    use a2a_gateway::internals::a2a::{Error, Request};
+    let refused = std::sync::atomic::AtomicBool::new(false);
+    let asker = Agent::new("asker", |job| async move { job.complete(Part::text(job.ask("Which?").await.text())) });
+    let asker = asker.intercept(move |received| {
+        let is_answer = matches!(&received.request, Request::SendStreaming(send) if !send.message.task_id.is_empty());
+        let refuses = is_answer && !refused.swap(true, std::sync::atomic::Ordering::SeqCst);
+        async move { refuses.then(|| Err(Error::invalid("Not now"))) }
+    });
+    let asker = asker.run().await;
+    let flows = "flows.inner.stages = [{ branches = [{ agent = 'asker' }], reduce.kind = 'first' }]
+        flows.f.stages = [{ branches = [{ agent = 'inner' }], reduce.kind = 'first' }]";
+    let gateway = with(&[&asker], flows).start().await;
+    let answer = gateway.client("f").send("go").await.follow_up("this");
+    assert_eq!(gateway.client("f").try_send(answer.clone()).await.unwrap_err().message, "Not now");
+    assert_eq!(value(&gateway.client("f").send(answer).await), "this");
+}

@@ -107,4 +107,6 @@ async fn an_item_counts_once_and_may_always_be_lowered() {
     assert!(fits(Charge::Item { account: "day".into(), item: "b".into(), amount: Amount(500), limit: None }).await);
     assert!(fits(item("day", "b", 400)).await, "a refund is taken even above the limit");
     assert!(!fits(item("day", "c", i64::MAX)).await, "no overflow");
+    let huge = Charge::Item { account: "day".into(), item: "c".into(), amount: Amount(i64::MAX), limit: None };
+    assert!(fits(huge).await, "a charge without a limit always fits");
 }
