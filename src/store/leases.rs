@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, RwLock};
+use tokio::sync::{Notify, RwLock, RwLockReadGuard};
 use tokio::time::timeout;
 
 use super::{Adoption, Core, Result, Store, StoreError, Wake, bounded};
@@ -72,12 +72,18 @@ impl Store {
         if orphans.is_empty() { Ok(orphans) } else { self.lease(orphans).await }
     }
 
-    async fn lease(&self, ids: Vec<TaskId>) -> Result<Vec<TaskId>> {
+    /// Waits for the releases under way, and drops those of `ids` that are not. None is sent while the guard lives.
+    pub(super) async fn withdraw_releases(&self, ids: &[TaskId]) -> RwLockReadGuard<'_, ()> {
         let releases = &self.0.core.releases;
-        let _order = releases.order.read().await;
-        for id in &ids {
+        let order = releases.order.read().await;
+        for id in ids {
             releases.ids.lock().remove(id);
         }
+        order
+    }
+
+    async fn lease(&self, ids: Vec<TaskId>) -> Result<Vec<TaskId>> {
+        let _order = self.withdraw_releases(&ids).await;
         // Only the answer may have been lost, and then nobody would drive these tasks.
         let undo = |_: &_| ids.iter().for_each(|id| self.release(*id));
         self.call(self.backend().lease(ids.clone())).await.inspect_err(undo)

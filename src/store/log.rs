@@ -21,6 +21,10 @@ impl Store {
     /// After `Unavailable` the same commit may be tried again, and gives `Done` if the first
     /// try had in fact succeeded.
     pub async fn commit(&self, commit: Commit<'_>) -> Result<Committed> {
+        if commit.summary.lineage.is_some() && first_seq(&commit) == 1 {
+            // A branch is made again under the same id after a failed try, whose release may still be waiting.
+            drop(Box::pin(self.withdraw_releases(&[commit.summary.id])).await);
+        }
         match self.submit(&commit).await? {
             Some(Appended::Stored) => Ok(Committed::Done),
             outcome => Box::pin(self.explain(commit, outcome)).await,

@@ -6,6 +6,7 @@
 mod connection;
 mod database;
 mod tables;
+mod tests;
 
 use std::sync::Arc;
 
