@@ -9,7 +9,7 @@ use super::network::Outage;
 use super::settings::Settings;
 use super::work::Work;
 use crate::a2a::{ErrorKind, Event, Operation, TaskState, Text};
-use crate::store::simulated::StoredTask;
+use crate::store::simulated::{Faults, StoredTask};
 use crate::units::Timestamp;
 
 /// A stretch of time. One that has not ended lasts until [`NEVER`].
@@ -25,6 +25,8 @@ pub fn overlap(one: &Period, other: &Period) -> bool {
 pub struct History {
     /// The replicas share a database.
     pub shared: bool,
+    /// The faults of the database, until the calm at the end.
+    pub store_faults: Faults,
     /// What each agent can do, by its first name.
     pub abilities: BTreeMap<&'static str, Abilities>,
     /// Each start of a replica, by its number.

@@ -59,13 +59,15 @@ pub async fn play(world: &Arc<World>, mut rng: Rng) {
     }
     // Each run leaves some faults out, so that the others can be told from them.
     let mut chance = |chance: f64| if rng.u8(..3) == 0 { chance } else { 0.0 };
-    world.database.set_faults(Faults {
+    let faults = Faults {
         slow_call: chance(0.02),
         failed_call: chance(0.01),
         lost_answer: chance(0.02),
         lost_hint: chance(0.5),
         mishandled_command: chance(0.5),
-    });
+    };
+    world.database.set_faults(faults);
+    world.history.lock().store_faults = faults;
     use Disturbance::*;
     let mut kinds = vec![Stop, Crash, Reload, Reload, AgentOutage, AgentOutage, WebhookOutage, StoreOutage];
     rng.shuffle(&mut kinds);

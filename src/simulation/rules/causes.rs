@@ -19,8 +19,10 @@ const START_TIMEOUT: Duration = Duration::from_secs(30);
 const BREAKER_FAILURES: usize = 20;
 /// For this long, a bare 404 from an agent that has taken messages before counts as an outage.
 const SHORT_OUTAGE: Duration = Duration::from_secs(15);
-/// How long news of an agent may take when nothing is down: a pause between polls, a slow reply or a slow commit.
+/// How long news of an agent may take when nothing is down: a pause between polls, and a slow reply.
 const NEWS_TIME: Duration = Duration::from_millis(1500);
+/// The longest that a slow call to the store takes, there and back.
+const SLOW_COMMIT: Duration = Duration::from_secs(3);
 
 type Cause = Option<&'static str>;
 
@@ -183,9 +185,10 @@ fn missed_deadline<'a>(facts: &Facts<'a>, task: &TaskFacts<'a>) -> Cause {
         Flow::named(&task.summary.agent).map_or(1, |flow| flow.stages.iter().map(|stage| stage.agents.len()).sum());
     let last_call = task.requests.iter().rfind(|request| request.at <= task.ended_at());
     // A flow that has been running all along does not wait for a last read.
+    let news_time = if facts.history.store_faults.slow_call > 0.0 { NEWS_TIME + SLOW_COMMIT } else { NEWS_TIME };
     let is_close_call = (task.summary.kind == Kind::Flow || task.summary.lineage.is_some())
-        && task.ended_at() <= due + NEWS_TIME
-        && facts.works_below(task).iter().any(|work| !work.state_at(due - NEWS_TIME).is_settled());
+        && task.ended_at() <= due + news_time
+        && facts.works_below(task).iter().any(|work| !work.state_at(due - news_time).is_settled());
     if unfinished || facts.works_below(task).len() < planned {
         Some("the work was not done by its deadline")
     } else if is_close_call {
