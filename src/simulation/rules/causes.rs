@@ -23,6 +23,10 @@ const SHORT_OUTAGE: Duration = Duration::from_secs(15);
 const NEWS_TIME: Duration = Duration::from_millis(1500);
 /// The longest that a slow call to the store takes, there and back.
 const SLOW_COMMIT: Duration = Duration::from_secs(3);
+/// The longest pause between attempts at an agent, in which it may have come back unnoticed.
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(5);
+/// After an outage of the store, a replica can lose even a new task until it has renewed its lease.
+const RENEWAL: Duration = Duration::from_secs(1);
 
 type Cause = Option<&'static str>;
 
@@ -87,7 +91,7 @@ fn interruption(facts: &Facts<'_>, task: &TaskFacts<'_>, process: usize, period:
         Some("a crash")
     } else if facts.history.outages.iter().any(|(host, _, when)| overlap(when, period) && is_task_host(host.as_str())) {
         Some("an outage")
-    } else if record.store_outages.iter().any(|when| overlap(when, period)) {
+    } else if record.store_outages.iter().any(|when| overlap(&(*when.start()..=*when.end() + RENEWAL), period)) {
         Some("a lost store")
     } else {
         None
@@ -106,13 +110,13 @@ fn send_in_doubt(facts: &Facts<'_>, task: &TaskFacts<'_>) -> Cause {
     let is_first_message = task.summary.remote.task_id.is_empty();
     match task.work() {
         _ if profile.manner == Manner::Idempotent => {
-            calls_failed_for(task, START_TIMEOUT).then_some("a send in doubt, and a long outage")
+            was_down_for_start_timeout(facts, task).then_some("a send in doubt, and a long outage")
         }
         None => Some("a send in doubt that never arrived"),
         Some(_) if is_first_message && !facts.history.abilities[profile.name].lists => {
             Some("a send in doubt that the agent cannot list")
         }
-        Some(_) => calls_failed_for(task, START_TIMEOUT).then_some("a send in doubt, and a long outage"),
+        Some(_) => was_down_for_start_timeout(facts, task).then_some("a send in doubt, and a long outage"),
     }
 }
 
@@ -122,6 +126,17 @@ fn calls_failed_for(task: &TaskFacts<'_>, span: Duration) -> bool {
     let first_failure = calls.clone().find(|request| request.outage.is_some());
     first_failure.is_some_and(|first| first.at + span <= task.ended_at() + Duration::from_millis(50))
         && calls.next_back().is_some_and(|last| last.outage.is_some())
+}
+
+/// Tasks share listings and fetches of a card, so a task's own calls may not show an outage.
+fn was_down_for_start_timeout(facts: &Facts<'_>, task: &TaskFacts<'_>) -> bool {
+    let hosts: Vec<_> = facts.first_settings(task).iter().map(|agent| agent.host()).collect();
+    let has_lasted = |outage: &Period| {
+        let until = *outage.end() + LONGEST_RETRY_PAUSE;
+        *outage.start().max(&task.summary.created_at) + START_TIMEOUT <= task.ended_at() && task.ended_at() <= until
+    };
+    let mut outages = facts.history.outages.iter();
+    calls_failed_for(task, START_TIMEOUT) || outages.any(|(host, _, when)| hosts.contains(host) && has_lasted(when))
 }
 
 fn unreachable(facts: &Facts<'_>, task: &TaskFacts<'_>) -> Cause {
@@ -140,7 +155,7 @@ fn unreachable(facts: &Facts<'_>, task: &TaskFacts<'_>) -> Cause {
         }
         return calls_failed_for(task, SHORT_OUTAGE).then_some("a bare 404 that lasted");
     }
-    calls_failed_for(task, START_TIMEOUT).then_some("the agent was down for its start_timeout")
+    was_down_for_start_timeout(facts, task).then_some("the agent was down for its start_timeout")
 }
 
 /// Until one of its tasks has been read back, an agent that refuses reads for long is taken to keep none.
