@@ -17,7 +17,7 @@ use crate::units::Timestamp;
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// The default of `breaker.failures`.
 const BREAKER_FAILURES: usize = 20;
-/// For this long, a bare 404 from an agent that has taken messages before counts as an outage.
+/// For this long, a bare 404 counts as an outage.
 const SHORT_OUTAGE: Duration = Duration::from_secs(15);
 /// How long news of an agent may take when nothing is down: a pause between polls, and a slow reply.
 const NEWS_TIME: Duration = Duration::from_millis(1500);
@@ -143,16 +143,7 @@ fn unreachable(facts: &Facts<'_>, task: &TaskFacts<'_>) -> Cause {
     if task.work().is_some() {
         return None;
     }
-    if let Some(last) = task.requests.last().filter(|request| request.outage == Some(Outage::Status(404))) {
-        let has_served = |other: &TaskFacts<'_>| {
-            let mut deliveries = other.entries(|change| matches!(change, Change::Delivered { .. }));
-            other.summary.agent == task.summary.agent
-                && other.work().is_some_and(|work| work.host == last.host)
-                && deliveries.any(|stored| stored.process == last.process && stored.stored_at < task.summary.created_at)
-        };
-        if !facts.tasks.iter().any(has_served) {
-            return Some("a bare 404 from an agent that the process had never reached");
-        }
+    if task.requests.last().is_some_and(|request| request.outage == Some(Outage::Status(404))) {
         return calls_failed_for(task, SHORT_OUTAGE).then_some("a bare 404 that lasted");
     }
     was_down_for_start_timeout(facts, task).then_some("the agent was down for its start_timeout")

@@ -153,10 +153,11 @@ impl Relay {
             self.policy.mode = Mode::Stream;
         }
         let is_follow_up = is_named(draft.record());
-        // An agent that has taken messages before is more likely in a rollout than gone.
+        // An agent whose card was read is more likely in a rollout than gone. A credential that has never worked
+        // is more likely wrong.
+        let is_passing_kind = is_follow_up || self.habits.takes_messages() || matches!(failure, Failure::NoRoute(_));
         let failing_for = attempts.failing_since.map_or(Duration::ZERO, |since| now.since(since));
-        let may_pass =
-            (is_follow_up || self.habits.takes_messages()) && failing_for < SHORT_OUTAGE.min(self.policy.start_timeout);
+        let may_pass = is_passing_kind && failing_for < SHORT_OUTAGE.min(self.policy.start_timeout);
         match failure {
             Failure::NotSent { cause, retry_after } => {
                 self.requeue(draft, &cause, now);
