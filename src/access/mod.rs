@@ -113,13 +113,16 @@ impl Access {
 
     /// Whether the caller's current grants reach the agent of `task`, whatever that is called by now.
     pub fn may_use_task(&self, principal: &Principal, task: &TaskHeader) -> bool {
-        self.may_call(principal, self.renamed_agent(&task.agent, task.revision).as_ref().unwrap_or(&task.agent))
+        let renamed = self.renamed_agent(&task.agent, self.0.directory.revision_of(task));
+        self.may_call(principal, renamed.as_ref().unwrap_or(&task.agent))
     }
 
     /// Whether a caller that is [authorized](Self::authorize) for `agent` can reach its own `task` under that name. The
     /// name must be the one that the task began with, or a later name of the same agent.
     pub fn finds_task(&self, principal: &Principal, agent: &str, task: &TaskHeader) -> bool {
-        let Some(renamed) = self.renamed_agent(&task.agent, task.revision) else { return agent == task.agent };
+        let Some(renamed) = self.renamed_agent(&task.agent, self.0.directory.revision_of(task)) else {
+            return agent == task.agent;
+        };
         let is_named = agent == task.agent
             || agent == renamed
             || self.0.directory.renamed_to(agent).is_some_and(|latest| latest == renamed);

@@ -130,6 +130,11 @@ impl Agent {
 }
 
 impl ConnectionSettings {
+    /// The settings by which the gateway proves who it is.
+    pub(crate) fn credential(&self) -> impl Serialize {
+        (&self.auth, &self.cert)
+    }
+
     /// An agent with these settings, and the defaults for the rest.
     pub(crate) fn restore(self) -> anyhow::Result<Agent> {
         let file = |text: Option<String>| text.map(|text| File { path: "a stored file".into(), text: (*text).into() });

@@ -6,8 +6,9 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::time::sleep;
 
+use super::connection::EncryptedConnection;
 use super::entry::Entry;
-use super::history::{History, SealedConnection};
+use super::history::History;
 use super::pin::{self, Pin};
 use super::revision::{self, AddressId};
 use super::source::CardSource;
@@ -22,7 +23,7 @@ const FETCH_GAP: Duration = Duration::from_millis(500);
 
 /// The revisions and addresses that are not in force, as far as this replica has run or loaded them.
 #[derive(Default)]
-pub(super) struct Earlier {
+pub(super) struct EarlierSettings {
     revisions: HashMap<(Text, Revision), EarlierRevision>,
     addresses: HashMap<(Text, AddressId), EarlierAddress>,
 }
@@ -43,7 +44,7 @@ struct EarlierAddress {
     listing: Arc<Listing>,
 }
 
-impl Earlier {
+impl EarlierSettings {
     /// Keeps what the tasks of an entry will need once `next` is in force.
     pub fn keep(&mut self, entry: &Entry, next: &Catalog) {
         let (name, ids) = (&entry.name, entry.ids);
@@ -55,7 +56,11 @@ impl Earlier {
         if next.agent_at(name, ids.address).is_none() {
             let settings = Arc::new(config::Agent::clone(&entry.source.settings));
             let listing = Arc::new(Listing { settings, repeat_window: None, ..Listing::clone(&entry.listing()) });
-            let address = EarlierAddress { connection: ids.connection, pinned: entry.pin().0.pinned.clone(), listing };
+            let address = EarlierAddress {
+                connection: ids.connection.fingerprint,
+                pinned: entry.pin().0.pinned.clone(),
+                listing,
+            };
             self.addresses.insert((name.clone(), ids.address), address);
         }
     }
@@ -124,15 +129,15 @@ impl Shared {
     /// Drops what neither the store nor a task holds any more, and gives each address its latest settings.
     /// `reconnect` makes every client anew, for when the config's `egress` or `limits` have changed.
     pub(super) fn refresh_earlier(&self, reconnect: bool) {
-        let Earlier { revisions, addresses } = &mut *self.earlier.write();
+        let EarlierSettings { revisions, addresses } = &mut *self.earlier.write();
         let catalog = self.catalog.load();
         revisions.retain(|(name, id), revision| {
             Arc::strong_count(&revision.settings) > 1 || self.histories.get(name).is_some_and(|it| it.holds(*id))
         });
         addresses.retain(|(name, id), _| revisions.iter().any(|((of, _), it)| of == name && it.address == *id));
         for ((name, id), address) in addresses {
-            let stored = self.histories.get(name).and_then(|history| history.address(*id)?.connection.clone());
-            if let Some(stored) = stored.filter(|stored| reconnect || stored.fingerprint != address.connection) {
+            let stored = self.histories.get(name).and_then(|history| Some(history.connection(*id)?.latest.clone()));
+            if let Some(stored) = stored.filter(|stored| reconnect || stored.ids.fingerprint != address.connection) {
                 match connect(&catalog, name, &stored, address.pinned.clone()) {
                     Ok(connected) => *address = connected,
                     Err(error) => tracing::debug!(agent = %name, %error, "an earlier address keeps its settings"),
@@ -181,7 +186,7 @@ fn restore(
     pinned: Option<Json>,
 ) -> anyhow::Result<Option<(EarlierRevision, EarlierAddress)>> {
     let Some(stored) = history.revision(id) else { return Ok(None) };
-    let connection = history.address(stored.address).and_then(|address| address.connection.as_ref());
+    let connection = history.connection(stored.address).map(|connection| &connection.latest);
     let Some((settings, connection)) = stored.settings.as_ref().zip(connection) else { return Ok(None) };
     let address = connect(catalog, name, connection, pinned)?;
     let settings: TaskSettings = revision::open(settings, catalog.publisher.key())?;
@@ -192,12 +197,12 @@ fn restore(
 fn connect(
     catalog: &Catalog,
     name: &str,
-    stored: &SealedConnection,
+    stored: &EncryptedConnection,
     pinned: Option<Json>,
 ) -> anyhow::Result<EarlierAddress> {
     let settings: ConnectionSettings = revision::open(&stored.settings, catalog.publisher.key())?;
     let source = source(catalog, name, Arc::new(settings.restore()?))?;
-    Ok(with_card(name, &source, stored.fingerprint, pinned))
+    Ok(with_card(name, &source, stored.ids.fingerprint, pinned))
 }
 
 fn source(catalog: &Catalog, name: &str, settings: Arc<config::Agent>) -> anyhow::Result<CardSource> {

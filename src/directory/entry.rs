@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::history::Sealed;
+use super::history::EncryptedSettings;
 use super::pin::Pin;
 use super::publish::{Publication, Published, Publisher};
 use super::redact::Redactor;
@@ -68,7 +68,8 @@ impl Entry {
             state.pin = Arc::new(Pin { pinned: Some(Json::of(&document)), ..Pin::empty(&source) });
         }
         let ids = SettingsIds::of(name, &source, publisher.key());
-        let listing = source.listing(name, ids.revision, None);
+        let listing =
+            Listing { credential: Some(ids.connection.credential), ..source.listing(name, ids.revision, None) };
         let entry = Self {
             name: name.clone(),
             ids,
@@ -92,7 +93,7 @@ impl Entry {
     }
 
     /// Its settings, ready to be stored.
-    pub fn seal(&self, key: &GatewayKey) -> Sealed {
+    pub fn seal(&self, key: &GatewayKey) -> EncryptedSettings {
         revision::seal(&self.name, &self.source, self.ids, key)
     }
 

@@ -8,20 +8,23 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::RwLock;
 use tokio::time::{sleep, timeout};
 
+use super::changes::{self, AgentChange};
+use super::connection::{ConfigAge, Occasion};
+use super::entry::Entry;
 use super::history::History;
 use super::revision::AddressId;
 use super::{Catalog, Shared};
 use crate::a2a::{Json, Text};
-use crate::store::{Document, DocumentHints, Filter, Store, StoreError};
+use crate::store::{Document, DocumentHints, Store, StoreError};
 use crate::units::Timestamp;
 
 /// The kind of the store's documents that hold histories.
 pub(super) const KIND: &str = "history";
 
 /// How long other replicas have to record that they still run a revision, before it expires.
-const SHARED_NOTICE: Duration = Duration::from_hours(1);
+const SHARED_GRACE_PERIOD: Duration = Duration::from_hours(1);
 /// How long a request that was admitted just before a reload may take to store its task.
-const ADMISSION_NOTICE: Duration = Duration::from_mins(1);
+const ADMISSION_GRACE_PERIOD: Duration = Duration::from_mins(1);
 /// A task that has ended keeps trying to cancel its agent's work for up to a day.
 const CANCEL_OWED_FOR: Duration = Duration::from_hours(25);
 
@@ -38,13 +41,6 @@ pub(super) struct Histories {
     by_name: RwLock<BTreeMap<Text, (u64, Arc<History>)>>,
 }
 
-/// How an agent or a flow left the address or the name that its live tasks began with.
-pub(super) enum AgentChange {
-    Removed,
-    Renamed(AddressId, Text),
-    Moved,
-}
-
 impl Histories {
     pub fn new(store: Store) -> Self {
         Self { store, by_name: RwLock::default() }
@@ -54,7 +50,7 @@ impl Histories {
         self.by_name.read().get(name).map(|(_, history)| history.clone())
     }
 
-    fn all(&self) -> Vec<(Text, Arc<History>)> {
+    pub fn all(&self) -> Vec<(Text, Arc<History>)> {
         self.by_name.read().iter().map(|(name, (_, history))| (name.clone(), history.clone())).collect()
     }
 
@@ -107,94 +103,94 @@ impl Histories {
         name
     }
 
+    /// The other names of the agent that is now called `name`.
+    pub fn former_names(&self, catalog: &Catalog, name: &str) -> Vec<Text> {
+        let mut renamed = Vec::new();
+        for (former, (_, history)) in self.by_name.read().iter().filter(|(former, _)| *former != name) {
+            renamed.extend(history.renamed_addresses().map(|address| (former.clone(), address)));
+        }
+        renamed.retain(|(former, address)| self.follow_renames(catalog, former, *address) == name);
+        let mut names: Vec<_> = renamed.into_iter().map(|(former, _)| former).collect();
+        names.dedup();
+        names
+    }
+
     /// Records that `new` replaces `old`, which is `None` at start-up. Safe to repeat after an error.
     pub async fn record(&self, old: Option<&Catalog>, new: &Catalog) -> Result<Vec<(Text, AgentChange)>, StoreError> {
-        let alone_at_start = old.is_none() && !self.store.is_shared();
-        let used_until = Timestamp::now() + if alone_at_start { Duration::ZERO } else { self.notice() };
-        let agent_changes = self.agent_changes(old, new);
+        let (grace_period, config_age) = match old {
+            Some(_) => (self.grace_period(), ConfigAge::Newest),
+            None if self.store.is_shared() => (self.grace_period(), ConfigAge::MayBeOutdated),
+            None => (Duration::ZERO, ConfigAge::Newest),
+        };
+        let occasion = Occasion { now: Timestamp::now(), grace_period, config_age };
+        let agent_changes = changes::find(self, old, new, config_age);
         // Departures are stored first, because a rename is recognised by its new name having no history yet.
         for (name, agent_change) in &agent_changes {
-            let renamed = match agent_change {
-                AgentChange::Removed => None,
-                AgentChange::Renamed(address, new_name) => Some((*address, new_name)),
-                AgentChange::Moved => continue,
+            let departing = old.and_then(|old| old.agents.get(name)).map(|entry| entry.seal(new.publisher.key()));
+            let depart = |history: &mut History| {
+                departing.iter().for_each(|agent| history.set_departing_connection(agent, occasion));
+                match agent_change {
+                    AgentChange::Removed => history.remove(None, occasion),
+                    AgentChange::Renamed(address, new_name) => history.remove(Some((*address, new_name)), occasion),
+                    AgentChange::Moved => {}
+                }
             };
-            self.update(name, |history| history.remove(renamed, used_until)).await?;
+            self.update(name, depart).await?;
         }
 
         // Write only what this reload changed: a replica with a newer config may have changed the rest.
         let is_changed = |name: &str| old.is_none_or(|old| old.recorded_settings(name) != new.recorded_settings(name));
         let config = new.publisher.config();
         let put_in_force = |name: Text| async move {
-            let sealed = new.agents.get(&name).map(|entry| entry.seal(new.publisher.key()));
+            let agent = new.agents.get(&name).map(|entry| entry.seal(new.publisher.key()));
             let internal = config.is_internal(&name);
-            self.update(&name, |history| history.put_in_force(sealed.as_ref(), internal, used_until)).await
+            self.update(&name, |history| history.put_in_force(agent.as_ref(), internal, occasion)).await
         };
         let changed: Vec<_> = config.names().filter(|name| is_changed(name)).map(Text::from).collect();
         stream::iter(changed).map(put_in_force).buffer_unordered(WRITES_AT_ONCE).try_collect::<()>().await?;
 
         // A secret that is rotated under the new name also serves the tasks that began under the old.
         for (name, history) in self.all() {
-            for address in Vec::from_iter(history.addresses_in_use().map(|address| address.id)) {
-                let successor = self.follow_renames(new, &name, address);
-                if successor != name
-                    && is_changed(&successor)
-                    && let Some(entry) = new.agent_at(&successor, address)
-                {
-                    let connection = entry.seal(new.publisher.key()).connection;
-                    self.update(&name, |history| history.set_connection(address, &connection)).await?;
+            for entry in self.running_entries(new, &name, &history) {
+                if entry.name != name && is_changed(&entry.name) {
+                    let agent = entry.seal(new.publisher.key());
+                    self.update(&name, |history| history.set_connection(&agent, occasion)).await?;
                 }
             }
         }
         Ok(agent_changes)
     }
 
-    fn agent_changes(&self, old: Option<&Catalog>, new: &Catalog) -> Vec<(Text, AgentChange)> {
-        let before: BTreeMap<Text, Option<AddressId>> = match old {
-            Some(old) => old.publisher.config().names().map(|name| (name.into(), old.address_of(name))).collect(),
-            None => {
-                let present = self.all().into_iter().filter(|(_, history)| !history.removed);
-                present.map(|(name, history)| (name, history.latest_address())).collect()
-            }
-        };
-        // A starting replica may have an older config than the others. It records only renames to a name that the store
-        // has never seen, since those prove that its config is newer.
-        let may_be_outdated = old.is_none() && self.store.is_shared();
-        let is_new = |name: &Text| if may_be_outdated { self.get(name).is_none() } else { !before.contains_key(name) };
-        let renamed = |name: &Text, address: AddressId| {
-            let mut successors: Vec<_> = new.agents.values().filter(|entry| entry.ids.address == address).collect();
-            successors.retain(|entry| is_new(&entry.name));
-            if successors.len() > 1 {
-                let connection = self.get(name)?.address(address)?.connection.clone()?;
-                successors.retain(|entry| entry.ids.connection == connection.fingerprint);
-            }
-            let [successor] = successors[..] else { return None };
-            Some(AgentChange::Renamed(address, successor.name.clone()))
-        };
-        let agent_change = |name: &Text, address: Option<AddressId>| match new.address_of(name) {
-            Some(current) => address.is_some_and(|address| address != current).then_some(AgentChange::Moved),
-            None if new.publisher.config().is_callable(name) => address.map(|_| AgentChange::Moved),
-            None => address.and_then(|address| renamed(name, address)).or(Some(AgentChange::Removed)),
-        };
-        let found = before.iter().filter_map(|(name, address)| Some((name.clone(), agent_change(name, *address)?)));
-        found.filter(|(_, agent_change)| !may_be_outdated || matches!(agent_change, AgentChange::Renamed(..))).collect()
+    /// The entries through which this replica calls the addresses in a name's history.
+    fn running_entries<'a>(&self, catalog: &'a Catalog, name: &str, history: &History) -> Vec<&'a Arc<Entry>> {
+        let running = |address| catalog.agent_at(&self.follow_renames(catalog, name, address), address);
+        history.addresses_in_use().filter_map(|address| running(address.id)).collect()
     }
 
-    /// Keeps the revisions that this replica runs, and deletes those that no replica runs and no task needs.
+    /// Keeps the settings that this replica runs, and deletes those that no replica runs and no task needs.
     async fn review(&self, catalog: &Catalog) -> Result<(), StoreError> {
+        let (key, grace_period) = (catalog.publisher.key(), self.grace_period());
         for (name, history) in self.all() {
             let (now, entry) = (Timestamp::now(), catalog.agents.get(&name));
-            let running = entry.map(|entry| entry.ids.revision);
+            let running = self.running_entries(catalog, &name, &history);
             // Other replicas may have deleted the running revision while this one was cut off from the store.
-            let missing = entry.filter(|entry| !history.holds(entry.ids.revision));
-            let missing = missing.map(|entry| entry.seal(catalog.publisher.key()));
+            let missing = entry.filter(|entry| !history.holds(entry.ids.revision)).map(|entry| entry.seal(key));
+            // A rename that was rolled back by restarting every replica is noticed only here.
+            let unrenamed = entry.map(|entry| entry.ids.address).filter(|address| {
+                let new_name = history.address(*address).and_then(|address| address.renamed_to.as_ref());
+                new_name.and_then(|name| self.get(name)).is_some_and(|successor| successor.removed)
+            });
             let oldest_open_task = match history.has_expired_settings(now) {
                 true => Some(self.store.oldest_open_task(&name, now - CANCEL_OWED_FOR).await?),
                 false => None,
             };
             let change = |history: &mut History| {
-                missing.iter().for_each(|sealed| history.add(sealed));
-                history.review(running, now, self.notice());
+                missing.iter().for_each(|agent| history.add(agent, now));
+                unrenamed.iter().for_each(|address| history.forget_rename(*address));
+                history.review(entry.map(|entry| entry.ids.revision), now, grace_period);
+                for entry in &running {
+                    history.review_connection(entry.ids, || entry.seal(key), now, grace_period);
+                }
                 if let Some(created) = oldest_open_task {
                     history.delete_unneeded(now, created);
                 }
@@ -204,8 +200,9 @@ impl Histories {
         Ok(())
     }
 
-    fn notice(&self) -> Duration {
-        if self.store.is_shared() { SHARED_NOTICE } else { ADMISSION_NOTICE }
+    /// How long replaced settings are taken to be still in use.
+    fn grace_period(&self) -> Duration {
+        if self.store.is_shared() { SHARED_GRACE_PERIOD } else { ADMISSION_GRACE_PERIOD }
     }
 }
 
@@ -214,20 +211,6 @@ fn parse(document: &Document) -> History {
         tracing::error!(agent = %document.name, "the agent's earlier settings are damaged in the store");
         History::default()
     })
-}
-
-/// Logs each change, with the number of live tasks that it affects.
-pub(super) async fn log_agent_changes(store: Store, agent_changes: Vec<(Text, AgentChange)>) {
-    for (agent, agent_change) in agent_changes {
-        let filter = Filter { agent: Some(agent.clone()), live: true, ..Filter::default() };
-        let live_tasks = store.count(&filter).await.ok();
-        let change = match agent_change {
-            AgentChange::Removed => "was removed".into(),
-            AgentChange::Renamed(_, name) => format!("was renamed to {name}"),
-            AgentChange::Moved => "has a new address".into(),
-        };
-        tracing::info!(%agent, live_tasks, "the agent {change}; its live tasks finish where they began");
-    }
 }
 
 /// Follows what other replicas record, and reviews the histories, for ever.

@@ -1,5 +1,7 @@
 //! The cards of all agents: fetched, verified and pinned, then published under the gateway's own address and key.
 
+mod changes;
+mod connection;
 mod earlier;
 mod entry;
 mod histories;
@@ -29,7 +31,7 @@ use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use self::earlier::Earlier;
+use self::earlier::EarlierSettings;
 use self::entry::Entry;
 use self::histories::Histories;
 pub use self::names::Target;
@@ -68,6 +70,8 @@ pub struct Listing {
     /// Why the last fetch gave no good card. It names no address, but may quote the card: show it to operators only.
     pub problem: Option<String>,
     repeat_window: Option<Duration>,
+    /// The id of the credential that `client` sends, if the listing was made from a config.
+    credential: Option<u64>,
 }
 
 impl Listing {
@@ -111,7 +115,7 @@ struct Shared {
     catalog: ArcSwap<Catalog>,
     store: Store,
     histories: Histories,
-    earlier: parking_lot::RwLock<Earlier>,
+    earlier: parking_lot::RwLock<EarlierSettings>,
     /// Asks for the cards that earlier addresses lack.
     earlier_card_wanted: Notify,
     /// Every name that has been in one of this process's configs.

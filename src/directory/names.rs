@@ -7,7 +7,8 @@ use crate::a2a::Text;
 use crate::config::BUILT_IN;
 use crate::flows::Flow;
 use crate::store::StoreError;
-use crate::tasks::Revision;
+use crate::tasks::{Kind, Revision, TaskHeader};
+use crate::units::Timestamp;
 
 /// What a name in the config stands for.
 #[derive(Clone)]
@@ -31,12 +32,13 @@ impl Directory {
     /// The listing for a task that began at `name` with `revision`, if it is in memory.
     ///
     /// Its `settings` are the task's own. Its card and client reach the address at which the task began, with the
-    /// latest credential that belonged to that address. A task without a revision gets the name's latest.
+    /// latest credential that belonged to that address. A task without a revision gets the name's first.
     pub fn listing_for(&self, name: &str, revision: Option<Revision>) -> Option<Arc<Listing>> {
         let catalog = self.0.catalog.load();
+        let revision = revision.or_else(|| self.first_revision(name));
         match catalog.agents.get(name) {
             Some(entry) if revision.is_none_or(|revision| revision == entry.ids.revision) => Some(entry.listing()),
-            _ => self.0.earlier_listing(&catalog, name, revision.or_else(|| self.latest_revision(name))?),
+            _ => self.0.earlier_listing(&catalog, name, revision?),
         }
     }
 
@@ -47,10 +49,27 @@ impl Directory {
         name: &str,
         revision: Option<Revision>,
     ) -> Result<Option<Arc<Listing>>, StoreError> {
-        match (self.listing_for(name, revision), revision.or_else(|| self.latest_revision(name))) {
+        match (self.listing_for(name, revision), revision.or_else(|| self.first_revision(name))) {
             (None, Some(revision)) => self.0.load_earlier(name, revision).await,
             (listing, _) => Ok(listing),
         }
+    }
+
+    /// The revision that a task runs with. A flow has none.
+    pub(crate) fn revision_of(&self, task: &TaskHeader) -> Option<Revision> {
+        match task.kind {
+            Kind::Remote => task.revision.or_else(|| self.first_revision(&task.agent)),
+            Kind::Flow => None,
+        }
+    }
+
+    /// The earliest first attempt that `listing` may repeat, if its agent detects repeats. The agent does so for each
+    /// principal apart, and an earlier attempt may have carried another credential.
+    pub(crate) fn repeatable_since(&self, listing: &Listing) -> Option<Timestamp> {
+        listing.repeat_window?;
+        let history = self.0.histories.get(&listing.name)?;
+        let stored = history.connection(listing.address)?;
+        (listing.credential == Some(stored.latest.ids.credential)).then_some(stored.credential_since)
     }
 
     /// The current listing of the agent that a task's `listing` reaches, following renames. `None` if that agent was
@@ -90,12 +109,17 @@ impl Directory {
         }
     }
 
+    /// The other names of the agent that is now called `name`. They may since have gone to other agents.
+    pub(crate) fn former_names(&self, name: &str) -> Vec<Text> {
+        self.0.histories.former_names(&self.0.catalog.load(), name)
+    }
+
     /// Whether the name was for internal callers only when a config last had it.
     pub(crate) fn was_internal(&self, name: &str) -> bool {
         self.0.histories.get(name).is_some_and(|history| history.internal)
     }
 
-    fn latest_revision(&self, name: &str) -> Option<Revision> {
-        self.0.histories.get(name)?.latest
+    fn first_revision(&self, name: &str) -> Option<Revision> {
+        self.0.histories.get(name)?.first
     }
 }

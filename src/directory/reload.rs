@@ -12,7 +12,7 @@ use url::Url;
 use super::entry::Entry;
 use super::histories::{self, Histories};
 use super::publish::{Publication, Publisher};
-use super::{Catalog, Directory, Entries, Shared, earlier, pin, watch};
+use super::{Catalog, Directory, Entries, Shared, changes, earlier, pin, watch};
 use crate::a2a::Text;
 use crate::config::{BUILT_IN, Config};
 use crate::keys::GatewayKey;
@@ -93,7 +93,7 @@ impl Directory {
         for entry in fresh.into_iter().filter(|entry| entry.source.is_remote()) {
             tokio::spawn(entry.retired.clone().run_until_cancelled_owned(watch::agent(self.0.clone(), entry)));
         }
-        self.spawn(histories::log_agent_changes(self.0.store.clone(), agent_changes));
+        self.spawn(changes::log(self.0.store.clone(), agent_changes));
         self.0.changes.send_replace(());
         Ok(())
     }

@@ -77,6 +77,7 @@ impl CardSource {
             held: None,
             problem: None,
             repeat_window: None,
+            credential: None,
         }
     }
 

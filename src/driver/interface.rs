@@ -93,6 +93,8 @@ pub(crate) enum AgentState {
     Callable {
         may_stream: bool,
         is_quarantined: bool,
+        /// The earliest first attempt that the agent would detect a repeat of.
+        repeatable_since: Option<Timestamp>,
     },
 }
 

@@ -172,10 +172,11 @@ impl RemoteWork {
         if record.pending_turns().is_empty() && !self.relay.wants_agent(record, now) {
             return SendPermission::Wait;
         }
-        let AgentState::Callable { may_stream, is_quarantined } = environment.agent_state() else {
+        let AgentState::Callable { may_stream, is_quarantined, repeatable_since } = environment.agent_state() else {
             return SendPermission::Blocked("its card has not been read".into());
         };
         self.relay.allow_streams(may_stream);
+        self.relay.allow_repeats(repeatable_since.unwrap_or(NEVER));
         let may_send = !environment.is_stopping()
             && matches!(self.context, Context::Known(_))
             && self.reservation.as_ref().is_none_or(|reservation| reservation.allows_sending())

@@ -46,7 +46,7 @@ impl Environment for Replica {
     }
 
     fn agent_state(&mut self) -> AgentState {
-        AgentState::Callable { may_stream: false, is_quarantined: false }
+        AgentState::Callable { may_stream: false, is_quarantined: false, repeatable_since: None }
     }
 
     fn acquire_permit(&mut self, need: PermitNeed) -> bool {

@@ -83,7 +83,7 @@ impl Runtime {
     /// Resolves once the caller may no longer hear from this agent.
     fn revocation(&self, call: Call, task: &TaskRecord) -> impl Future<Output = Error> + use<> {
         let (runtime, principal) = (self.clone(), call.principal);
-        let (agent, revision) = (task.header().agent.clone(), task.header().revision);
+        let (agent, revision) = (task.header().agent.clone(), self.directory().revision_of(task.header()));
         async move { runtime.access().revoked(&principal, &agent, revision).await }
     }
 }

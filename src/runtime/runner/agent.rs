@@ -44,7 +44,8 @@ impl AgentLink {
             Some(_) => verifier.may_stream(name),
             None => self.listing.card.as_ref().is_some_and(|card| card.capabilities.streaming),
         };
-        AgentState::Callable { may_stream, is_quarantined: verifier.quarantined(name) }
+        let repeatable_since = runtime.directory().repeatable_since(&self.listing);
+        AgentState::Callable { may_stream, is_quarantined: verifier.quarantined(name), repeatable_since }
     }
 
     /// Whether the task may run at the agent. An agent that has left the config has no limit.

@@ -38,7 +38,8 @@ impl Relay {
             return false;
         };
         let usable = window - REPEAT_MARGIN.min(window / 2);
-        let is_in_window = turn.first_sent_at().is_some_and(|at| at <= now && now < at + usable);
+        let is_in_window =
+            turn.first_sent_at().is_some_and(|at| (self.repeatable_since..=now).contains(&at) && now < at + usable);
         // The agent's names for other tasks are looked up, and may come out differently next time. So is its name
         // for the context, in a task from store format 1.
         let has_same_context =

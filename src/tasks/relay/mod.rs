@@ -115,6 +115,8 @@ pub enum Action {
 /// The state of the conversation that need not survive a crash.
 pub struct Relay {
     policy: Policy,
+    /// A message that was first sent before this time is outside the repeat window.
+    repeatable_since: Timestamp,
     habits: Habits,
     sampled: bool,
     /// What this task has shown about the habits, until the driver takes it.
@@ -152,6 +154,7 @@ impl Relay {
         let delivery = record.pending_turns().first().map(|turn| turn.delivery);
         let mut relay = Self {
             policy,
+            repeatable_since: Timestamp(0),
             habits: known.habits,
             sampled: known.sampled,
             observations: Vec::new(),
@@ -192,6 +195,11 @@ impl Relay {
             // A stored task may never have had a stream.
             self.watch.send_stream = SendStream::NotCut;
         }
+    }
+
+    /// Limits the repeat window to messages that were first sent at `since` or later.
+    pub fn allow_repeats(&mut self, since: Timestamp) {
+        self.repeatable_since = since;
     }
 
     /// Whether a poll, a subscription, a listing or a cancel is due.

@@ -1,8 +1,13 @@
 //! A task keeps its settings and its address through reloads, restarts and rollouts, and a secret keeps to its address.
 
-use a2a_gateway::internals::a2a::{ErrorKind, Operation, Part, Task, TaskState};
+use std::sync::Arc;
+
+use a2a_gateway::internals::a2a::{ErrorKind, Message, Operation, Part, Task, TaskState};
 use a2a_gateway::internals::config::Config;
 use a2a_gateway::internals::store;
+use axum::response::IntoResponse;
+use http::StatusCode;
+use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::support::*;
@@ -263,4 +268,153 @@ async fn a_new_signing_key_fails_no_task_of_an_agent_that_stays() {
     let task = gateway.client("a").send("hi").await;
     let gateway = gateway.stop().await.toml("server.signing_key = 'new-key.pem'").start().await;
     finish(gateway.client("a"), &task).await;
+}
+
+#[tokio::test]
+async fn of_two_names_at_one_address_only_the_one_with_the_same_secret_is_renamed() {
+    let agent = asking("a").await;
+    let mut gateway = Setup::new().toml(&at("eu", &agent, "eu")).toml(&at("us", &agent, "us")).start().await;
+    let (eu, us) = (gateway.client("eu").send("hi").await, gateway.client("us").send("hi").await);
+    gateway.reload(|setup| setup.without("agents.eu").without("agents.us").toml(&at("europe", &agent, "eu"))).await;
+    finish(gateway.client("us"), &us).await;
+    finish(gateway.client("europe"), &eu).await;
+    assert_eq!(tokens(&agent), ["eu", "us", "eu"]);
+}
+
+#[tokio::test]
+async fn a_rename_in_two_steps_follows_later_secrets() {
+    let agent = asking("a").await;
+    let mut gateway = Setup::new().toml(&at("a", &agent, "first")).start().await;
+    let task = gateway.client("a").send("hi").await;
+    gateway.reload(|setup| setup.toml(&at("b", &agent, "first"))).await;
+    gateway.reload(|setup| setup.without("agents.a")).await;
+    gateway.reload(|setup| setup.toml(&at("b", &agent, "rotated"))).await;
+    finish(gateway.client("a"), &task).await;
+    assert_eq!(tokens(&agent), ["first", "rotated"]);
+}
+
+#[tokio::test]
+async fn a_name_that_stays_for_other_callers_or_with_another_view_takes_over_no_tasks() {
+    for difference in ["callers.tester.agents = 'a'", "agents.b.request_view.keep = ['$.order']"] {
+        let agent = asking("a").await;
+        let setup = Setup::new().toml(&at("a", &agent, "t")).toml(&at("b", &agent, "t"));
+        let mut gateway = setup.toml(difference).start().await;
+        let task = gateway.client("a").send("hi").await;
+        gateway.reload(|setup| setup.without("agents.a")).await;
+        assert!(gateway.client("b").try_get(&task.id).await.is_err(), "{difference}");
+        finish(gateway.client("a"), &task).await;
+    }
+}
+
+#[tokio::test]
+async fn a_name_that_came_back_to_its_address_keeps_its_tasks_when_it_moves() {
+    for (setup, by_restart) in [(Some(Setup::new()), false), (Setup::new().postgres(), true)] {
+        let Some(setup) = setup else { continue };
+        let (old, new) = (asking("old").await, asking("new").await);
+        let mut gateway = setup.toml(&at("a", &old, "t")).toml("callers.tester.agents = 'a'").start().await;
+        let mut task = None;
+        for (removed, added) in [("a", at("b", &old, "t")), ("b", at("a", &old, "t")), ("a", at("a", &new, "u"))] {
+            if removed == "a" {
+                task = Some(gateway.client("a").send("hi").await);
+            }
+            let change = |setup: Setup| setup.without(&format!("agents.{removed}")).toml(&added);
+            if by_restart {
+                gateway = change(gateway.stop().await).start().await;
+            } else {
+                gateway.reload(change).await;
+            }
+        }
+        finish(gateway.client("a"), &task.unwrap()).await;
+    }
+}
+
+#[tokio::test]
+async fn a_new_query_is_a_new_secret_under_the_same_name_and_another_agent_under_a_new_one() {
+    let queries = Arc::<Mutex<Vec<String>>>::default();
+    let seen = queries.clone();
+    let script = |job: a2a_gateway::internals::samples::Job| async move { _ = job.ask("Which order?").await };
+    let agent = Agent::new("a", script).dialects(&[Dialect::Rest]).intercept_http(move |head| {
+        if head.uri.path().contains("message:") {
+            seen.lock().push(head.uri.query().unwrap_or_default().to_owned());
+        }
+        None
+    });
+    let agent = agent.run().await;
+    let endpoint = agent.card()["supportedInterfaces"][0]["url"].as_str().unwrap().to_owned();
+    let with = |name, query| {
+        format!("agents.{name} = {{ url = '{}', endpoint = '{endpoint}?{query}', probe_every = 'off' }}", agent.url())
+    };
+    let mut gateway = Setup::new().toml(&with("a", "code=1")).start().await;
+    let (one, two) = (gateway.client("a").send("hi").await, gateway.client("a").send("hi").await);
+
+    gateway.reload(|setup| setup.toml(&with("a", "code=2"))).await;
+    finish(gateway.client("a"), &one).await;
+    gateway.reload(|setup| setup.without("agents.a").toml(&with("b", "agent=other"))).await;
+    finish(gateway.client("a"), &two).await;
+    assert_eq!(*queries.lock(), ["code=1", "code=1", "code=2", "code=2"]);
+}
+
+#[tokio::test]
+async fn a_replica_that_starts_with_an_old_config_does_not_restore_its_secret() {
+    let Some(setup) = Setup::new().postgres() else { return };
+    let (old, new) = (asking("old").await, asking("new").await);
+    let outdated = setup.toml(&at("a", &old, "revoked"));
+    let mut gateway = outdated.clone().start().await;
+    gateway.reload(|setup| setup.toml(&at("a", &old, "rotated"))).await;
+    let task = gateway.client("a").send("hi").await;
+    let setup = gateway.stop().await;
+    outdated.toml(&at("a", &old, "revoked")).start().await.stop().await;
+    let gateway = setup.toml(&at("a", &new, "moved")).start().await;
+    finish(gateway.client("a"), &task).await;
+    assert_eq!(tokens(&old), ["rotated"]);
+}
+
+#[tokio::test]
+async fn a_send_in_doubt_is_not_repeated_with_another_credential() {
+    for by_restart in [false, true] {
+        let promise = json!([{
+            "uri": "urn:a2a-gateway:extension:repeat-detection:v1",
+            "params": {"callers": "all", "windowSeconds": 3600},
+        }]);
+        let sends = Arc::<Mutex<Vec<http::HeaderValue>>>::default();
+        let seen = sends.clone();
+        let agent = Agent::echo("a").dialects(&[Dialect::Rest]).refuse(Operation::ListTasks, ErrorKind::MethodNotFound);
+        let agent = agent.card(move |card| card["capabilities"]["extensions"] = promise.clone());
+        let agent = agent.intercept_http(move |head| {
+            head.uri.path().contains("message:").then(|| {
+                seen.lock().push(head.headers["authorization"].clone());
+                StatusCode::BAD_GATEWAY.into_response()
+            })
+        });
+        let agent = agent.run().await;
+        let mut gateway = Setup::new().toml(&at("a", &agent, "first")).start().await;
+        let task = gateway.client("a").start("pay").await;
+        until("a repeat", || sends.lock().len() > 1).await;
+        if by_restart {
+            gateway = gateway.stop().await.toml(&at("a", &agent, "other")).start().await;
+        } else {
+            gateway.reload(|setup| setup.toml(&at("a", &agent, "other"))).await;
+        }
+        assert_eq!(gateway.client("a").wait_for(&task.id, TaskState::Failed).await.reason(), "outcome-unknown");
+        assert!(sends.lock().iter().all(|token| token == "Bearer first"), "{sends:?}");
+    }
+}
+
+#[tokio::test]
+async fn contexts_and_references_follow_a_rename_and_not_the_old_name() {
+    let (agent, stranger) = (Agent::echo("a").run().await, Agent::echo("stranger").run().await);
+    let in_context = |references: &[&Task]| Message {
+        context_id: "talk".into(),
+        reference_task_ids: references.iter().map(|task| task.id.clone()).collect(),
+        .."hi".into_message()
+    };
+    let mut gateway = Setup::new().toml(&at("a", &agent, "t")).start().await;
+    let first = gateway.client("a").send(in_context(&[])).await;
+    gateway.reload(|setup| setup.without("agents.a").toml(&at("b", &agent, "t"))).await;
+    gateway.reload(|setup| setup.toml(&at("a", &stranger, "u"))).await;
+    let foreign = gateway.client("a").send("hi").await;
+    gateway.client("b").send(in_context(&[&first, &foreign])).await;
+
+    let (theirs, sent) = (agent.tasks().remove(0), agent.messages().remove(1));
+    assert_eq!((sent.context_id, sent.reference_task_ids), (theirs.context_id, vec![theirs.id]));
 }

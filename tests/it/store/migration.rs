@@ -16,7 +16,7 @@ use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{database, execute, file, is_sqlite, number, try_open};
-use crate::support::{Process, Setup, TaskExt, command, eventually, until};
+use crate::support::{Agent, Process, Run, Setup, TaskExt, command, eventually, until};
 
 /// A store of format 1, and its tasks as their callers last saw them.
 async fn old_store(setup: Setup) -> (Setup, HashMap<String, Task>) {
@@ -31,7 +31,7 @@ async fn old_store(setup: Setup) -> (Setup, HashMap<String, Task>) {
     (setup, serde_json::from_str(tasks).unwrap())
 }
 
-/// The same with no open task and no agent, since only one test can listen at the address that the stores name.
+/// The same with no open task and no agent, since only one test at a time can listen at the stores' address.
 async fn old_store_offline(setup: Setup) -> (Setup, HashMap<String, Task>) {
     let (setup, tasks) = old_store(setup).await;
     if is_sqlite(&setup).await {
@@ -130,6 +130,18 @@ async fn an_old_store_opens_whole_and_its_live_tasks_come_to_their_end() {
     until("the webhook", || json!(*partner.notifications.lock()).to_string().contains("TASK_STATE_COMPLETED")).await;
     assert_eq!(*partner.sends.lock(), [json!([{"text": "this one"}])], "no message is sent again");
     assert_eq!(gateway.admin_get("/admin/overview").await["unreadable"], 0);
+}
+
+#[tokio::test]
+async fn an_old_task_keeps_the_settings_that_the_upgrade_found() {
+    let (partner, _server) = Partner::start().await;
+    let (setup, tasks) = old_store(Setup::new()).await;
+    let new = Agent::echo("new").run().await;
+    let mut gateway = setup.spawn().await;
+    gateway.reload(|setup| setup.toml(&format!("agents.a.url = '{}'", new.url()))).await;
+    let gateway = gateway.stop().await.spawn().await;
+    assert_eq!(gateway.client("a").send(tasks["asked"].follow_up("this one")).await.output(), "at last");
+    assert_eq!((partner.sends.lock().len(), new.received().len()), (1, 0));
 }
 
 /// Adds commits of format 1 to a task: many small ones, then one with this text as an artifact.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::connection::{ConfigAge, EncryptedConnection, Occasion, StoredConnection};
 use super::revision::{AddressId, SettingsIds};
 use crate::a2a::Text;
 use crate::tasks::Revision;
@@ -21,6 +22,8 @@ pub(super) struct History {
     pub removed: bool,
     /// Whether it was last for internal callers only.
     pub internal: bool,
+    /// The revision that was stored first. Tasks from store format 1, which name none, have this one.
+    pub first: Option<Revision>,
     /// The revision that was last put in force.
     pub latest: Option<Revision>,
     revisions: Vec<StoredRevision>,
@@ -45,23 +48,15 @@ pub(super) struct StoredAddress {
     /// The name that took this address over.
     pub renamed_to: Option<Text>,
     /// Its latest settings, until no task needs them.
-    pub connection: Option<SealedConnection>,
-}
-
-/// Encrypted `ConnectionSettings`.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct SealedConnection {
-    /// Equal for equal settings, unlike the ciphertext in `settings`.
-    pub fingerprint: u64,
-    pub settings: Text,
+    pub connection: Option<StoredConnection>,
 }
 
 /// An agent's settings, ready to be stored.
-pub(super) struct Sealed {
+pub(super) struct EncryptedSettings {
     pub ids: SettingsIds,
     pub origin: Text,
     pub task_settings: Text,
-    pub connection: SealedConnection,
+    pub connection: EncryptedConnection,
 }
 
 impl History {
@@ -71,6 +66,28 @@ impl History {
 
     pub fn address(&self, id: AddressId) -> Option<&StoredAddress> {
         self.addresses.iter().find(|address| address.id == id)
+    }
+
+    pub fn connection(&self, id: AddressId) -> Option<&StoredConnection> {
+        self.address(id)?.connection.as_ref()
+    }
+
+    fn address_mut(&mut self, id: AddressId) -> Option<&mut StoredAddress> {
+        self.addresses.iter_mut().find(|address| address.id == id)
+    }
+
+    fn connection_mut(&mut self, id: AddressId) -> Option<&mut StoredConnection> {
+        self.address_mut(id)?.connection.as_mut()
+    }
+
+    /// The addresses that another name took over.
+    pub fn renamed_addresses(&self) -> impl Iterator<Item = AddressId> {
+        self.addresses.iter().filter(|address| address.renamed_to.is_some()).map(|address| address.id)
+    }
+
+    /// The name's address, unless it has left the config.
+    fn current_address(&self) -> Option<AddressId> {
+        if self.removed { None } else { self.latest_address() }
     }
 
     pub fn latest_address(&self) -> Option<AddressId> {
@@ -88,45 +105,61 @@ impl History {
     }
 
     /// Records that the name is in the config: as an agent with these settings, or else as a flow.
-    pub fn put_in_force(&mut self, agent: Option<&Sealed>, internal: bool, others_used_until: Timestamp) {
+    pub fn put_in_force(&mut self, agent: Option<&EncryptedSettings>, internal: bool, occasion: Occasion) {
+        // A name that is back at its address is no longer renamed. A config that may be outdated does not prove that,
+        // but a later one that takes the name from there to another address does.
+        let address = agent.map(|agent| agent.ids.address);
+        if let Some(left) = self.current_address().filter(|current| Some(*current) != address) {
+            self.forget_rename(left);
+        }
+        if let (Some(address), ConfigAge::Newest) = (address, occasion.config_age) {
+            self.forget_rename(address);
+        }
         self.removed = false;
         self.internal = internal;
         self.latest = agent.map(|agent| agent.ids.revision);
         if let Some(agent) = agent {
-            self.add(agent);
-            self.set_connection(agent.ids.address, &agent.connection);
+            self.add(agent, occasion.now);
+            self.set_own_connection(agent, occasion);
         }
         for revision in &mut self.revisions {
             if Some(revision.id) == self.latest {
                 revision.used_until = None;
             } else {
-                revision.used_until.get_or_insert(others_used_until);
+                revision.used_until.get_or_insert(occasion.now + occasion.grace_period);
             }
         }
     }
 
     /// Records that the name has left the config.
-    pub fn remove(&mut self, renamed: Option<(AddressId, &Text)>, used_until: Timestamp) {
+    pub fn remove(&mut self, renamed: Option<(AddressId, &Text)>, occasion: Occasion) {
         self.removed = true;
         let last_address = renamed.map(|(address, _)| address).or(self.latest_address());
-        if let Some(address) = self.addresses.iter_mut().find(|address| Some(address.id) == last_address) {
+        if let Some(address) = last_address.and_then(|id| self.address_mut(id)) {
             address.renamed_to = renamed.map(|(_, name)| name.clone());
         }
         for revision in &mut self.revisions {
-            revision.used_until.get_or_insert(used_until);
+            revision.used_until.get_or_insert(occasion.now + occasion.grace_period);
+        }
+    }
+
+    pub fn forget_rename(&mut self, id: AddressId) {
+        if let Some(address) = self.address_mut(id) {
+            address.renamed_to = None;
         }
     }
 
     /// Stores what is missing of these settings, and replaces nothing.
-    pub fn add(&mut self, agent: &Sealed) {
+    pub fn add(&mut self, agent: &EncryptedSettings, now: Timestamp) {
         let SettingsIds { revision: id, address, .. } = agent.ids;
+        self.first.get_or_insert(id);
         if !self.holds(id) {
             self.revisions.retain(|revision| revision.id != id);
             let settings = Some(agent.task_settings.clone());
             self.revisions.push(StoredRevision { id, address, used_until: None, settings });
         }
-        let connection = agent.connection.clone();
-        match self.addresses.iter_mut().find(|stored| stored.id == address) {
+        let connection = StoredConnection::new(agent.connection.clone(), now);
+        match self.address_mut(address) {
             Some(stored) => _ = stored.connection.get_or_insert(connection),
             None => self.addresses.push(StoredAddress {
                 id: address,
@@ -137,24 +170,54 @@ impl History {
         }
     }
 
-    /// Replaces the settings of an address that is still in use, and so forgets its old secret.
-    pub fn set_connection(&mut self, id: AddressId, latest: &SealedConnection) {
-        let address = self.addresses.iter_mut().find(|address| address.id == id);
-        if let Some(connection) = address.and_then(|address| address.connection.as_mut())
-            && connection.fingerprint != latest.fingerprint
+    /// Replaces the settings of the agent's address, if that is still in use.
+    pub fn set_connection(&mut self, agent: &EncryptedSettings, occasion: Occasion) {
+        if let Some(connection) = self.connection_mut(agent.ids.address) {
+            connection.replace(&agent.connection, occasion);
+        }
+    }
+
+    /// [`Self::set_connection`] for an agent of this name, whose card is pinned anew if the query of its `url` changed.
+    fn set_own_connection(&mut self, agent: &EncryptedSettings, occasion: Occasion) {
+        self.set_connection(agent, occasion);
+        if let Some(address) = self.address_mut(agent.ids.address)
+            && address.connection.as_ref().is_some_and(|stored| stored.latest.ids == agent.ids.connection)
         {
-            connection.clone_from(latest);
+            address.origin = agent.origin.clone();
+        }
+    }
+
+    /// Stores the settings with which the name leaves its address. Only the first replica to record that does so: a
+    /// later one may have skipped a config.
+    pub fn set_departing_connection(&mut self, agent: &EncryptedSettings, occasion: Occasion) {
+        if self.current_address() == Some(agent.ids.address) {
+            self.set_own_connection(agent, occasion);
+        }
+    }
+
+    /// Records that this replica runs the settings with these `ids`. They replace stored ones that no replica runs.
+    pub fn review_connection(
+        &mut self,
+        ids: SettingsIds,
+        encrypt: impl FnOnce() -> EncryptedSettings,
+        now: Timestamp,
+        grace_period: Duration,
+    ) {
+        let Some(connection) = self.connection_mut(ids.address) else { return };
+        connection.review(ids.connection, now, grace_period);
+        if connection.is_expired(now) && self.current_address() == Some(ids.address) {
+            self.set_own_connection(&encrypt(), Occasion { now, grace_period, config_age: ConfigAge::Newest });
         }
     }
 
     /// Sets an expiry on each revision that this replica does not run, and clears an approaching expiry on the one that
-    /// it does. So a revision expires once no replica has run it for `notice`.
-    pub fn review(&mut self, running: Option<Revision>, now: Timestamp, notice: Duration) {
+    /// it does. So a revision expires once no replica has run it for `grace_period`.
+    pub fn review(&mut self, running: Option<Revision>, now: Timestamp, grace_period: Duration) {
         for revision in &mut self.revisions {
             if Some(revision.id) == running {
-                revision.used_until.take_if(|until| *until < now + notice / 2);
+                revision.used_until.take_if(|until| *until < now + grace_period / 2);
             } else {
-                revision.used_until.get_or_insert(now + notice);
+                revision.used_until.get_or_insert(now + grace_period);
             }
         }
     }
@@ -194,61 +257,4 @@ impl StoredRevision {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    const NOTICE: Duration = Duration::from_hours(1);
-
-    fn minute(count: u64) -> Timestamp {
-        Timestamp(0) + Duration::from_mins(count)
-    }
-
-    fn sealed(revision: u64, address: u64, secret: u64) -> Sealed {
-        Sealed {
-            ids: SettingsIds { revision: Revision(revision), address: AddressId(address), connection: secret },
-            origin: Text::default(),
-            task_settings: "sealed".into(),
-            connection: SealedConnection { fingerprint: secret, settings: "sealed".into() },
-        }
-    }
-
-    fn secrets(history: &History) -> Vec<u64> {
-        history.addresses_in_use().flat_map(|address| &address.connection).map(|it| it.fingerprint).collect()
-    }
-
-    /// Revision 1 at address 1, with a secret that was rotated; then revision 2 at address 2.
-    fn moved() -> History {
-        let mut history = History::default();
-        for agent in [sealed(1, 1, 10), sealed(1, 1, 11), sealed(2, 2, 20)] {
-            history.put_in_force(Some(&agent), false, minute(60));
-        }
-        history
-    }
-
-    #[test]
-    fn an_old_address_keeps_its_last_secret_until_its_tasks_are_closed() {
-        let mut history = moved();
-        history.delete_unneeded(minute(59), None);
-        history.delete_unneeded(minute(9000), Some(minute(30)));
-        assert_eq!((secrets(&history), history.holds(Revision(1))), (vec![11, 20], true));
-        history.delete_unneeded(minute(9000), Some(minute(100)));
-        assert_eq!((secrets(&history), history.holds(Revision(1)), history.removed), (vec![20], false, false));
-    }
-
-    #[test]
-    fn a_revision_stays_while_any_replica_runs_it() {
-        let mut history = moved();
-        let mut run = |minutes: std::ops::Range<u64>, replicas: &[Option<Revision>]| {
-            for now in minutes.map(minute) {
-                for running in replicas {
-                    history.review(*running, now, NOTICE);
-                    history.delete_unneeded(now, None);
-                }
-            }
-            (secrets(&history), history.removed)
-        };
-        assert_eq!(run(0..300, &[Some(Revision(1)), Some(Revision(2)), None]), (vec![11, 20], false));
-        assert_eq!(run(300..400, &[Some(Revision(2)), None]), (vec![20], false));
-        assert_eq!(run(400..500, &[None]), (vec![], true));
-    }
-}
+mod tests;
