@@ -132,7 +132,6 @@ impl Calls {
     }
 
     /// The next event of either call. Pending while no call is in flight; safe to cancel.
-    #[expect(clippy::should_implement_trait, reason = "it gives a future")]
     pub fn next(&mut self) -> impl Future<Output = (CallKind, CallEvent)> {
         std::future::poll_fn(|cx| match poll(&mut self.control_call, cx) {
             Poll::Pending => poll(&mut self.primary_call, cx),
