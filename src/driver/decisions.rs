@@ -9,7 +9,7 @@ use crate::units::Timestamp;
 
 /// Entries and charges are stored together, and only then are the effects carried out.
 pub(super) struct Decisions {
-    pub draft: Draft,
+    pub draft: Box<Draft>,
     pub effects: Vec<Effect>,
     charges: Vec<Charge>,
     proposal: Option<Box<Proposal>>,
@@ -24,7 +24,7 @@ enum Proposal {
 }
 
 impl Decisions {
-    pub fn new(draft: Draft) -> Self {
+    pub fn new(draft: Box<Draft>) -> Self {
         Self { draft, effects: Vec::new(), charges: Vec::new(), proposal: None }
     }
 

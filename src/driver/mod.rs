@@ -55,16 +55,15 @@ pub(crate) struct Driver {
 }
 
 /// What does the task's work.
-#[expect(clippy::large_enum_variant, reason = "the large case is the usual one")]
 pub(crate) enum Work {
-    Remote(RemoteWork),
+    Remote(Box<RemoteWork>),
     Flow(Box<FlowWork>),
     /// The task has ended, and at most its webhooks are owed anything.
     Ended,
 }
 
 impl Driver {
-    pub fn new(draft: Draft, work: Work) -> Self {
+    pub fn new(draft: Box<Draft>, work: Work) -> Self {
         Self { decisions: Decisions::new(draft), work, outbox: Outbox::default(), refreshes: Vec::new() }
     }
 
@@ -151,6 +150,7 @@ impl Driver {
         }
         let is_waiting = record.summary().state.is_settled() && *record.cancel() == Cancel::No;
         let wake_at = match self.work {
+            _ if !record.summary().open => NEVER,
             Work::Remote(_) if remote::permit_need(record) == Some(PermitNeed::ToSend) => AFTER_THOSE_AT_WORK,
             _ if is_waiting => self.wake_at(now).max(now),
             _ => AT_ONCE,

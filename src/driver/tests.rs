@@ -130,7 +130,7 @@ impl Replica {
         let relay = Relay::new(&mut draft, policy, KnownHabits::default(), None, now);
         let budgets = Budgets::of(draft.record().header(), self.daily_budget);
         let work = RemoteWork::new(draft.record(), relay, agent.clone(), budgets, None, None);
-        Driver::new(draft, Work::Remote(work))
+        Driver::new(draft.into(), Work::Remote(work.into()))
     }
 
     /// A task whose first message the agent has answered with `event`.
@@ -266,7 +266,7 @@ fn a_webhook_is_tried_again_only_after_a_prompt_commit_and_keeps_its_pause_acros
     driver.on_input(answer(WebhookAnswer::Failed("503".into())), START, &replica);
     assert_eq!(attempts(&replica.run(&mut driver, START)), []);
 
-    let mut driver = Driver::new(Draft::resume(TaskRecord::fold(&replica.log).unwrap()), Work::Ended);
+    let mut driver = Driver::new(Draft::resume(TaskRecord::fold(&replica.log).unwrap()).into(), Work::Ended);
     assert_eq!(attempts(&replica.run(&mut driver, START)), []);
     driver.advance(after(1), &mut replica);
     assert!(driver.commit(after(1)).is_some(), "a replica that lost its lease has to find out first");
@@ -283,7 +283,7 @@ fn flow_driver(flow: &str) -> Driver {
     let header = TaskHeader { kind: Kind::Flow, ..header(TaskId::generate(START), "f") };
     let mut draft = Draft::create(header, turn(), START);
     let work = FlowWork::begin(&mut draft, flow, &turn().request.message, START);
-    Driver::new(draft, Work::Flow(work))
+    Driver::new(draft.into(), Work::Flow(work))
 }
 
 fn started_branches(effects: &[Effect]) -> usize {

@@ -6,7 +6,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::limiter::AgentPermit;
 use super::reader::{Reader, stopping};
-use super::runner::{self, FirstCommit, Origin, Prepared};
+use super::runner::{self, FirstCommit, Lookups, Origin, Prepared};
 use super::{Call, Runtime, headers, validity};
 use crate::a2a::{Error, ErrorKind, Message, PushConfig, SendRequest, Text};
 use crate::access::{Permit, Principal};
@@ -74,7 +74,7 @@ impl Runtime {
             trace: headers::trace(&call.headers),
             hops,
         };
-        let mut draft = Draft::create(header, turn, now);
+        let mut draft = Box::new(Draft::create(header, turn, now));
         if let Some((_, command)) = set_webhook {
             draft.apply_command(command, now);
         }
@@ -150,7 +150,7 @@ impl Runtime {
         };
         let principal = self.access().principal_of(&flow.owner);
         // The branches of a flow that was let in are not shed.
-        self.launch(Draft::create(header, turn, Timestamp::now()), target, None, principal.as_ref(), None).await
+        self.launch(Draft::create(header, turn, Timestamp::now()).into(), target, None, principal.as_ref(), None).await
     }
 
     /// How many gateways a call has passed, unless that is too many.
@@ -169,7 +169,7 @@ impl Runtime {
     /// Hands a new task to a driver and waits for its first commit.
     async fn launch(
         &self,
-        draft: Draft,
+        draft: Box<Draft>,
         target: Target,
         repeat: Option<IdempotencyKey>,
         principal: Option<&Principal>,
@@ -181,7 +181,8 @@ impl Runtime {
             Ok(permits) => permits,
             Err(error) => return Box::pin(self.repeat_or(repeat, error)).await,
         };
-        let prepared = Prepared::new_task(self, draft, target, agent_permit).await?;
+        let lookups = Lookups::read(self, draft.record(), &target).await?;
+        let prepared = Prepared::new_task(self, draft, target, agent_permit, lookups)?;
         let (outcome, committed) = oneshot::channel();
         let origin = Origin::New(FirstCommit { repeat, outcome, _admitting: admitting });
         let live_log = runner::spawn(self, prepared, origin, callers_permit, None);

@@ -128,6 +128,9 @@ pub struct CommandId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Revision(pub u64);
 
+/// Below this many bytes, copying a field costs less than hashing it on its own.
+const SHORT_FIELD: usize = 256;
+
 /// A SHA-256 hash of a list of fields, cut to the form of a UUID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Digest(pub Uuid);
@@ -136,10 +139,19 @@ impl Digest {
     /// Hashes each field with its length, so that different lists never give the same input.
     pub fn of(fields: &[impl AsRef<[u8]>]) -> Self {
         let mut hash = digest::Context::new(&digest::SHA256);
+        // Each update has a fixed cost, so short fields are gathered first.
+        let mut gathered = Vec::with_capacity(2 * SHORT_FIELD);
         for field in fields.iter().map(AsRef::as_ref) {
-            hash.update(&(field.len() as u32).to_le_bytes());
-            hash.update(field);
+            gathered.extend_from_slice(&(field.len() as u32).to_le_bytes());
+            if field.len() < SHORT_FIELD {
+                gathered.extend_from_slice(field);
+            } else {
+                hash.update(&gathered);
+                hash.update(field);
+                gathered.clear();
+            }
         }
+        hash.update(&gathered);
         let mut bytes = [0; 16];
         bytes.copy_from_slice(&hash.finish().as_ref()[..16]);
         Self(uuid::Builder::from_random_bytes(bytes).into_uuid())
@@ -154,6 +166,14 @@ impl Digest {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_digest_hashes_each_field_after_its_length() {
+        let fields = ["a".to_owned(), "b".repeat(SHORT_FIELD), String::new()];
+        let input = fields.iter().flat_map(|field| [&(field.len() as u32).to_le_bytes(), field.as_bytes()].concat());
+        let hash = digest::digest(&digest::SHA256, &input.collect::<Vec<_>>());
+        assert_eq!(Digest::of(&fields).0.as_bytes()[..6], hash.as_ref()[..6]);
+    }
 
     #[test]
     fn keys_rise_within_a_millisecond_and_when_the_clock_goes_back() {

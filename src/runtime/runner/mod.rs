@@ -21,7 +21,7 @@ use self::agent::AgentLink;
 use self::branch::BranchHandle;
 use self::journal::Journal;
 pub(super) use self::journal::{FirstCommit, Origin};
-pub(super) use self::start::{Prepared, stored_flow};
+pub(super) use self::start::{Lookups, Prepared, stored_flow};
 use super::Runtime;
 use super::live_log::LiveLog;
 use crate::access::Permit;
@@ -44,7 +44,7 @@ struct Runner {
 
 /// All that a task has outside its driver. Dropping it ends every call and job.
 struct Io {
-    agent: Option<AgentLink>,
+    agent: Option<Box<AgentLink>>,
     branches: BTreeMap<usize, BranchHandle>,
     jobs: Vec<AbortOnDropHandle<()>>,
     pending_webhooks: Vec<Counted>,

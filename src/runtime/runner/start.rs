@@ -18,56 +18,61 @@ use crate::units::Timestamp;
 /// A driver that is ready to be run.
 pub(in crate::runtime) struct Prepared {
     pub(super) driver: Driver,
-    pub(super) agent: Option<AgentLink>,
+    pub(super) agent: Option<Box<AgentLink>>,
 }
 
 /// What a new task reads before its first commit, so that its message can be in that commit too.
 #[derive(Default)]
-struct Lookups {
+pub(in crate::runtime) struct Lookups {
     context: Option<Text>,
     estimate: Option<Estimate>,
 }
 
+impl Lookups {
+    pub async fn read(runtime: &Runtime, record: &TaskRecord, target: &Target) -> Result<Self, Error> {
+        let mut lookups = Self::default();
+        let Target::Agent(listing) = target else { return Ok(lookups) };
+        if driver::needs_context(record) {
+            lookups.context = Box::pin(remote_ids::context(runtime, record.header())).await;
+        }
+        if driver::learns_cost(&listing.settings)
+            && let Some(budgets) = budgets(runtime, record)
+        {
+            lookups.estimate = Some(Box::pin(jobs::estimate(runtime.store(), &budgets)).await?);
+        }
+        Ok(lookups)
+    }
+}
+
 impl Prepared {
     /// For a task that is not stored yet. An error is for its caller.
-    pub async fn new_task(
+    pub fn new_task(
         runtime: &Runtime,
-        mut draft: Draft,
+        mut draft: Box<Draft>,
         target: Target,
         permit: Option<AgentPermit>,
+        lookups: Lookups,
     ) -> Result<Self, Error> {
-        let now = Timestamp::now();
         let (flow, request) = match target {
-            Target::Agent(listing) => {
-                let (record, mut lookups) = (draft.record(), Lookups::default());
-                if driver::needs_context(record) {
-                    lookups.context = Box::pin(remote_ids::context(runtime, record.header())).await;
-                }
-                if driver::learns_cost(&listing.settings)
-                    && let Some(budgets) = budgets(runtime, record)
-                {
-                    lookups.estimate = Some(Box::pin(jobs::estimate(runtime.store(), &budgets)).await?);
-                }
-                return Ok(Self::remote(runtime, draft, listing, permit, lookups));
-            }
+            Target::Agent(listing) => return Ok(Self::remote(runtime, draft, listing, permit, lookups)),
             Target::Flow(flow) => (flow, first_message(draft.record()).clone()),
             Target::BuiltIn => {
                 match BuiltinRequest::read(first_message(draft.record()))?.checked(runtime, draft.record())? {
                     BuiltinRequest::FanOut(flow, request) => (flow, *request),
                     BuiltinRequest::Discover(query) => {
-                        builtin::discover(runtime, &mut draft, &query, now);
+                        builtin::discover(runtime, &mut draft, &query, Timestamp::now());
                         return Ok(Self::local(draft, Work::Ended));
                     }
                 }
             }
         };
-        let work = FlowWork::begin(&mut draft, flow, &request, now);
+        let work = FlowWork::begin(&mut draft, flow, &request, Timestamp::now());
         Ok(Self::local(draft, Work::Flow(work)))
     }
 
     /// For a task from the store, whose log is `entries`.
     pub async fn stored_task(runtime: &Runtime, record: TaskRecord, entries: &[Arc<Entry>]) -> Result<Self, Error> {
-        let (mut draft, now) = (Draft::resume(record), Timestamp::now());
+        let (mut draft, now) = (Box::new(Draft::resume(record)), Timestamp::now());
         let record = draft.record();
         if record.summary().state.is_terminal() && *record.cancel() != Cancel::Owed {
             return Ok(Self::local(draft, Work::Ended));
@@ -90,13 +95,13 @@ impl Prepared {
         Ok(Self::local(draft, Work::Ended))
     }
 
-    fn local(draft: Draft, work: Work) -> Self {
+    fn local(draft: Box<Draft>, work: Work) -> Self {
         Self { driver: Driver::new(draft, work), agent: None }
     }
 
     fn remote(
         runtime: &Runtime,
-        mut draft: Draft,
+        mut draft: Box<Draft>,
         listing: Arc<Listing>,
         permit: Option<AgentPermit>,
         Lookups { context, estimate }: Lookups,
@@ -127,7 +132,7 @@ impl Prepared {
         let work = RemoteWork::new(draft.record(), relay, settings.clone(), budgets, context, estimate);
         let work = if had_ended { work.already_billed() } else { work };
         let agent = AgentLink::new(listing, name, permit, observer);
-        Self { driver: Driver::new(draft, Work::Remote(work)), agent: Some(agent) }
+        Self { driver: Driver::new(draft, Work::Remote(Box::new(work))), agent: Some(Box::new(agent)) }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::a2a::{Content, Text};
 use crate::tasks::{Digest, TaskId};
 
 /// Content of this many bytes or more is stored apart.
-const LARGE: usize = 64 << 10;
+pub(super) const LARGE: usize = 64 << 10;
 
 /// Every piece of a large part but the last has this many bytes.
 const PIECE: usize = 256 << 10;

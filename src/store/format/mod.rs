@@ -79,8 +79,8 @@ pub(crate) fn encode(entries: &[Arc<Entry>], root: Option<TaskId>) -> Encoded {
         parts: parts.iter().map(|part| part.reference).collect(),
         entries: stored,
     };
-    let size = postcard::serialize_with_flavor(&commit, postcard::ser_flavors::Size::default());
-    let mut body = Vec::with_capacity(1 + size.expect("stored types serialise"));
+    let content: usize = entries.iter().map(|entry| entry.change.size()).sum();
+    let mut body = Vec::with_capacity(content.min(large::LARGE));
     body.push(VERSION);
     Encoded { body: postcard::to_extend(&commit, body).expect("stored types serialise"), parts }
 }
