@@ -132,7 +132,7 @@ impl Calls {
     }
 
     /// The next event of either call. Pending while no call is in flight; safe to cancel.
-    pub fn next(&mut self) -> impl Future<Output = (CallKind, CallEvent)> {
+    pub fn next_event(&mut self) -> impl Future<Output = (CallKind, CallEvent)> {
         std::future::poll_fn(|cx| match poll(&mut self.control_call, cx) {
             Poll::Pending => poll(&mut self.primary_call, cx),
             ready => ready,

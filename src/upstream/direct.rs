@@ -166,7 +166,7 @@ impl DirectTask {
             return;
         }
         let pause = self.relay.wake_at(self.record(), now).since(now);
-        let Ok((call_kind, call_event)) = tokio::time::timeout(pause, self.calls.next()).await else { return };
+        let Ok((call_kind, call_event)) = tokio::time::timeout(pause, self.calls.next_event()).await else { return };
         if !self.relay.is_closing_read(call_kind) {
             watch(call_kind, Some(&call_event));
         }

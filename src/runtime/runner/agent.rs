@@ -78,10 +78,10 @@ impl AgentLink {
         match &mut self.permit {
             Some(permit) if permit.is_queued() => tokio::select! {
                 biased;
-                call_event = self.calls.next() => Some(call_event),
+                call_event = self.calls.next_event() => Some(call_event),
                 () = permit.granted() => None,
             },
-            _ => Some(self.calls.next().await),
+            _ => Some(self.calls.next_event().await),
         }
     }
 

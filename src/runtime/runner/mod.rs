@@ -168,7 +168,8 @@ impl Runner {
         self.now = Timestamp::now();
         if let Some(agent) = &mut self.io.agent {
             for _ in 0..BATCH {
-                let Some((call_kind, event)) = call_event.take().or_else(|| agent.calls.next().now_or_never()) else {
+                let Some((call_kind, event)) = call_event.take().or_else(|| agent.calls.next_event().now_or_never())
+                else {
                     break;
                 };
                 if let Some((remote, _)) = self.driver.remote() {
