@@ -13,7 +13,7 @@ use crate::units::{Span, Timestamp};
 const WATCH_AFTER_END: Duration = Duration::from_secs(60);
 /// How long the cancel of such a task is tried against an agent that is down.
 const RETRY_CANCEL_FOR: Duration = Duration::from_secs(24 * 3600);
-/// What the agent said this recently needs no read to confirm it.
+/// What an open stream brought this recently needs no read to confirm it. The reply to a poll may be much older.
 const JUST_NOW: Duration = Duration::from_millis(250);
 /// A driver that comes this much later than it was due was not running.
 const DOWNTIME: Duration = Duration::from_secs(2);
@@ -124,7 +124,8 @@ impl Relay {
             return;
         }
         // An event that comes after the limit may have waited in a socket, with the task's end behind it.
-        let was_just_heard = self.watch.heard_at.is_some_and(|at| at < limit && now.since(at) <= JUST_NOW);
+        let is_recent = |at| at < limit && now.since(at) <= JUST_NOW;
+        let was_just_heard = self.primary_call.is_open() && self.watch.heard_at.is_some_and(is_recent);
         let was_read = matches!(self.refresh, Refresh::Done(at) if at >= limit);
         // So may the answer to a first message, if the gateway stood still.
         let may_have_answer = self.is_sending() && now.since(limit) >= DOWNTIME;
