@@ -7,6 +7,8 @@ pub enum CallKind {
     Send,
     /// SendStreamingMessage.
     SendStream,
+    /// SendMessage with a follow-up, beside a stream that stays open.
+    SideSend,
     /// SubscribeToTask.
     Subscription,
     /// GetTask.
@@ -18,7 +20,12 @@ pub enum CallKind {
 }
 
 impl CallKind {
-    /// Whether it is a control call, rather than a primary call.
+    /// Whether it carries a message.
+    pub fn is_send(self) -> bool {
+        matches!(self, Self::Send | Self::SendStream | Self::SideSend)
+    }
+
+    /// Whether it is a control call.
     pub fn is_control(self) -> bool {
         matches!(self, Self::Poll | Self::List | Self::Cancel)
     }

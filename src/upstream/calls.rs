@@ -55,15 +55,16 @@ enum Answered {
     Stream(Box<Events>),
 }
 
-/// The primary call and the control call of a [`Relay`].
+/// The primary call, the control call and the side send of a [`Relay`].
 #[derive(Default)]
 pub struct Calls {
     primary_call: Option<(CallKind, Call)>,
     control_call: Option<(CallKind, Call)>,
+    side_send: Option<(CallKind, Call)>,
 }
 
 impl Calls {
-    /// Makes the call that `prepare` gives. It replaces the primary call or the control call, as its kind says.
+    /// Makes the call that `prepare` gives. It replaces whichever of the three its kind says.
     pub fn start(
         &mut self,
         call_kind: CallKind,
@@ -98,6 +99,8 @@ impl Calls {
             let late = |_| Err(Failure::Interrupted("the agent did not answer in time".into()));
             let call = tokio::time::timeout(CONTROL_CALL_TIMEOUT, call).map(move |answer| answer.unwrap_or_else(late));
             self.control_call = Some((call_kind, Call::Dialling(call.boxed())));
+        } else if call_kind == CallKind::SideSend {
+            self.side_send = Some((call_kind, Call::Dialling(call.boxed())));
         } else {
             self.primary_call = Some((call_kind, Call::Dialling(call.boxed())));
         }
@@ -131,12 +134,12 @@ impl Calls {
         })
     }
 
-    /// The next event of either call. Pending while no call is in flight; safe to cancel.
+    /// The next event of any call. Pending while no call is in flight; safe to cancel.
     #[expect(clippy::should_implement_trait, reason = "it gives a future")]
     pub fn next(&mut self) -> impl Future<Output = (CallKind, CallEvent)> {
-        std::future::poll_fn(|cx| match poll(&mut self.control_call, cx) {
-            Poll::Pending => poll(&mut self.primary_call, cx),
-            ready => ready,
+        std::future::poll_fn(|cx| {
+            let places = [&mut self.control_call, &mut self.side_send, &mut self.primary_call];
+            places.into_iter().map(|place| poll(place, cx)).find(Poll::is_ready).unwrap_or(Poll::Pending)
         })
     }
 }

@@ -150,7 +150,7 @@ impl DirectTask {
                 Action::DropPrimaryCall => self.calls.drop_primary_call(),
                 Action::DropControlCall => self.calls.drop_control_call(),
                 Action::Call(call_kind) => {
-                    if matches!(call_kind, CallKind::Send | CallKind::SendStream) {
+                    if call_kind.is_send() {
                         watch(call_kind, None);
                     }
                     let request = self.relay.request(self.draft.record(), call_kind, &self.context_id);

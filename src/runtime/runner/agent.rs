@@ -101,8 +101,7 @@ impl AgentLink {
         let context = headers::context(runtime.key(), record.header(), turn, forwarded);
         let mut request = remote.request(record, call_kind);
         let (client, references) = (self.listing.client.clone(), remote_ids::references(runtime, record, &request));
-        let may_be_repeated =
-            matches!(call_kind, CallKind::Send | CallKind::SendStream) && self.listing.repeat_window().is_some();
+        let may_be_repeated = call_kind.is_send() && self.listing.repeat_window().is_some();
         self.calls.start(call_kind, context, async move {
             let mut client = client.ok_or_else(|| Failure::not_sent("its card has not been read"))?;
             if may_be_repeated {

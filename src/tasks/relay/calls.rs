@@ -1,4 +1,4 @@
-//! The two calls that a relay may have in flight.
+//! The calls that a relay may have in flight.
 
 use super::reply::BareReply;
 use super::watch::{SendStream, Subscription};
@@ -34,6 +34,29 @@ impl PrimaryCall {
 
     pub fn is_open(&self) -> bool {
         self.kind().is_some()
+    }
+
+    /// Whether it carries a message that the agent has yet to answer.
+    pub fn is_sending(&self) -> bool {
+        matches!(self, Self::Sending(_) | Self::Replying(_))
+    }
+}
+
+/// A follow-up that is sent beside the primary call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum SideSend {
+    None,
+    Open,
+}
+
+impl SideSend {
+    pub fn is_open(self) -> bool {
+        self == Self::Open
+    }
+
+    /// Ends the call if it is open and of this kind, and says whether it was.
+    pub fn finish(&mut self, kind: CallKind) -> bool {
+        kind == CallKind::SideSend && std::mem::replace(self, Self::None).is_open()
     }
 }
 
@@ -96,6 +119,12 @@ impl Relay {
             return Some(Action::DropControlCall);
         }
         None
+    }
+
+    /// Gives up a stream whose turn is over. What the task does next does not show that it outlives streams.
+    pub(super) fn abandon_finished_stream(&mut self, record: &TaskRecord, now: Timestamp) {
+        self.abandon_primary_call(record, now);
+        self.watch.send_stream = SendStream::NotCut;
     }
 
     /// Gives up the primary call, and goes on by polling.

@@ -65,9 +65,12 @@ impl Relay {
         let message = update.status.message.as_ref();
         let is_trusted = self.habits.streams_everything() && !self.sampled;
         match update.status.state {
+            // The answer to the follow-up belongs before the end of the turn.
+            state if state.is_settled() && self.side_send.is_open() => false,
             // An agent may answer a cancel with `canceled`, and end the stream with `completed`.
             TaskState::Completed => {
                 is_trusted
+                    && !self.may_have_later_turn()
                     && *record.cancel() == Cancel::No
                     && !self.recorder.has_streamed_messages()
                     && self.recorder.has_output(record, message)
@@ -115,7 +118,7 @@ impl Relay {
     /// Takes in an event that follows the status in its stream, or gives it back if the task goes on.
     pub(super) fn on_trailing_event(&mut self, draft: &mut Draft, event: Event, now: Timestamp) -> Option<Event> {
         let Some(closing) = self.closing.as_mut() else { return Some(event) };
-        if !closing.update.status.state.is_terminal() {
+        if !closing.ends_task() {
             self.finish_closing(draft, now);
             return Some(event);
         }
@@ -253,12 +256,13 @@ impl Relay {
     /// When there is nothing more to wait for.
     pub(super) fn closing_ends(&self, record: &TaskRecord, closing: &Closing) -> Timestamp {
         let lacks_answer = self.lacks_answer(record, closing);
-        let is_sample = self.habits.streams_everything() && !lacks_answer;
+        let is_sample = self.habits.streams_everything() && !lacks_answer && !self.may_have_later_turn();
         let is_reading = self.control_call.is_open() || closing.read_at != NEVER;
-        let is_listening = self.primary_call.is_open() && closing.update.status.state.is_terminal();
+        let is_listening = self.primary_call.is_open() && closing.ends_task();
         let record_has_output = self.habits.keeps_unstreamed_output() || lacks_answer && closing.met_outage;
         let wait = match (is_reading, is_listening) {
             (true, _) if record_has_output && self.habits.keeps_tasks() == Some(true) => LONG_READ_TIMEOUT,
+            _ if self.side_send.is_open() => READ_TIMEOUT,
             (true, _) if is_sample && *record.cancel() == Cancel::No => SHORT_READ_TIMEOUT,
             (true, _) => READ_TIMEOUT,
             (false, true) if lacks_answer => LONG_TAIL,
@@ -272,7 +276,7 @@ impl Relay {
     pub(super) fn finish_closing(&mut self, draft: &mut Draft, now: Timestamp) {
         let Some(closing) = self.closing.take() else { return };
         let state = closing.update.status.state;
-        if closing.streamed && state != TaskState::Failed {
+        if closing.streamed && state != TaskState::Failed && !self.may_have_later_turn() {
             // A record that is too slow to wait for has to count as a match, or every task would wait for it.
             let is_checked =
                 closing.has_record || self.control_call.is_open() || self.habits.keeps_tasks() == Some(false);
@@ -295,6 +299,11 @@ impl Relay {
 }
 
 impl Closing {
+    /// Whether the status is terminal, and not a question.
+    pub fn ends_task(&self) -> bool {
+        self.update.status.state.is_terminal()
+    }
+
     fn new(update: StatusUpdate, now: Timestamp) -> Self {
         Self {
             update,

@@ -168,11 +168,11 @@ impl Relay {
             return;
         }
         let failing_since = match &mut self.delivery {
-            TurnDelivery::Sending(attempts) => attempts.failing_since.as_mut(),
-            TurnDelivery::Searching(search) => search.failing_since.as_mut(),
-            TurnDelivery::Checking { .. } => None,
+            TurnDelivery::Sending(attempts) => [attempts.failing_since.as_mut(), attempts.turned_away_since.as_mut()],
+            TurnDelivery::Searching(search) => [search.failing_since.as_mut(), None],
+            TurnDelivery::Checking { .. } => [None, None],
         };
-        for since in failing_since.into_iter().chain([&mut self.watch.misses.since]) {
+        for since in failing_since.into_iter().flatten().chain([&mut self.watch.misses.since]) {
             *since = now.min(*since + downtime);
         }
         if let Some(error) = &mut self.stream_error {

@@ -31,19 +31,20 @@ impl Relay {
 
     /// Whether the agent would take another attempt at the turn for the repeat that it is.
     pub(super) fn may_repeat(&self, record: &TaskRecord, now: Timestamp) -> bool {
-        if self.policy.idempotent {
-            return true;
-        }
-        let (Some(window), Some(turn)) = (self.policy.repeat_window, record.pending_turns().first()) else {
-            return false;
-        };
-        let usable = window - REPEAT_MARGIN.min(window / 2);
-        let is_in_window = turn.first_sent_at().is_some_and(|at| at <= now && now < at + usable);
+        self.policy.idempotent || self.repeat_window_end(record, now).is_some()
+    }
+
+    /// Until when the agent's repeat window covers the turn, if it does now.
+    pub(super) fn repeat_window_end(&self, record: &TaskRecord, now: Timestamp) -> Option<Timestamp> {
+        let (window, turn) = (self.policy.repeat_window?, record.pending_turns().first()?);
+        let sent_at = turn.first_sent_at()?;
+        let end = sent_at + (window - REPEAT_MARGIN.min(window / 2));
         // The agent's names for other tasks are looked up, and may come out differently next time. So is its name
         // for the context, in a task from store format 1.
         let has_same_context =
             record.header().opens_context || !record.remote().context_id.is_empty() || record.named_context().is_some();
-        is_in_window && has_same_context && turn.turn().request.message.reference_task_ids.is_empty()
+        let is_same = has_same_context && turn.turn().request.message.reference_task_ids.is_empty();
+        (is_same && sent_at <= now && now < end).then_some(end)
     }
 
     /// Stops sending the turn. `failing_since` is when the agent went out of reach, if it still is.
@@ -77,6 +78,7 @@ impl Relay {
 
         let gives_up = match &mut self.delivery {
             TurnDelivery::Checking { .. } if has_arrived => {
+                self.watch.has_later_turn = true;
                 return self.delivered(draft, Remote::default(), Vec::new(), false, now);
             }
             TurnDelivery::Checking { missing_since } => {
@@ -89,6 +91,15 @@ impl Relay {
         if gives_up && !task.status.state.is_terminal() {
             self.refuse_unconfirmed(draft, has_history, now);
             self.question.is_confirmed = task.status.state.is_interrupted();
+        }
+    }
+
+    /// A poll beside an open stream did not get the task. If that lasts, nothing can confirm a follow-up in doubt.
+    pub(super) fn follow_up_unreadable(&mut self, draft: &mut Draft, now: Timestamp) {
+        if let TurnDelivery::Checking { missing_since } = &mut self.delivery
+            && now.since(*missing_since.get_or_insert(now)) >= MISSING_FROM_HISTORY
+        {
+            self.refuse_unconfirmed(draft, false, now);
         }
     }
 

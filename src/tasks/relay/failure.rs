@@ -54,7 +54,10 @@ impl Misses {
 impl Relay {
     /// A call failed, or a stream broke.
     pub fn failure(&mut self, draft: &mut Draft, call_kind: CallKind, failure: Failure, now: Timestamp) {
-        if self.primary_call.kind() == Some(call_kind) || self.control_call.finish(call_kind) {
+        if self.primary_call.kind() == Some(call_kind)
+            || self.control_call.finish(call_kind)
+            || self.side_send.finish(call_kind)
+        {
             self.fail(draft, call_kind, failure, now);
         }
     }
@@ -64,7 +67,7 @@ impl Relay {
             Failure::Refused(error) => Failure::Refused(self.recorder.error(draft.record(), error)),
             other => other,
         };
-        if self.closing.is_some() {
+        if self.closing.is_some() && call_kind != CallKind::SideSend {
             return self.failed_while_closing(draft, call_kind, &failure, now);
         }
         // One Message is a whole reply, however its connection ends. Several were cut short.
@@ -75,7 +78,8 @@ impl Relay {
             return self.finish_reply(draft, now);
         }
         // A listing holds other tasks too, and a stream may bring in chunks what is too large as one snapshot.
-        let dispensable = call_kind == CallKind::List || call_kind == CallKind::Poll && self.primary_call.is_open();
+        let dispensable = matches!(call_kind, CallKind::List | CallKind::SideSend)
+            || call_kind == CallKind::Poll && self.primary_call.is_open();
         if let (Failure::TooLarge(cause), false) = (&failure, dispensable) {
             end_too_large(draft, cause, now);
         }
@@ -83,7 +87,8 @@ impl Relay {
             CallKind::Poll => self.poll_failed(draft, &failure, now),
             CallKind::List => self.listing_failed(draft, &failure, now),
             CallKind::Cancel => self.cancel_failed(draft, failure, now),
-            _ if self.is_sending() => {
+            CallKind::SideSend => self.send_failed(draft, call_kind, failure, now),
+            _ if self.primary_call.is_sending() => {
                 self.abandon_primary_call(draft.record(), now);
                 self.watch.needs_snapshot = is_named(draft.record());
                 self.send_failed(draft, call_kind, failure, now);

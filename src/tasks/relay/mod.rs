@@ -5,13 +5,13 @@
 //! draft, and only then carries out the actions. A relay is rebuilt from the record alone, so
 //! recovery is no special case.
 //!
-//! At most two calls are in flight: a *primary call* (a send or a stream) and a *control call* (a poll, a listing
-//! or a cancel).
+//! At most three calls are in flight: a *primary call* (a send or a stream), a *control call* (a poll, a listing
+//! or a cancel), and a *side send* (a follow-up beside a stream that has to stay open).
 //!
 //! | Question | State | Files |
 //! |---|---|---|
-//! | What is in flight? | `PrimaryCall`, `ControlCall` | `calls`, `request` |
-//! | Does the agent have the message? | `TurnDelivery` | `send`, `doubt`, `search` |
+//! | What is in flight? | `PrimaryCall`, `ControlCall`, `SideSend` | `calls`, `request` |
+//! | Does the agent have the message? | `TurnDelivery` | `send`, `side_send`, `doubt`, `search` |
 //! | What does the agent say? | `Question` | `receive`, `reply`, `question`, `failure` |
 //! | When is the task read next? | `Watch` | `watch`, `schedule` |
 //! | Has the turn ended, with nothing missing? | `Closing`, `StreamError` | `close`, `stream_error` |
@@ -30,6 +30,7 @@ mod request;
 mod schedule;
 mod search;
 mod send;
+mod side_send;
 mod stream_error;
 #[cfg(test)]
 mod tests;
@@ -37,7 +38,7 @@ mod watch;
 
 use std::time::Duration;
 
-use self::calls::{ControlCall, PrimaryCall};
+use self::calls::{ControlCall, PrimaryCall, SideSend};
 use self::cancel::CancelProgress;
 use self::close::Closing;
 use self::deadline::Refresh;
@@ -104,7 +105,7 @@ pub enum SendPermission {
 /// What the driver is to do, once the draft is committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Make this call. It replaces the primary call if it is a send or a stream, and otherwise the control call.
+    /// Make this call. It replaces the primary call, the control call or the side send, as its kind says.
     Call(CallKind),
     /// Drop the primary call.
     DropPrimaryCall,
@@ -122,6 +123,7 @@ pub struct Relay {
     recorder: OutputRecorder,
     primary_call: PrimaryCall,
     control_call: ControlCall,
+    side_send: SideSend,
     delivery: TurnDelivery,
     question: Question,
     watch: Watch,
@@ -158,6 +160,7 @@ impl Relay {
             recorder: OutputRecorder::new(output_filter, policy.max_size, policy.hides_ids, record.summary().usage),
             primary_call: PrimaryCall::None,
             control_call: ControlCall::None,
+            side_send: SideSend::None,
             delivery: TurnDelivery::new(delivery == Some(Delivery::Doubtful), now),
             question: Question::new(record, now),
             watch: Watch::new(record, policy.mode, now),
@@ -206,17 +209,14 @@ impl Relay {
 
     /// Whether a message is on its way, whose fate a stop would leave unknown.
     pub fn is_sending(&self) -> bool {
-        matches!(self.primary_call, PrimaryCall::Sending(_) | PrimaryCall::Replying(_))
+        self.primary_call.is_sending() || self.side_send.is_open()
     }
 
     /// Until when to let go could lose work: a message on its way, an end that is not yet on record, or a
     /// stream that the task is not known to outlive.
     pub fn needed_until(&self, record: &TaskRecord) -> Option<Timestamp> {
-        let is_streaming =
-            self.primary_call.kind() == Some(CallKind::SendStream) && !record.summary().state.is_settled();
-        let can_resume = self.habits.outlives_stream() == Some(true) && self.habits.keeps_tasks() != Some(false);
-        let is_needed =
-            self.is_sending() || self.closing.is_some() || self.stream_error.is_some() || is_streaming && !can_resume;
+        let needs_stream = self.depends_on_stream() && !record.summary().state.is_settled();
+        let is_needed = self.is_sending() || self.closing.is_some() || self.stream_error.is_some() || needs_stream;
         is_needed.then_some(NEVER)
     }
 

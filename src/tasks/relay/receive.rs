@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::calls::{ControlCall, PrimaryCall};
 use super::cancel::CancelProgress;
+use super::send::TurnDelivery;
 use super::watch::Subscription;
 use super::{Mode, Relay, SILENCE, is_named};
 use crate::a2a::{Departure, Event, Failure, Message, Part, Role, StatusUpdate, Task, TaskState, Text};
@@ -20,13 +21,16 @@ impl Relay {
         extensions: Vec<Text>,
         now: Timestamp,
     ) {
+        if self.side_send.finish(call_kind) {
+            return self.on_side_reply(draft, event, extensions, now);
+        }
         let is_primary = self.primary_call.kind() == Some(call_kind);
         let overtaken = matches!(self.control_call, ControlCall::Open { overtaken: true, .. });
         if !is_primary && !self.control_call.finish(call_kind) {
             return;
         }
         if call_kind == CallKind::List || !self.is_about_our_task(draft.record(), &event, is_primary) {
-            if self.is_sending() || !is_primary {
+            if self.primary_call.is_sending() || !is_primary {
                 let failure = Failure::Invalid("the agent's answer has a missing or wrong task id".into());
                 self.fail(draft, call_kind, failure, now);
             }
@@ -41,10 +45,12 @@ impl Relay {
             _ if !is_primary => {
                 self.fail(draft, call_kind, Failure::Invalid("the agent did not answer with a task".into()), now)
             }
-            Event::Message(message) if self.is_sending() && call_kind == CallKind::Send => {
+            Event::Message(message) if self.primary_call.is_sending() && call_kind == CallKind::Send => {
                 self.bare_reply(draft, message, extensions, now)
             }
-            Event::Message(message) if self.is_sending() => self.hold_reply(draft, message, extensions, now),
+            Event::Message(message) if self.primary_call.is_sending() => {
+                self.hold_reply(draft, message, extensions, now)
+            }
             event => self.on_primary_event(draft, call_kind, event, extensions, now),
         }
     }
@@ -64,7 +70,7 @@ impl Relay {
         match event {
             Event::Message(_) => true,
             // The answer to a send names the task. One that has ended will not be asked about, and needs no name.
-            _ if is_primary && self.is_sending() => {
+            _ if is_primary && self.primary_call.is_sending() => {
                 let has_ended = matches!(event, Event::Task(task) if task.status.state.is_terminal());
                 !task_id.is_empty() || is_named(record) || has_ended
             }
@@ -83,7 +89,10 @@ impl Relay {
         if let ControlCall::Open { overtaken, .. } = &mut self.control_call {
             *overtaken = true;
         }
-        self.watch.at = now + SILENCE;
+        // Only a poll can confirm a follow-up in doubt, so events do not put it off.
+        if !matches!(self.delivery, TurnDelivery::Checking { .. }) {
+            self.watch.at = self.next_poll_beside_stream(draft.record(), now);
+        }
         let remote = |event: &Event| Remote { task_id: event.ids().0.clone(), context_id: event.ids().1.clone() };
         let opens_subscription = matches!(self.primary_call, PrimaryCall::Subscribing);
         match std::mem::replace(&mut self.primary_call, PrimaryCall::Answered(call_kind)) {
@@ -114,6 +123,15 @@ impl Relay {
                 self.question.may_still_show = false;
                 return self.abandon_primary_call(draft.record(), now);
             }
+            // The follow-up may have answered this question already, which the agent's record will show.
+            Event::StatusUpdate(update)
+                if update.status.state == TaskState::InputRequired
+                    && self.may_have_later_turn()
+                    && self.habits.keeps_tasks() == Some(true) =>
+            {
+                self.question.may_still_show = false;
+                return self.abandon_finished_stream(draft.record(), now);
+            }
             Event::StatusUpdate(update) => {
                 self.question.is_confirmed = false;
                 if self.is_conclusive(draft.record(), &update) {
@@ -139,7 +157,7 @@ impl Relay {
 
     fn poll_for_good(&mut self, record: &TaskRecord, now: Timestamp) {
         self.watch.subscription = Subscription::Never;
-        if self.primary_call.is_open() && !self.is_sending() {
+        if self.primary_call.is_open() && !self.primary_call.is_sending() {
             self.abandon_primary_call(record, now);
         }
     }
@@ -182,7 +200,7 @@ impl Relay {
         }
         self.review_follow_up(draft, &task, now);
         // An open stream brings the same changes in order; a snapshot beside it would repeat chunks.
-        let is_needed = !self.primary_call.is_open() || state.is_interrupted() && !self.is_sending();
+        let is_needed = !self.is_sending() && (!self.primary_call.is_open() || state.is_interrupted());
         if !draft.state().is_terminal() && (state.is_terminal() || is_needed && !overtaken) {
             let version = draft.record().summary().version;
             self.take_snapshot(draft, call_kind, task, false, now);

@@ -107,15 +107,8 @@ impl Relay {
         extensions: Vec<Text>,
         now: Timestamp,
     ) {
-        if message.parts.is_empty() {
-            message.parts.push(Part::text(""));
-        }
         let follow_up = is_named(draft.record());
-        let shown = !draft.state().is_terminal() && self.recorder.accepts(draft.record(), &message);
-        let remote = Remote { task_id: Text::default(), context_id: message.context_id.clone() };
-        self.delivered(draft, remote, extensions, shown, now);
-        // The reply ends the agent's turn, so a question that it still shows is still open.
-        self.question.may_still_show = false;
+        let shown = self.delivered_with_reply(draft, &mut message, extensions, now);
         if follow_up {
             self.follow_up_reply = self.keeps_no_tasks().then(|| Box::new(message.clone()));
             if shown {
@@ -125,6 +118,25 @@ impl Relay {
             self.complete(draft, message, now);
         }
         self.abandon_primary_call(draft.record(), now);
+    }
+
+    /// Records that the agent answered the turn with a Message, and says whether the caller is to be shown it.
+    pub(super) fn delivered_with_reply(
+        &mut self,
+        draft: &mut Draft,
+        message: &mut Message,
+        extensions: Vec<Text>,
+        now: Timestamp,
+    ) -> bool {
+        if message.parts.is_empty() {
+            message.parts.push(Part::text(""));
+        }
+        let shown = !draft.state().is_terminal() && self.recorder.accepts(draft.record(), message);
+        let remote = Remote { task_id: Text::default(), context_id: message.context_id.clone() };
+        self.delivered(draft, remote, extensions, shown, now);
+        // The reply ends the agent's turn, so a question that it still shows is still open.
+        self.question.may_still_show = false;
+        shown
     }
 
     /// Ends the task with a bare reply, since the agent has no task that could go on.

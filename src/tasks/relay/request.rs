@@ -15,6 +15,7 @@ impl Relay {
         let id = record.remote().task_id.clone();
         match call_kind {
             CallKind::Send => Request::Send(self.send_request(record, context_id, self.policy.mode != Mode::Blocking)),
+            CallKind::SideSend => Request::Send(self.send_request(record, context_id, true)),
             CallKind::SendStream => Request::SendStreaming(self.send_request(record, context_id, false)),
             CallKind::Subscription => Request::Subscribe(Subscribe { id, ..Subscribe::default() }),
             CallKind::Poll => {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::calls::PrimaryCall;
+use super::calls::{PrimaryCall, SideSend};
 use super::failure::retry_at;
 use super::search::Search;
 use super::watch::SendStream;
@@ -33,6 +33,8 @@ pub(super) struct Attempts {
     next_at: Timestamp,
     failures: u32,
     pub failing_since: Option<Timestamp>,
+    /// When the current run of 401s, 403s and bare 404s began.
+    pub turned_away_since: Option<Timestamp>,
     /// One of them may have started work.
     pub may_have_arrived: bool,
     /// A stream met a bare 404. If a plain send fails too, that was an outage and not a lack of streaming.
@@ -91,13 +93,18 @@ impl Relay {
         // Only a task that waits for input is sure to have said nothing since its last event.
         let waited_for_input = !self.question.is_answered
             && record.question().is_some_and(|asked| asked.state == TaskState::InputRequired);
+        self.question.may_still_show = record.question().is_some();
+        self.question.turn_at = now;
+        if self.depends_on_stream() && !waited_for_input {
+            self.side_send = SideSend::Open;
+            return Action::Call(CallKind::SideSend);
+        }
+        self.watch.has_later_turn = false;
         self.watch.needs_snapshot |= is_named(record) && !waited_for_input;
         // Without a record to ask, the stream is all there is.
         self.watch.needs_snapshot &= !self.has_no_record();
         self.watch.send_stream = SendStream::NotCut;
         self.stream_error = None;
-        self.question.may_still_show = record.question().is_some();
-        self.question.turn_at = now;
         let call_kind = if self.policy.mode == Mode::Stream { CallKind::SendStream } else { CallKind::Send };
         self.primary_call = PrimaryCall::Sending(call_kind);
         Action::Call(call_kind)
@@ -153,10 +160,12 @@ impl Relay {
             self.policy.mode = Mode::Stream;
         }
         let is_follow_up = is_named(draft.record());
+        let since = attempts.turned_away_since.unwrap_or(now);
+        attempts.turned_away_since = matches!(failure, Failure::Denied(_) | Failure::NoRoute(_)).then_some(since);
         // An agent that has taken messages before is more likely in a rollout than gone.
-        let failing_for = attempts.failing_since.map_or(Duration::ZERO, |since| now.since(since));
-        let may_pass =
-            (is_follow_up || self.habits.takes_messages()) && failing_for < SHORT_OUTAGE.min(self.policy.start_timeout);
+        let is_recent = now.since(since) < SHORT_OUTAGE.min(self.policy.start_timeout);
+        let may_pass = (is_follow_up || self.habits.takes_messages()) && is_recent
+            || self.doubt_repeats_end(draft.record(), now).is_some();
         match failure {
             Failure::NotSent { cause, retry_after } => {
                 self.requeue(draft, &cause, now);
@@ -179,6 +188,11 @@ impl Relay {
                 draft.end(Reason::InvalidResponse, format!("The agent's answer is not A2A: {cause}."), now);
             }
             Failure::Interrupted(cause) | Failure::Invalid(cause) => self.in_doubt(draft, cause, now),
+            // Only a task is so large, so the agent has taken the message. The stream brings the rest.
+            Failure::TooLarge(_) if call_kind == CallKind::SideSend => {
+                self.watch.has_later_turn = true;
+                self.delivered(draft, Remote::default(), Vec::new(), false, now);
+            }
             Failure::TooLarge(_) => {}
         }
     }
@@ -199,11 +213,20 @@ impl Relay {
         }
     }
 
-    /// A first message is tried until `start_timeout`, a follow-up until the deadline.
+    /// When the repeat window closes, if it is open and the message may have arrived. Until then a repeat is the
+    /// surest way to learn what became of it.
+    fn doubt_repeats_end(&self, record: &TaskRecord, now: Timestamp) -> Option<Timestamp> {
+        if self.delivery.is_in_doubt() { self.repeat_window_end(record, now) } else { None }
+    }
+
+    /// A first message is tried until `start_timeout` or, once in doubt, until the agent's repeat window closes.
+    /// A follow-up is tried until the deadline.
     pub(super) fn retry_send(&mut self, draft: &mut Draft, cause: String, after: Option<Duration>, now: Timestamp) {
+        let repeats_end = self.doubt_repeats_end(draft.record(), now);
         let TurnDelivery::Sending(attempts) = &mut self.delivery else { return };
         let since = *attempts.failing_since.get_or_insert(now);
         let last_try = if is_named(draft.record()) { NEVER } else { since + self.policy.start_timeout };
+        let last_try = repeats_end.map_or(last_try, |end| end.max(last_try));
         let earliest = now + after.unwrap_or_default();
         if earliest < last_try {
             // Each attempt costs two entries, so they thin out as an outage lasts.
@@ -213,7 +236,8 @@ impl Relay {
             attempts.failures = attempts.failures.saturating_add(1);
             self.last_failure = Some(cause);
         } else if attempts.may_have_arrived {
-            self.ask_whether_it_arrived(draft, cause, Some(since), now);
+            // After repeats that a window allowed, the search has a `start_timeout` of its own.
+            self.ask_whether_it_arrived(draft, cause, repeats_end.is_none().then_some(since), now);
         } else {
             let text = format!("The agent could not be reached within {}: {cause}.", Span(self.policy.start_timeout));
             draft.end(Reason::Unreachable, text, now);

@@ -3,6 +3,7 @@
 mod cases;
 mod doubts;
 mod outages;
+mod side_sends;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -30,7 +31,7 @@ enum Move {
         last: bool,
     },
     Status(TaskState),
-    /// The primary call or the control call reaches the agent.
+    /// A call reaches the agent.
     Arrive(Lane),
     /// The next thing that the agent sent on it reaches the gateway.
     Deliver(Lane),
@@ -46,7 +47,10 @@ enum Move {
 enum Lane {
     Primary,
     Control,
+    Side,
 }
+
+const LANES: [Lane; 3] = [Lane::Primary, Lane::Control, Lane::Side];
 
 #[derive(Clone, Copy, Debug)]
 struct Habits {
@@ -103,6 +107,7 @@ struct World {
     log: Vec<Arc<Entry>>,
     primary_call: Option<Call>,
     control_call: Option<Call>,
+    side_send: Option<Call>,
     /// The agent's side: its status once it has a task, its artifacts, and the messages it took.
     status: Option<TaskStatus>,
     artifacts: Map<Artifact>,
@@ -135,9 +140,21 @@ impl World {
         let now = Timestamp(1_000_000);
         let mut draft = Draft::create(header(TaskId(uuid::Uuid::nil()), "billing"), turn(), now);
         let relay = relay(&mut draft, habits, now);
-        let (log, primary_call, control_call, status, artifacts, received, counter) = Default::default();
-        let mut world =
-            Self { habits, now, draft, relay, log, primary_call, control_call, status, artifacts, received, counter };
+        let (log, primary_call, control_call, side_send, status, artifacts, received, counter) = Default::default();
+        let mut world = Self {
+            habits,
+            now,
+            draft,
+            relay,
+            log,
+            primary_call,
+            control_call,
+            side_send,
+            status,
+            artifacts,
+            received,
+            counter,
+        };
         world.settle();
         world
     }
@@ -149,6 +166,7 @@ impl World {
             match action {
                 Action::DropPrimaryCall => self.primary_call = None,
                 Action::DropControlCall => self.control_call = None,
+                Action::Call(CallKind::SideSend) => self.side_send = call(CallKind::SideSend),
                 Action::Call(call_kind) if call_kind.is_control() => self.control_call = call(call_kind),
                 Action::Call(call_kind) => self.primary_call = call(call_kind),
             }
@@ -195,6 +213,7 @@ impl World {
         match lane {
             Lane::Primary => &mut self.primary_call,
             Lane::Control => &mut self.control_call,
+            Lane::Side => &mut self.side_send,
         }
     }
 
@@ -214,17 +233,19 @@ impl World {
             CallKind::SendStream | CallKind::Subscription if !self.habits.streams => {
                 refuse(ErrorKind::UnsupportedOperation)
             }
-            CallKind::Send | CallKind::SendStream if self.habits.detects_repeats && self.is_repeat() => {
+            CallKind::Send | CallKind::SendStream | CallKind::SideSend
+                if self.habits.detects_repeats && self.is_repeat() =>
+            {
                 let is_settled = self.agent_state().is_some_and(TaskState::is_settled);
                 let waits = !is_settled && call_kind == CallKind::Send && self.relay.mode() == Mode::Blocking;
                 ((!waits).then(|| self.snapshot()), waits || !is_settled && call_kind == CallKind::SendStream)
             }
             CallKind::List if !self.habits.lists => refuse(ErrorKind::MethodNotFound),
             CallKind::List => (self.status.is_some().then(|| self.snapshot()), false),
-            CallKind::Send | CallKind::SendStream | CallKind::Subscription if over => {
+            CallKind::Send | CallKind::SendStream | CallKind::SideSend | CallKind::Subscription if over => {
                 refuse(ErrorKind::UnsupportedOperation)
             }
-            CallKind::Send | CallKind::SendStream => {
+            CallKind::Send | CallKind::SendStream | CallKind::SideSend => {
                 let record = self.draft.record();
                 let message_id = record.upstream_message_id(record.pending_turns()[0].turn());
                 assert!(!self.is_repeat(), "a message was sent twice");
@@ -303,7 +324,7 @@ impl World {
             Move::FollowUp => drop(self.draft.apply_command(Command::FollowUp(Box::new(turn())), self.now)),
             Move::Wait(millis) => self.now = self.now + Duration::from_millis(millis),
             Move::Crash => {
-                (self.primary_call, self.control_call) = (None, None);
+                (self.primary_call, self.control_call, self.side_send) = (None, None, None);
                 self.draft = Draft::resume(TaskRecord::fold(&self.log).unwrap());
                 self.relay = relay(&mut self.draft, self.habits, self.now);
             }
@@ -317,14 +338,14 @@ impl World {
             if self.relay.is_done(self.draft.record()) {
                 return;
             }
-            for lane in [Lane::Primary, Lane::Control] {
+            for lane in LANES {
                 self.play(&Move::Arrive(lane));
                 self.play(&Move::Deliver(lane));
             }
             if agent_completes {
                 self.play(&Move::Status(TaskState::Completed));
             }
-            let busy = [&self.primary_call, &self.control_call]
+            let busy = [&self.primary_call, &self.control_call, &self.side_send]
                 .into_iter()
                 .flatten()
                 .any(|call| !call.listening || !call.sent.is_empty());
@@ -343,7 +364,7 @@ impl World {
 
 fn moves() -> impl Strategy<Value = Vec<Move>> {
     use TaskState::*;
-    let lane = || prop_oneof![Just(Lane::Primary), Just(Lane::Control)];
+    let lane = || prop_oneof![2 => Just(Lane::Primary), 2 => Just(Lane::Control), 1 => Just(Lane::Side)];
     let state = prop::sample::select(vec![
         Working,
         Working,

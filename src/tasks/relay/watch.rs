@@ -11,8 +11,10 @@ use crate::a2a::{Failure, TaskState};
 use crate::tasks::{CallKind, Cancel, Change, Draft, Observation, Reason, TaskRecord};
 use crate::units::Timestamp;
 
-/// The pause after a failed read that a time limit waits for.
+/// The pause after a failed read that a time limit, or a follow-up in doubt, waits for.
 const REFRESH_PAUSE: Duration = Duration::from_secs(1);
+/// The longest `Retry-After` that a poll obeys. Until the next poll, a finished task is shown at work.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 /// How long an agent may take to notice that its stream has closed.
 const NOTICE_TIME: Duration = Duration::from_secs(1);
 
@@ -24,6 +26,8 @@ pub(super) struct Watch {
     pub needs_snapshot: bool,
     pub subscription: Subscription,
     pub send_stream: SendStream,
+    /// The agent has taken a follow-up since the latest send's stream began, and need not stream its output.
+    pub has_later_turn: bool,
     pub heard_at: Option<Timestamp>,
     /// Polls in a row that failed.
     failures: u32,
@@ -59,6 +63,7 @@ impl Watch {
             needs_snapshot: is_named(record),
             subscription: Subscription::NotDue,
             send_stream: if had_stream { SendStream::Cut(now) } else { SendStream::NotCut },
+            has_later_turn: false,
             heard_at: None,
             failures: 0,
             misses: Misses::default(),
@@ -109,7 +114,11 @@ impl Relay {
             let is_due = is_at_work && !self.primary_call.is_open() && self.policy.mode == Mode::Stream;
             self.watch.subscription = if is_due { Subscription::Due } else { Subscription::NotDue };
         }
-        self.watch.at = now + if self.primary_call.is_open() { SILENCE } else { self.poll_pause(record, now) };
+        self.watch.at = if self.primary_call.is_open() {
+            self.next_poll_beside_stream(record, now)
+        } else {
+            now + self.poll_pause(record, now)
+        };
     }
 
     /// The pause before the next poll: short while the task is young or moving, long while it waits.
@@ -144,7 +153,7 @@ impl Relay {
     pub(super) fn poll_failed(&mut self, draft: &mut Draft, failure: &Failure, now: Timestamp) {
         let miss = self.miss(failure);
         let retry_after = match failure {
-            Failure::NotSent { retry_after, .. } => *retry_after,
+            Failure::NotSent { retry_after, .. } => retry_after.map(|wait| wait.min(LONGEST_RETRY_AFTER)),
             _ => None,
         };
         let expects_no_record = self.keeps_no_tasks() || self.primary_call.is_open();
@@ -156,7 +165,13 @@ impl Relay {
         }
         if self.primary_call.is_open() {
             // An agent may stream tasks that it does not keep.
-            self.watch.at = now + SILENCE;
+            if miss.is_some() {
+                self.follow_up_unreadable(draft, now);
+            }
+            self.watch.at = match self.delivery {
+                TurnDelivery::Checking { .. } => now + retry_after.unwrap_or_default().max(REFRESH_PAUSE),
+                _ => now + SILENCE,
+            };
             return;
         }
         self.watch.misses.count(miss.is_some(), now);

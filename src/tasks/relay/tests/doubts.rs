@@ -153,6 +153,29 @@ fn a_repeat_that_waits_until_the_window_closes_is_not_sent() {
 }
 
 #[test]
+fn a_message_in_doubt_is_repeated_through_an_outage_until_the_window_closes() {
+    for failure in [Failure::not_sent("refused"), Failure::Interrupted("502".into()), Failure::NoRoute("404".into())] {
+        for (seconds, reason) in [(3000, None), (3550, Some(Reason::OutcomeUnknown))] {
+            let mut world = after(REPEATED, &LOST_ANSWER);
+            world.run_for(seconds, Some(&failure));
+            world.finish(true);
+            assert_eq!((world.outcome().1, world.received.len()), (reason, 1), "{failure:?}");
+        }
+    }
+}
+
+#[test]
+fn without_a_window_or_a_doubt_attempts_end_at_the_start_timeout() {
+    let mut idempotent = World::new(POLLED);
+    idempotent.relay.policy.idempotent = true;
+    idempotent.play_all(&[Move::Arrive(Lane::Primary), Move::Break(Lane::Primary)]);
+    for (mut world, reason) in [(idempotent, Reason::OutcomeUnknown), (World::new(REPEATED), Reason::Unreachable)] {
+        world.run_for(31, Some(&Failure::not_sent("refused")));
+        assert_eq!(world.outcome().1, Some(reason));
+    }
+}
+
+#[test]
 fn a_message_that_may_come_out_differently_is_not_repeated() {
     let attempts = |opens_context, is_named, references: &[Text]| {
         let mut world = World::new(REPEATED);

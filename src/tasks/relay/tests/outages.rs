@@ -15,8 +15,7 @@ impl World {
         let end = self.now + Duration::from_secs(seconds);
         while self.now < end && !self.relay.is_done(self.draft.record()) {
             let is_busy = |call: &Call| !call.listening || !call.sent.is_empty();
-            let lanes = [Lane::Primary, Lane::Control];
-            match (lanes.into_iter().find(|lane| self.lane(*lane).as_ref().is_some_and(is_busy)), failure) {
+            match (LANES.into_iter().find(|lane| self.lane(*lane).as_ref().is_some_and(is_busy)), failure) {
                 (Some(lane), Some(failure)) => self.answer(lane, Err(failure.clone())),
                 (Some(lane), None) => self.play_all(&[Move::Arrive(lane), Move::Deliver(lane)]),
                 (None, _) => {
@@ -176,6 +175,28 @@ fn a_message_outlasts_a_short_outage_at_an_agent_that_has_worked() {
             assert_eq!(world.outcome().1, reason);
         }
     }
+}
+
+#[test]
+fn refused_connections_do_not_use_up_the_time_for_a_404() {
+    let mut world = World::new(STREAMED);
+    world.relay.habits.learn(Observation::MessageTaken);
+    world.run_for(16, Some(&Failure::not_sent("refused")));
+    world.run_for(10, Some(&Failure::NoRoute("404".into())));
+    world.finish(true);
+    assert_eq!(world.outcome(), (TaskState::Completed, None));
+}
+
+#[test]
+fn a_poll_obeys_retry_after_for_a_minute_at_most() {
+    let mut world = after(POLLED, &[&SENT[..], &[Move::Wait(1000), Move::Status(TaskState::Completed)]].concat());
+    let asked_at = world.now;
+    world.answer(
+        Lane::Control,
+        Err(Failure::NotSent { cause: "429".into(), retry_after: Some(Duration::from_mins(50)) }),
+    );
+    world.finish(false);
+    assert_eq!((world.draft.state(), world.now.since(asked_at).as_secs()), (TaskState::Completed, 60));
 }
 
 #[test]
