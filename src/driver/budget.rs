@@ -111,7 +111,7 @@ impl Budgets {
 
 /// The UTC day on which a task was made, counted from the epoch.
 fn day(task: TaskId) -> i64 {
-    (task.key() >> 16).div_euclid(DAY_MS)
+    task.made_at().0.div_euclid(DAY_MS)
 }
 
 /// The refusal of a new task for which its caller's budget has no room.

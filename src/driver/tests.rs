@@ -314,19 +314,19 @@ fn a_branch_is_started_in_the_commit_that_reserves_its_cost_or_not_at_all() {
 }
 
 #[test]
-fn a_flow_that_wakes_late_asks_its_branches_before_it_applies_its_deadline() {
+fn a_flow_asks_its_branches_before_it_applies_its_deadline_and_waits_longer_after_downtime() {
     let ends_branch = |effects: &[Effect]| {
         effects.iter().any(|effect| matches!(effect, Effect::UpdateBranch(0, DesiredTask::Ended(Reason::Deadline))))
     };
-    for (woken_at, asks_first) in [(after(5), false), (after(60), true)] {
+    for (woken_at, waits) in [(5, false), (60, true)] {
         let mut replica = Replica::default();
         let mut driver = flow_driver("deadline = '5s'\nstages = [{ branches = [{ agent = 'a' }] }]");
         replica.run(&mut driver, START);
-        let effects = replica.run(&mut driver, woken_at);
-        assert_eq!(effects.iter().any(|effect| matches!(effect, Effect::RefreshBranch(0))), asks_first);
-        assert_eq!(ends_branch(&effects), !asks_first);
-        driver.on_input(Input::Branch(0, BranchEvent::Refreshed), woken_at, &replica);
-        assert_eq!(ends_branch(&replica.run(&mut driver, woken_at)), asks_first);
+        assert!(matches!(replica.run(&mut driver, after(woken_at))[..], [Effect::RefreshBranch(0)]));
+        let later = after(woken_at + 1);
+        assert_eq!(ends_branch(&replica.run(&mut driver, later)), !waits);
+        driver.on_input(Input::Branch(0, BranchEvent::Refreshed), later, &replica);
+        assert_eq!(ends_branch(&replica.run(&mut driver, later)), waits);
     }
 }
 

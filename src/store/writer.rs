@@ -105,7 +105,11 @@ impl Core {
                 break;
             }
         }
-        let outcome = self.health.note(bounded(self.backend.append(group)).await);
+        let mut outcome = bounded(self.backend.append(group)).await;
+        // After an outage a replica's lease may have lapsed, so only its renewal shows that new tasks are safe here.
+        if outcome.is_err() || !self.backend.is_shared() {
+            outcome = self.health.note(outcome);
+        }
         // One damaged page can fail a whole group, and the other commits in it may succeed later.
         let outcome = outcome.map_err(|error| match error {
             StoreError::Damaged(cause) => StoreError::Unavailable(cause),

@@ -70,6 +70,11 @@ impl TaskId {
         self.0.as_u64_pair().0.cast_signed()
     }
 
+    /// When the id was made.
+    pub fn made_at(self) -> Timestamp {
+        Timestamp(self.key() >> 16)
+    }
+
     /// An id for the context that this task opens. It shares the task's key, so that a store
     /// finds a context's first task without an index.
     pub fn new_context(self) -> Text {

@@ -1,5 +1,4 @@
-//! A flow that has been away asks its branches' agents before it applies a deadline or a timeout: they may have
-//! finished in time.
+//! A flow asks its branches' agents before it applies a deadline or a timeout: they may have finished in time.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -11,7 +10,9 @@ use crate::units::Timestamp;
 
 /// A timer that is noticed this late shows that the driver was held up, as by an outage of the store.
 const LATE: Duration = Duration::from_secs(1);
-/// How long the branches have to ask their agents. It allows for a lease that has yet to pass to another replica.
+/// How long the branches have to ask their agents when a timer comes on time. An agent that hangs delays it this much.
+const BRIEF_REFRESH_TIMEOUT: Duration = Duration::from_millis(500);
+/// The same after downtime. It allows for a lease that has yet to pass to another replica.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Whether the flow can trust what it last heard of its branches.
@@ -26,8 +27,8 @@ pub(super) enum Freshness {
     },
     /// It was taken up from the store.
     Stale,
-    /// Its live branches are to be asked.
-    RefreshDue,
+    /// Its live branches are to be asked, and have this long to answer.
+    RefreshDue(Duration),
     Refreshing {
         waiting_for: BTreeSet<usize>,
         until: Timestamp,
@@ -62,16 +63,18 @@ impl FlowWork {
         let is_on_time = now.since(due) < LATE;
         match self.freshness {
             Freshness::Current { refreshed_at } if due <= refreshed_at => return true,
-            Freshness::CheckingStore { due: checked } if due <= checked && is_on_time => return true,
+            Freshness::CheckingStore { due: checked } if due <= checked && is_on_time => {
+                self.freshness = Freshness::RefreshDue(BRIEF_REFRESH_TIMEOUT);
+            }
             Freshness::Current { .. } | Freshness::CheckingStore { .. } if is_on_time => {
                 decisions.draft.write(Change::Note("A time limit is reached".into()), now);
                 self.freshness = Freshness::CheckingStore { due };
                 self.state = State::Ready;
             }
             Freshness::Current { .. } | Freshness::CheckingStore { .. } | Freshness::Stale => {
-                self.freshness = Freshness::RefreshDue;
+                self.freshness = Freshness::RefreshDue(REFRESH_TIMEOUT);
             }
-            Freshness::RefreshDue | Freshness::Refreshing { .. } => {}
+            Freshness::RefreshDue(_) | Freshness::Refreshing { .. } => {}
         }
         false
     }
@@ -84,17 +87,17 @@ impl FlowWork {
     }
 
     pub(super) fn request_refreshes(&mut self, decisions: &mut Decisions, now: Timestamp) {
-        if matches!(self.freshness, Freshness::RefreshDue) {
+        if let Freshness::RefreshDue(timeout) = self.freshness {
             let waiting_for: BTreeSet<_> = self.run.live_branches().collect();
             decisions.effects.extend(waiting_for.iter().copied().map(Effect::RefreshBranch));
-            self.freshness = Freshness::Refreshing { waiting_for, until: now + REFRESH_TIMEOUT };
+            self.freshness = Freshness::Refreshing { waiting_for, until: now + timeout };
         }
     }
 
     /// Asks the branches on behalf of the flow above.
     pub(in crate::driver) fn refresh(&mut self) {
         if self.is_current() {
-            self.freshness = Freshness::RefreshDue;
+            self.freshness = Freshness::RefreshDue(REFRESH_TIMEOUT);
         }
     }
 

@@ -91,8 +91,8 @@ impl AgentLink {
             Action::DropControlCall => return self.calls.drop_control_call(),
             Action::Call(call_kind) => call_kind,
         };
+        self.has_sent |= call_kind.is_send();
         if matches!(call_kind, CallKind::Send | CallKind::SendStream) {
-            self.has_sent = true;
             self.observer.iter_mut().for_each(Observer::sent);
         }
         self.tried_streaming |= call_kind == CallKind::SendStream && !record.turns()[0].is_done();

@@ -110,7 +110,14 @@ fn send_in_doubt(facts: &Facts<'_>, task: &TaskFacts<'_>) -> Cause {
     let is_first_message = task.summary.remote.task_id.is_empty();
     match task.work() {
         _ if profile.manner == Manner::Idempotent => {
-            was_down_for_start_timeout(facts, task).then_some("a send in doubt, and a long outage")
+            let is_send = |operation| matches!(operation, Some(Operation::Send | Operation::SendStreaming));
+            let mut sends = task.requests.iter().filter(|request| is_send(request.operation));
+            let (first, last) = (sends.next(), sends.next_back());
+            // The search that follows the last attempt may come just after the outage.
+            let sends_failed = first.zip(last).is_some_and(|(first, last)| {
+                last.outage.is_some() && first.at + START_TIMEOUT <= last.at + SLOW_COMMIT
+            });
+            (sends_failed || was_down_for_start_timeout(facts, task)).then_some("a send in doubt, and a long outage")
         }
         None => Some("a send in doubt that never arrived"),
         Some(_) if is_first_message && !facts.history.abilities[profile.name].lists => {

@@ -123,6 +123,8 @@ pub(super) fn every_task_ends(facts: &Facts<'_>, found: &mut Findings) {
             found.of_task(task, format!("it is still open, and {}", task.summary.state));
         } else if let Some(work) = task.work().filter(|_| !task.summary.remote.task_id.is_empty())
             && !work.state_at(last_stop).is_terminal()
+            // A task that its agent does not show is sent no cancel. Another rule judges whether it was lost fairly.
+            && task.summary.reason != Some(crate::tasks::Reason::TaskLost)
         {
             found.of_task(task, format!("it has ended, and its agent still has it {}", work.state_at(last_stop)));
         }

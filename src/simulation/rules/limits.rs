@@ -38,7 +38,8 @@ pub(super) fn memory_follows_work(facts: &Facts<'_>, found: &mut Findings) {
 fn spending<'a>(tasks: impl Iterator<Item = &'a TaskFacts<'a>>) -> Amount {
     let paid: Vec<_> =
         tasks.filter_map(|task| Some((task, task.work()?.cost))).filter(|(_, cost)| cost.0 > 0).collect();
-    let last_start = paid.iter().map(|(task, _)| task.summary.created_at).max();
+    // A branch's cost is reserved when its id is made, which a crash can put long before its task.
+    let last_start = paid.iter().map(|(task, _)| task.summary.id.made_at()).max();
     // A task that began before its agent had ever reported a cost counts only once it has its own report.
     let was_known = |task: &TaskFacts<'_>| {
         let mut reports = task.entries(|change| matches!(change, Change::CostReported(_)));
