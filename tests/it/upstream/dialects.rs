@@ -230,7 +230,7 @@ async fn equal_listings_in_flight_share_a_call_unless_their_principals_differ() 
         let (mut calls, request) = (Calls::default(), Request::ListTasks(ListTasks::default()));
         let context = Context { principal: Some(principal.into()), ..Context::default() };
         calls.start(CallKind::List, context, std::future::ready(Ok((client.clone(), request))));
-        assert!(matches!(calls.next().await, (CallKind::List, CallEvent::Listed(_))));
+        assert!(matches!(calls.next_event().await, (CallKind::List, CallEvent::Listed(_))));
     };
     join_all(["acme", "acme", "acme", "globex"].map(list)).await;
     assert_eq!(agent.count(Operation::ListTasks), 2);
