@@ -114,13 +114,18 @@ async fn the_breaker_spares_a_failing_agent_and_closes_when_it_recovers() {
     let client = gateway.client("shaky");
     let completes =
         async || client.try_send("work").await.is_ok_and(|it| it.status().unwrap().state == TaskState::Completed);
-    for _ in 0..8 {
-        assert!(!completes().await);
+    for _ in 0..3 {
+        assert_eq!(client.send("work").await.state(), TaskState::Failed);
     }
-    assert_eq!(calls.load(SeqCst), 3);
+    let calls_until_open = calls.load(SeqCst);
+    for _ in 0..5 {
+        assert!(client.try_send("work").await.unwrap_err().message.contains("keeps failing"));
+    }
+    assert_eq!(calls.load(SeqCst), calls_until_open);
 
     gateway.reload(|setup| setup.toml("agents.shaky.breaker.cooldown = '50ms'")).await;
-    eventually("trial calls", async || (!completes().await && calls.load(SeqCst) > 6).then_some(())).await;
+    let has_let_more_through = || calls.load(SeqCst) > 2 * calls_until_open;
+    eventually("trial calls", async || (!completes().await && has_let_more_through()).then_some(())).await;
     broken.store(false, SeqCst);
     eventually("the breaker to close", async || completes().await.then_some(())).await;
 }

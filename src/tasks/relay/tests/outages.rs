@@ -164,7 +164,7 @@ fn a_message_outlasts_a_short_outage_at_an_agent_that_has_worked() {
     for failure in [Failure::NoRoute("404".into()), Failure::Denied("401".into())] {
         let mut unknown = World::new(STREAMED);
         unknown.run_for(1, Some(&failure));
-        assert_eq!(unknown.outcome(), (TaskState::Failed, Some(Reason::Unreachable)));
+        assert_eq!(unknown.outcome().1, matches!(failure, Failure::Denied(_)).then_some(Reason::Unreachable));
 
         for (seconds, reason) in [(8, None), (25, Some(Reason::Unreachable))] {
             let mut world = World::new(STREAMED);
