@@ -59,6 +59,9 @@ pub(crate) enum Next {
 pub(crate) trait Environment {
     fn is_stopping(&self) -> bool;
 
+    /// When a write to the store last failed on this replica.
+    fn last_store_failure(&self) -> Timestamp;
+
     /// The limit on the size of a task.
     fn max_task_size(&self) -> usize;
 

@@ -23,6 +23,7 @@ struct Replica {
     daily_budget: Option<Amount>,
     /// The items of all accounts.
     charged: BTreeMap<(Text, Text), Amount>,
+    store_failed_at: Timestamp,
     agent_is_full: bool,
     permit: Option<PermitNeed>,
     branch_cost: Option<Amount>,
@@ -31,6 +32,10 @@ struct Replica {
 impl Environment for Replica {
     fn is_stopping(&self) -> bool {
         false
+    }
+
+    fn last_store_failure(&self) -> Timestamp {
+        self.store_failed_at
     }
 
     fn max_task_size(&self) -> usize {
@@ -318,8 +323,9 @@ fn a_flow_asks_its_branches_before_it_applies_its_deadline_and_waits_longer_afte
     let ends_branch = |effects: &[Effect]| {
         effects.iter().any(|effect| matches!(effect, Effect::UpdateBranch(0, DesiredTask::Ended(Reason::Deadline))))
     };
-    for (woken_at, waits) in [(5, false), (60, true)] {
-        let mut replica = Replica::default();
+    for (woken_at, store_failed_at, waits) in [(5, Timestamp(0), false), (5, after(3), true), (60, Timestamp(0), true)]
+    {
+        let mut replica = Replica { store_failed_at, ..Replica::default() };
         let mut driver = flow_driver("deadline = '5s'\nstages = [{ branches = [{ agent = 'a' }] }]");
         replica.run(&mut driver, START);
         assert!(matches!(replica.run(&mut driver, after(woken_at))[..], [Effect::RefreshBranch(0)]));

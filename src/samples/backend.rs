@@ -15,7 +15,7 @@ use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 
 use super::job::{Job, Parts};
-use super::list::list;
+use super::list::TaskIndex;
 use super::sample_task::{SampleTask, frame};
 use super::{Agent, Dialect};
 use crate::a2a::ErrorKind::{self, UnsupportedOperation};
@@ -47,6 +47,8 @@ pub(super) struct AgentState {
     pub card: Mutex<(Value, SystemTime)>,
     pub received: Mutex<VecDeque<Received>>,
     pub tasks: Mutex<IndexMap<Text, SharedTask>>,
+    /// Locked after `tasks`.
+    pub index: Mutex<TaskIndex>,
     pub released: watch::Sender<bool>,
 }
 
@@ -146,7 +148,10 @@ impl AgentState {
                 sample_task.abandon();
                 Response::Task(sample_task.snapshot())
             })?,
-            Request::ListTasks(params) => Response::Tasks(list(self.sample_tasks(), &params)?),
+            Request::ListTasks(params) => {
+                let tasks = self.tasks.lock();
+                Response::Tasks(self.index.lock().list(&tasks, &params)?)
+            }
             Request::CreatePushConfig(config) => {
                 let config = PushConfig { id: or_fresh(&config.id), ..config };
                 self.with_push_configs(&config.task_id, |all| all.insert(config.id.clone(), config.clone()))?;
@@ -199,6 +204,7 @@ impl AgentState {
             if tasks.len().is_multiple_of(MAX_REMEMBERED) && tasks.len() > MAX_REMEMBERED {
                 let mut old = 0..tasks.len() - MAX_REMEMBERED;
                 tasks.retain(|_, sample_task| old.next().is_none() || !sample_task.lock().state().is_terminal());
+                *self.index.lock() = TaskIndex::default();
             }
             tasks.insert(message.task_id.clone(), sample_task.clone());
         }

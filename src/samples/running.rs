@@ -47,6 +47,7 @@ impl Running {
             agent,
             received: Mutex::default(),
             tasks: Mutex::default(),
+            index: Mutex::default(),
             released: Default::default(),
         });
         Ok(Self { port: Mutex::new(serve(listener, &agent_state)), agent_state, addr, url })
@@ -125,8 +126,9 @@ impl Running {
 
     /// Loses every task, as an agent with no store does when it restarts.
     pub fn forget(&self) {
-        let tasks = std::mem::take(&mut *self.agent_state.tasks.lock());
-        tasks.values().for_each(|sample_task| sample_task.lock().abandon());
+        let mut tasks = self.agent_state.tasks.lock();
+        *self.agent_state.index.lock() = Default::default();
+        tasks.drain(..).for_each(|(_, sample_task)| sample_task.lock().abandon());
     }
 
     /// Cuts every connection and refuses new ones. Its tasks work on.

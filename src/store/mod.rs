@@ -47,6 +47,7 @@ use self::backend::Backend;
 use self::sql::{Row, Sql};
 use self::writer::{Health, Job};
 use crate::config::{self, StoreUrl};
+use crate::units::Timestamp;
 
 /// The longest that any call waits for the database.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -125,6 +126,11 @@ impl Store {
     /// Whether writes are succeeding. Recovers by itself, without traffic.
     pub fn is_healthy(&self) -> bool {
         self.0.core.health.is_good()
+    }
+
+    /// When a write last failed; long ago if none has.
+    pub fn last_failure(&self) -> Timestamp {
+        self.0.core.health.failed_at()
     }
 
     /// Finishes queued writes and lets go of every lease. Later writes fail.

@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 
 use super::backend::{Appended, Write};
 use super::{Core, Result, StoreError, bounded};
+use crate::units::Timestamp;
 
 /// A group stops growing at either bound, so that no commit waits behind a huge one.
 const GROUP_WRITES: usize = 1024;
@@ -32,6 +33,8 @@ pub(super) struct Job {
 #[derive(Default)]
 pub(super) struct Health {
     failing: AtomicBool,
+    /// When a write last failed, as a [`Timestamp`].
+    failed_at: AtomicI64,
 }
 
 impl Health {
@@ -39,8 +42,15 @@ impl Health {
         !self.failing.load(Ordering::Relaxed)
     }
 
+    pub fn failed_at(&self) -> Timestamp {
+        Timestamp(self.failed_at.load(Ordering::Relaxed))
+    }
+
     /// Notes how a write ended, and logs the beginning and the end of an outage.
     pub fn note<T>(&self, outcome: Result<T>) -> Result<T> {
+        if outcome.is_err() {
+            self.failed_at.store(Timestamp::now().0, Ordering::Relaxed);
+        }
         match (&outcome, self.failing.swap(outcome.is_err(), Ordering::Relaxed)) {
             (Err(error), false) => tracing::error!(%error, "the store is failing"),
             (Ok(_), true) => tracing::info!("the store works again"),

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{FlowWork, State};
-use crate::driver::{Decisions, Effect};
+use crate::driver::{Decisions, Effect, Environment};
 use crate::tasks::Change;
 use crate::units::Timestamp;
 
 /// A timer that is noticed this late shows that the driver was held up, as by an outage of the store.
 const LATE: Duration = Duration::from_secs(1);
+/// How long after a failed write all commits have been tried again.
+const RETRIES_TAKE: Duration = Duration::from_secs(10);
 /// How long the branches have to ask their agents when a timer comes on time. An agent that hangs delays it this much.
 const BRIEF_REFRESH_TIMEOUT: Duration = Duration::from_millis(500);
 /// The same after downtime. It allows for a lease that has yet to pass to another replica.
@@ -58,9 +60,15 @@ impl Freshness {
 
 impl FlowWork {
     /// Whether the timer that is due may end a branch or the flow. If not, the branches are asked first.
-    pub(super) fn may_apply_timer(&mut self, decisions: &mut Decisions, now: Timestamp) -> bool {
+    pub(super) fn may_apply_timer(
+        &mut self,
+        decisions: &mut Decisions,
+        now: Timestamp,
+        environment: &impl Environment,
+    ) -> bool {
         let due = self.run.wake_at().unwrap_or(now);
-        let is_on_time = now.since(due) < LATE;
+        // News of a branch may still be on its way after a failed commit.
+        let is_on_time = now.since(due) < LATE && now.since(environment.last_store_failure()) >= RETRIES_TAKE;
         match self.freshness {
             Freshness::Current { refreshed_at } if due <= refreshed_at => return true,
             Freshness::CheckingStore { due: checked } if due <= checked && is_on_time => {

@@ -106,7 +106,11 @@ impl FlowWork {
             match action {
                 Action::Open { stage, width } => self.open_stage(decisions, stage, width, now, environment),
                 Action::Start { branch } => self.start_branch(decisions, branch, now, environment),
-                Action::Record(Step::Expired | Step::TimedOut { .. }) if !self.may_apply_timer(decisions, now) => break,
+                Action::Record(Step::Expired | Step::TimedOut { .. })
+                    if !self.may_apply_timer(decisions, now, environment) =>
+                {
+                    break;
+                }
                 Action::Record(step) => self.run.record(now, &step, None),
                 Action::Finish => {
                     self.report_votes(decisions);

@@ -15,6 +15,10 @@ impl Environment for Io {
         self.runtime().is_stopping()
     }
 
+    fn last_store_failure(&self) -> Timestamp {
+        self.runtime().store().last_failure()
+    }
+
     fn max_task_size(&self) -> usize {
         self.runtime().config().limits.task
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Facts, Findings, TaskFacts};
 use crate::a2a::{Operation, TaskState};
+use crate::flows::Step;
 use crate::simulation::agents::Manner;
 use crate::simulation::callers::Intent;
 use crate::simulation::history::{Ending, Period, overlap};
@@ -54,6 +55,7 @@ pub fn cause_of_failure<'a>(facts: &Facts<'a>, task: &TaskFacts<'a>) -> Cause {
                 .then_some("a branch failed")
                 .or_else(|| over_budget(facts, task))
                 .or_else(|| open_breaker(facts, task))
+                .or_else(|| store_kept_branches_back(facts, task))
         }
         (Reason::OutcomeUnknown, Kind::Remote) => send_in_doubt(facts, task),
         (Reason::Unreachable, Kind::Remote) => unreachable(facts, task),
@@ -218,6 +220,20 @@ fn over_budget<'a>(facts: &Facts<'a>, task: &TaskFacts<'a>) -> Cause {
     let is_priced = |task: &TaskFacts<'_>| task.summary.agent.ends_with("priced") || has_budget(task);
     let is_limited = task.job.caller == BUDGETED_CALLER.0 || facts.lineage(task).any(has_budget);
     (is_priced(task) && is_limited && task.work().is_none()).then_some("a budget did not allow it")
+}
+
+/// A branch whose timeout ran out while the store refused its task leaves none.
+fn store_kept_branches_back<'a>(facts: &Facts<'a>, flow: &TaskFacts<'a>) -> Cause {
+    let is_never_made = |change: &Change| matches!(change, Change::Step(step) if matches!(step.parse(), Ok(Step::Lost { reason: Reason::Deadline, .. })));
+    let store_failed = facts.history.store_faults.slow_call > 0.0
+        || facts
+            .history
+            .processes
+            .iter()
+            .flat_map(|process| &process.store_outages)
+            .any(|when| overlap(when, &(flow.summary.created_at..=flow.ended_at())));
+    (store_failed && flow.entries(is_never_made).next().is_some())
+        .then_some("the store kept a branch from starting in time")
 }
 
 /// A branch that an open breaker turns away leaves no task, so only the flow's message tells of it.
