@@ -18,6 +18,8 @@ use crate::tasks::{Entry, Kind, PostedCommand, TaskId, TaskRecord};
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// Recovery takes a tenth of its rate in each of these.
 const RECOVERY_STEP: Duration = Duration::from_millis(100);
+/// How long a lease that was let go may take to be free in the store.
+const RELEASE_TAKES: Duration = Duration::from_secs(2);
 /// How long the tasks of an agent that this replica has never known are left for a replica that does. If none has
 /// taken them by then, they are finished here, with the settings that they began with.
 const LEAVE_ALONE_FOR: Duration = Duration::from_secs(60);
@@ -25,9 +27,12 @@ const LEAVE_ALONE_FOR: Duration = Duration::from_secs(60);
 /// What came of trying to take up a task.
 enum TakenUp {
     Here,
+    /// Another replica drives it, or nobody can.
     Elsewhere,
     /// It is a task of this agent, and is left for a replica with a newer config.
     LeftAlone(Text),
+    /// The store failed, and the task will be claimed again.
+    Postponed,
 }
 
 /// The agents whose tasks are left for other replicas, each with when that ends.
@@ -66,6 +71,8 @@ impl Runtime {
     /// Until it has, `unrecovered` of them count against each agent's `concurrency`.
     pub(super) async fn recover(self, mut unrecovered: usize) {
         let (mut left_alone, mut config) = (LeftAlone::default(), self.config());
+        // When the tasks that were postponed can all be claimed again.
+        let mut claimable_at = Instant::now();
         loop {
             let step_ends = Instant::now() + RECOVERY_STEP;
             if !Arc::ptr_eq(&config, &self.config()) {
@@ -80,14 +87,22 @@ impl Runtime {
                     self.set_unrecovered(unrecovered.max(claimed.len()));
                     unrecovered = if claimed.len() < batch { 0 } else { unrecovered.saturating_sub(batch) };
                     let taken_up = stream::iter(claimed).map(|id| self.recover_task(id, &overdue)).buffered(8);
-                    let unknown: Vec<_> = taken_up.collect().await;
-                    unknown.into_iter().flatten().for_each(|agent| left_alone.add(agent));
+                    for outcome in taken_up.collect::<Vec<_>>().await {
+                        match outcome {
+                            TakenUp::LeftAlone(agent) => left_alone.add(agent),
+                            TakenUp::Postponed => {
+                                unrecovered += 1;
+                                claimable_at = Instant::now() + RELEASE_TAKES;
+                            }
+                            TakenUp::Here | TakenUp::Elsewhere => {}
+                        }
+                    }
                     self.set_unrecovered(unrecovered);
                 }
                 outcome => {
                     if outcome.is_ok() {
                         left_alone.0.retain(|(name, _)| !overdue.contains(name));
-                        if std::mem::take(&mut unrecovered) > 0 {
+                        if Instant::now() >= claimable_at && std::mem::take(&mut unrecovered) > 0 {
                             self.set_unrecovered(0);
                         }
                     }
@@ -102,16 +117,18 @@ impl Runtime {
         self.0.settings.load().limiters.values().for_each(|limiter| limiter.set_unrecovered(tasks));
     }
 
-    /// Takes up a task that has been claimed. Gives its agent if it is left alone, which those in `overdue` are not.
-    async fn recover_task(&self, id: TaskId, overdue: &[Text]) -> Option<Text> {
+    /// Takes up a task that has been claimed. One of an agent in `overdue` is not left alone.
+    async fn recover_task(&self, id: TaskId, overdue: &[Text]) -> TakenUp {
         let may_leave = |agent: &Text| self.store().is_shared() && !overdue.contains(agent);
         match self.take_up(id, None, may_leave).await {
-            Ok(TakenUp::LeftAlone(agent)) => return Some(agent),
+            Ok(taken_up) => taken_up,
+            Err(error) if error.kind == ErrorKind::Unavailable => {
+                self.release_unless_driven(id);
+                TakenUp::Postponed
+            }
             // A task that is unreadable or gone must not be claimed again.
-            Err(error) if error.kind == ErrorKind::Unavailable => self.release_unless_driven(id),
-            Ok(TakenUp::Here | TakenUp::Elsewhere) | Err(_) => {}
+            Err(_) => TakenUp::Elsewhere,
         }
-        None
     }
 
     fn release_unless_driven(&self, id: TaskId) {
