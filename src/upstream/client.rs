@@ -288,8 +288,11 @@ impl<'a> Search<'a> {
     /// retry. For the others, prefer a refusal, which tells the caller to do without.
     fn failure(self) -> Failure {
         let essential = self.is_essential();
-        let most_useful =
-            self.passed.into_iter().map(|(_, failure)| failure).min_by_key(|failure| is_refusal(failure) == essential);
+        // That 0.3 lacks an operation says nothing of an agent whose 1.0 interface is only out of reach.
+        let (routes, operation) = (&self.choices.routes, self.operation);
+        let rank =
+            |(index, failure): &(usize, Failure)| (!routes[*index].has(operation), is_refusal(failure) == essential);
+        let most_useful = self.passed.into_iter().min_by_key(rank).map(|(_, failure)| failure);
         most_useful.unwrap_or_else(|| Failure::Unsupported("the agent has no interface that the gateway speaks".into()))
     }
 }

@@ -166,7 +166,8 @@ async fn what_is_owed_survives_a_crash_and_its_credentials_are_not_readable_at_r
     for file in std::fs::read_dir(setup.dir()).unwrap() {
         at_rest += &String::from_utf8_lossy(&std::fs::read(file.unwrap().path()).unwrap());
     }
-    assert!(at_rest.contains("\"count\""), "the task itself is readable, so this looks in the right place");
+    // The id of the artifact, after its length.
+    assert!(at_rest.contains("\u{5}count"), "the task itself is readable, so this looks in the right place");
     assert!([TOKEN, CREDENTIALS, "secret-path"].iter().all(|secret| !at_rest.contains(secret)));
 
     open.store(true, Ordering::Relaxed);

@@ -249,3 +249,13 @@ async fn a_listed_task_that_cannot_be_read_hides_no_other() {
         "{page:?}"
     );
 }
+
+#[tokio::test]
+async fn an_agent_that_is_down_does_not_seem_to_lack_what_only_its_older_interface_lacks() {
+    let agent = Agent::echo("a").run().await;
+    let interfaces = [Dialect::JsonRpc, Dialect::V03].map(|dialect| interface(agent.url(), dialect));
+    let client = connector(agent.url(), "").client(&interfaces);
+    agent.stop().await.unwrap();
+    let failure = call(&client, Request::ListTasks(ListTasks::default())).await.unwrap_err();
+    assert!(matches!(failure, Failure::NotSent { .. }), "{failure:?}");
+}
