@@ -31,7 +31,8 @@ async fn concurrency_holds_after_a_question_and_after_a_restart() {
         job.complete(Part::text("done"));
     };
     let asker = Agent::new("asker", script).run().await;
-    let gateway = Setup::new().agent_with(&asker, "concurrency = 1").spawn().await;
+    // On replicas the limit is each one's own, and a dead one's tasks count only once they are taken over.
+    let gateway = Setup::new().sqlite().agent_with(&asker, "concurrency = 1").spawn().await;
     let mut tasks = Vec::new();
     for _ in 0..4 {
         tasks.push(gateway.client("asker").send("hello").await);

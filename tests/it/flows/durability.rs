@@ -27,8 +27,11 @@ async fn a_killed_flow_resumes_under_its_old_definition_and_repeats_nothing() {
     recorded(&gateway, "slow", "working", 2).await;
     recorded(&gateway, "quick", "completed", 2).await;
 
-    let setup =
-        gateway.kill().await.without("flows.inner").toml("flows.f.stages = [{ branches = [{ agent = 'quick' }] }]");
+    // Replicas would leave a flow that is not in their config to each other for a minute, so both names stay.
+    let setup = gateway.kill().await.toml(
+        "flows.f.stages = [{ branches = [{ agent = 'quick' }] }]
+        flows.inner.stages = [{ branches = [{ agent = 'quick' }] }]",
+    );
     slow.release();
     let gateway = setup.spawn().await;
     assert_eq!(value(&gateway.client("f").wait_for(&task.id, TaskState::Completed).await), OUTPUT);

@@ -237,7 +237,8 @@ async fn settings_are_stored_encrypted_and_only_while_a_task_needs_them() {
 #[tokio::test]
 async fn a_cancel_that_is_still_owed_keeps_the_settings_of_a_removed_agent() {
     let agent = Agent::holding("a").run().await;
-    let gateway = Setup::new().toml(&at("a", &agent, "first")).toml("agents.a.deadline = '2s'").start().await;
+    // A replica would first leave the task to others for a minute.
+    let gateway = Setup::new().sqlite().toml(&at("a", &agent, "first")).toml("agents.a.deadline = '2s'").start().await;
     let task = gateway.client("a").start("hi").await;
     gateway.client("a").wait_for(&task.id, TaskState::Working).await;
     agent.stop().await.unwrap();
